@@ -1,0 +1,39 @@
+cmake_minimum_required(VERSION 3.22)
+project(npu_ops_runtime LANGUAGES CXX)
+
+include(cmake/NpuOps.cmake)
+include(cmake/FindInstalledTorch.cmake)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_INSTALL_RPATH "$ORIGIN")
+add_compile_options(-Wall -Wextra -ffp-contract=off)
+include_directories(include csrc)
+
+# Everything that needs neither torch nor Python.
+add_library(npu_ops SHARED)
+target_link_libraries(npu_ops PRIVATE ${CMAKE_DL_LIBS})
+install(TARGETS npu_ops DESTINATION npu_ops)
+
+# Adds a Python extension of the npu_ops package that links torch.
+function(npu_ops_add_extension name)
+  Python_add_library(${name} MODULE WITH_SOABI ${ARGN})
+  target_link_libraries(${name} PRIVATE npu_ops installed_torch)
+  install(TARGETS ${name} DESTINATION npu_ops)
+endfunction()
+
+npu_ops_add_extension(_core)
+
+# Each folder adds its sources to npu_ops and _core, or a library of its own.
+file(GLOB parts CONFIGURE_DEPENDS csrc/*/CMakeLists.txt)
+foreach(part IN LISTS parts)
+  cmake_path(GET part PARENT_PATH folder)
+  add_subdirectory(${folder})
+endforeach()
+
+# Ops outside the repository build against these.
+install(DIRECTORY include DESTINATION npu_ops)
+install(FILES cmake/NpuOps.cmake DESTINATION npu_ops/cmake)

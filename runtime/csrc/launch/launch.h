@@ -1,0 +1,87 @@
+// One call of a kernel, as every backend receives it.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "launch/api.h"
+#include "npu_ops/abi.h"
+
+namespace npu_ops {
+
+// A kernel of a loaded op. It lives as long as the process.
+struct Kernel {
+  NpuOpsKernel abi;
+  std::string source;  // the op's kernel.h
+};
+
+// Axes of size 1 are dropped, and 64 longer ones would overflow a tensor's element count.
+inline constexpr int kMaxRank = 64;
+
+struct Operand {
+  enum class Kind { kAbsent, kTensor, kScalar };
+
+  Kind kind = Kind::kAbsent;  // absent: an unwanted output, or an input that no wanted one reads
+  NpuOpsDType dtype;
+  void* data;                 // a tensor's first element, in device memory
+  double value;               // a scalar, already rounded to the compute type
+  int64_t strides[kMaxRank];  // a tensor's, in elements and never negative
+
+  bool present() const { return kind != Kind::kAbsent; }
+  bool is_tensor() const { return kind == Kind::kTensor; }
+};
+
+// Axis 0 is the innermost. There is at least one axis and one element. An input is broadcast along
+// an axis where its stride is 0, and an output is summed along one. An output may be the very same
+// elements as an input, but overlaps nothing in part, and its dtype is one of the formats.
+// A fill has one axis and one dense output of any dtype.
+struct Launch {
+  const Kernel* kernel;
+  NpuOpsDType format;  // the dtype of the op's result; float64 alone selects float64 arithmetic
+  int rank;
+  int64_t sizes[kMaxRank];
+  Operand inputs[NPU_OPS_MAX_INPUTS];
+  Operand outputs[NPU_OPS_MAX_OUTPUTS];
+
+  int64_t elements() const {
+    int64_t count = 1;
+    for (int axis = 0; axis < rank; ++axis) count *= sizes[axis];
+    return count;
+  }
+
+  uint32_t wanted() const {
+    uint32_t bits = 0;
+    for (int i = 0; i < NPU_OPS_MAX_OUTPUTS; ++i) bits |= uint32_t{outputs[i].present()} << i;
+    return bits;
+  }
+};
+
+// Orders the axes by stride, outputs deciding first, and merges those that every tensor steps
+// through evenly. Backends receive launches in this form.
+NPU_OPS_API void Simplify(Launch& launch);
+
+constexpr int ElementSize(NpuOpsDType dtype) {
+  switch (dtype) {
+    case NPU_OPS_FLOAT16:
+    case NPU_OPS_BFLOAT16:
+    case NPU_OPS_INT16:
+    case NPU_OPS_UINT16:
+      return 2;
+    case NPU_OPS_FLOAT32:
+    case NPU_OPS_INT32:
+    case NPU_OPS_UINT32:
+    case NPU_OPS_COMPLEX32:
+      return 4;
+    case NPU_OPS_FLOAT64:
+    case NPU_OPS_INT64:
+    case NPU_OPS_UINT64:
+    case NPU_OPS_COMPLEX64:
+      return 8;
+    case NPU_OPS_COMPLEX128:
+      return 16;
+    default:
+      return 1;
+  }
+}
+
+}  // namespace npu_ops

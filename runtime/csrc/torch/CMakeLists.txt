@@ -1,0 +1,1 @@
+target_sources(_core PRIVATE backend.cpp module.cpp)

@@ -1,0 +1,49 @@
+// What an op's kernel.h includes: the Ascend C API of the current backend, and the Tile that the
+// pipeline hands to a compute stage.
+#ifndef NPU_OPS_KERNEL_H_
+#define NPU_OPS_KERNEL_H_
+
+#if defined(NPU_OPS_HOST_ISA)
+#include "npu_ops/host/instructions.h"
+#else
+#include "kernel_operator.h"  // CANN's, or the checked backend's in npu_ops/checked
+#endif
+
+#include "npu_ops/dtype.h"
+
+namespace npu_ops {
+
+// One tile of an elementwise launch, already in the compute type T. No two tensors overlap.
+template <typename T>
+struct Tile {
+  AscendC::LocalTensor<T> input[NPU_OPS_MAX_INPUTS];  // read-only: the next tile may reuse them
+  AscendC::LocalTensor<T> output[NPU_OPS_MAX_OUTPUTS];
+  AscendC::LocalTensor<T> scratch[NPU_OPS_MAX_SCRATCH];
+  AscendC::LocalTensor<uint8_t> mask[NPU_OPS_MAX_MASKS];  // only for Compare and Select
+  int32_t count;       // whole repeats on a card; lanes past the data hold garbage
+  uint32_t wanted;     // a bit for each output; touch no other, nor inputs that only others read
+  NpuOpsDType format;  // the dtype of the op's result
+
+  __aicore__ inline bool Wants(int index) const { return (wanted >> index & 1) != 0; }
+};
+
+// A kernel derives from one of these two, and hides the members that differ.
+
+// Defines `template <typename T> static void Compute(const Tile<T>&)`.
+struct Elementwise {
+  static constexpr bool kFills = false;
+  static constexpr int kInputs = 1, kOutputs = 1, kScratch = 0, kMasks = 0;
+  // For each output, a bit for each input that it needs. Autograd saves only those.
+  static constexpr uint32_t kReads[NPU_OPS_MAX_OUTPUTS] = {~0u, ~0u, ~0u};
+};
+
+// Defines `static void Fill(const LocalTensor<uint32_t>& words, NpuOpsDType, int32_t count)`,
+// which writes `count` words (whole repeats, at most 255) of a pattern that recurs every 16 bytes.
+struct Filling : Elementwise {
+  static constexpr bool kFills = true;
+  static constexpr int kInputs = 0;
+};
+
+}  // namespace npu_ops
+
+#endif  // NPU_OPS_KERNEL_H_
