@@ -1,0 +1,94 @@
+// Vector conversions between float32 and the 16-bit formats, rounding to nearest even.
+#ifndef NPU_OPS_HOST_HALF_H_
+#define NPU_OPS_HOST_HALF_H_
+
+#include "npu_ops/dtype.h"
+#include "npu_ops/host/simd.h"
+
+namespace npu_ops::simd {
+inline namespace NPU_OPS_HOST_ISA {
+
+using Words = Vec<uint32_t>;
+
+NPU_OPS_INLINE Words LoadHalfWords(const void* from) {
+#if defined(NPU_OPS_IS_avx512)
+  return (Words)_mm512_maskz_cvtepu16_epi32(0xffff, Load<__m256i>(from));
+#elif defined(NPU_OPS_IS_avx2)
+  return (Words)_mm256_cvtepu16_epi32(Load<__m128i>(from));
+#else
+  return __builtin_convertvector((Load<Vec<uint16_t, kBytes / 2> >(from)), Words);
+#endif
+}
+
+// Packs lanes that are below 2^16.
+NPU_OPS_INLINE Register PackHalfWords(Words low, Words high) {
+#if defined(NPU_OPS_IS_avx512)
+  return (Register)_mm512_maskz_permutexvar_epi64(0xff, _mm512_set_epi64(7, 5, 3, 1, 6, 4, 2, 0),
+                                                  _mm512_packus_epi32((__m512i)low, (__m512i)high));
+#elif defined(NPU_OPS_IS_avx2)
+  return (Register)_mm256_permute4x64_epi64(_mm256_packus_epi32((__m256i)low, (__m256i)high), 0xd8);
+#else
+  const auto a = (Vec<uint16_t>)low, b = (Vec<uint16_t>)high;
+  return (Register)Vec<uint16_t>{a[0], a[2], a[4], a[6], b[0], b[2], b[4], b[6]};
+#endif
+}
+
+NPU_OPS_INLINE Words RoundToBfloat16(Vec<float> value) {
+  const auto bits = (Words)value;
+  return ((bits + 0x7fff + (bits >> 16 & 1)) | (Words)(value != value)) >> 16;
+}
+
+NPU_OPS_INLINE Words RoundToFloat16(Vec<float> value) {
+  const Words magnitude = (Words)value & 0x7fffffff;
+  // Adding 0.5 leaves a subnormal's rounded digits at the bottom of the sum.
+  const Words subnormal = (Words)((Vec<float>)magnitude + 0.5f) - 0x3f000000;
+  const Words normal = (magnitude - (112 << 23) + 0xfff + (magnitude >> 13 & 1)) >> 13;
+  Words bits = (Register)magnitude < 113 << 23 ? subnormal : normal;
+  bits = (Register)magnitude >= 143 << 23 ? Splat(0x7c00u) : bits;
+  bits = value != value ? Splat(0x7e00u) : bits;
+  return bits | ((Words)value >> 16 & 0x8000);
+}
+
+// Reads one vector's worth of 16-bit values.
+template <NpuOpsDType Format>
+NPU_OPS_INLINE Vec<float> Widen(const void* from) {
+  if constexpr (Format == NPU_OPS_BFLOAT16) return (Vec<float>)(LoadHalfWords(from) << 16);
+#if defined(NPU_OPS_IS_avx512)
+  return _mm512_maskz_cvtph_ps(0xffff, Load<__m256i>(from));
+#elif defined(NPU_OPS_IS_avx2)
+  return _mm256_cvtph_ps(Load<__m128i>(from));
+#elif defined(NPU_OPS_IS_neon)
+  return vcvt_f32_f16(Load<float16x4_t>(from));
+#else
+  const Words bits = LoadHalfWords(from);
+  const auto magnitude = (Register)(bits & 0x7fff);
+  const Vec<float> subnormal = __builtin_convertvector(magnitude, Vec<float>) * 0x1p-24f;
+  Register wide = (magnitude << 13) + (112 << 23);
+  wide = magnitude >= 0x7c00 ? wide | 0x7f800000 : wide;
+  wide = magnitude < 0x400 ? (Register)subnormal : wide;
+  return (Vec<float>)((Words)wide | (bits & 0x8000) << 16);
+#endif
+}
+
+// Two vectors become one register of 16-bit values.
+template <NpuOpsDType Format>
+NPU_OPS_INLINE Register Narrow(Vec<float> low, Vec<float> high) {
+  if constexpr (Format == NPU_OPS_BFLOAT16) {
+    return PackHalfWords(RoundToBfloat16(low), RoundToBfloat16(high));
+  }
+#if defined(NPU_OPS_IS_avx512)
+  const __m512i lower = _mm512_castsi256_si512(_mm512_maskz_cvtps_ph(0xffff, low, 0));
+  return (Register)_mm512_maskz_inserti64x4(0xff, lower, _mm512_maskz_cvtps_ph(0xffff, high, 0), 1);
+#elif defined(NPU_OPS_IS_avx2)
+  return (Register)_mm256_set_m128i(_mm256_cvtps_ph(high, 0), _mm256_cvtps_ph(low, 0));
+#elif defined(NPU_OPS_IS_neon)
+  return (Register)vcvt_high_f16_f32(vcvt_f16_f32(low), high);
+#else
+  return PackHalfWords(RoundToFloat16(low), RoundToFloat16(high));
+#endif
+}
+
+}  // namespace NPU_OPS_HOST_ISA
+}  // namespace npu_ops::simd
+
+#endif  // NPU_OPS_HOST_HALF_H_

@@ -1,0 +1,210 @@
+// The host's inner loop: a compute stage inlined between loads and stores, a few vectors at a time.
+#ifndef NPU_OPS_HOST_LOOP_H_
+#define NPU_OPS_HOST_LOOP_H_
+
+#include "npu_ops/abi.h"
+#include "npu_ops/host/half.h"
+#include "npu_ops/kernel.h"
+
+namespace npu_ops::host {
+inline namespace NPU_OPS_HOST_ISA {
+
+// Runs Kernel for results of dtype Format, computing the outputs whose bit is set in Wanted.
+template <typename Kernel, NpuOpsDType Format, uint32_t Wanted>
+class Loop {
+ public:
+  static void Run(const NpuOpsSpan& span) {
+    Cursors cursors;
+    Block repeated[kInputs];
+    for (int i = 0; i < kInputs; ++i) {
+      if (!Reads(i)) continue;
+      cursors.input[i] = Start(span.inputs[i]);
+      if (!span.inputs[i].repeats) continue;
+      const auto value = (Register)simd::Splat(*static_cast<const T*>(span.inputs[i].data));
+      for (Register& vector : repeated[i]) vector = value;
+      cursors.input[i] = {reinterpret_cast<char*>(repeated[i]), 0, false};
+    }
+    for (int i = 0; i < kOutputs; ++i) {
+      if (Writes(i)) cursors.output[i] = Start(span.outputs[i]);
+    }
+
+    int64_t left = span.count;
+    if (span.streaming && left >= 4 * kCount) {
+      const Cursor& first = cursors.output[__builtin_ctz(Wanted)];
+      const int head = -reinterpret_cast<uintptr_t>(first.at) % simd::kBytes / first.size;
+      RunPart(cursors, head);
+      left -= head;
+      for (int i = 0; i < kOutputs; ++i) {
+        Cursor& output = cursors.output[i];
+        if (Writes(i)) output.streams = reinterpret_cast<uintptr_t>(output.at) % simd::kBytes == 0;
+      }
+    }
+    RunBlocks(cursors, left / kCount);
+    RunPart(cursors, left % kCount);
+  }
+
+ private:
+  using T = std::conditional_t<Format == NPU_OPS_FLOAT64, double, float>;
+  using Register = simd::Register;
+
+  static constexpr int kInputs = Kernel::kInputs, kOutputs = Kernel::kOutputs;
+  static constexpr bool kHalf = Format == NPU_OPS_FLOAT16 || Format == NPU_OPS_BFLOAT16;
+  static constexpr int kVectors = 2;
+  static constexpr int kCount = kVectors * simd::kLanes<T>;
+  using Block = Register[kVectors];
+
+  struct Cursor {
+    char* at;
+    int64_t size;  // of an element, or 0 for an input that repeats
+    bool streams;
+  };
+  struct Cursors {
+    Cursor input[kInputs], output[kOutputs];
+  };
+
+  static constexpr NPU_OPS_INLINE bool Writes(int output) { return (Wanted >> output & 1) != 0; }
+  static constexpr NPU_OPS_INLINE bool Reads(int input) {
+    uint32_t bits = 0;
+    for (int i = 0; i < kOutputs; ++i) bits |= Writes(i) ? Kernel::kReads[i] : 0;
+    return (bits >> input & 1) != 0;
+  }
+
+  static NPU_OPS_INLINE Cursor Start(const NpuOpsSpanOperand& operand) {
+    const bool narrow = kHalf && operand.dtype == Format;
+    return {static_cast<char*>(operand.data), narrow ? 2 : int64_t{sizeof(T)}, false};
+  }
+
+  static NPU_OPS_INLINE void Read(Block& block, Cursor& from) {
+    if (kHalf && __builtin_expect(from.size == 2, 1)) {
+      NPU_OPS_UNROLL
+      for (int v = 0; v < kVectors; ++v) {
+        block[v] = (Register)simd::Widen<Format>(from.at + v * simd::kBytes / 2);
+      }
+    } else {
+      NPU_OPS_UNROLL
+      for (int v = 0; v < kVectors; ++v)
+        block[v] = simd::Load<Register>(from.at + v * simd::kBytes);
+    }
+    from.at += from.size * kCount;
+  }
+
+  static NPU_OPS_INLINE void Write(const Block& block, Cursor& to) {
+    if (kHalf && __builtin_expect(to.size == 2, 1)) {
+      Register narrow[kVectors / 2];
+      NPU_OPS_UNROLL
+      for (int v = 0; v < kVectors / 2; ++v) {
+        narrow[v] = simd::Narrow<Format>((simd::Vec<float>)block[2 * v],
+                                         (simd::Vec<float>)block[2 * v + 1]);
+      }
+      Put(narrow, to);
+    } else {
+      Put(block, to);
+    }
+  }
+
+  template <int N>
+  static NPU_OPS_INLINE void Put(const Register (&registers)[N], Cursor& to) {
+    if (to.streams) {
+      NPU_OPS_UNROLL
+      for (int v = 0; v < N; ++v) simd::Stream(to.at + v * simd::kBytes, registers[v]);
+    } else {
+      NPU_OPS_UNROLL
+      for (int v = 0; v < N; ++v) simd::Store(to.at + v * simd::kBytes, registers[v]);
+    }
+    to.at += sizeof registers;
+  }
+
+  template <int N, typename U>
+  static NPU_OPS_INLINE void Bind(AscendC::LocalTensor<U>* tensors, Block* blocks) {
+    NPU_OPS_UNROLL
+    for (int i = 0; i < N; ++i) tensors[i] = {blocks[i]};
+  }
+
+  // Not inlined, so that whole blocks and padded ones run the very same instructions.
+  __attribute__((noinline)) static void RunBlocks(Cursors& cursors, int64_t blocks) {
+    Cursors now = cursors;
+    for (; blocks > 0; --blocks) {
+      Block input[kInputs], output[kOutputs], scratch[NPU_OPS_MAX_SCRATCH], mask[NPU_OPS_MAX_MASKS];
+      Tile<T> tile;
+      Bind<kInputs>(tile.input, input);
+      Bind<kOutputs>(tile.output, output);
+      Bind<Kernel::kScratch>(tile.scratch, scratch);
+      Bind<Kernel::kMasks>(tile.mask, mask);
+      tile.count = kCount;
+      tile.wanted = Wanted;
+      tile.format = Format;
+      NPU_OPS_UNROLL
+      for (int i = 0; i < kInputs; ++i) {
+        if (Reads(i)) Read(input[i], now.input[i]);
+      }
+      Kernel::Compute(tile);
+      NPU_OPS_UNROLL
+      for (int i = 0; i < kOutputs; ++i) {
+        if (Writes(i)) Write(output[i], now.output[i]);
+      }
+    }
+    cursors = now;
+  }
+
+  // Runs less than a block, through padded copies.
+  static void RunPart(Cursors& cursors, int count) {
+    if (count == 0) return;
+    Block input[kInputs] = {}, output[kOutputs];
+    Cursors padded = cursors;
+    for (int i = 0; i < kInputs; ++i) {
+      Cursor& from = cursors.input[i];
+      if (!Reads(i) || from.size == 0) continue;
+      __builtin_memcpy(input[i], from.at, count * from.size);
+      padded.input[i].at = reinterpret_cast<char*>(input[i]);
+      from.at += count * from.size;
+    }
+    for (int i = 0; i < kOutputs; ++i) {
+      padded.output[i].at = reinterpret_cast<char*>(output[i]);
+      padded.output[i].streams = false;
+    }
+    RunBlocks(padded, 1);
+    for (int i = 0; i < kOutputs; ++i) {
+      Cursor& to = cursors.output[i];
+      if (!Writes(i)) continue;
+      __builtin_memcpy(to.at, output[i], count * to.size);
+      to.at += count * to.size;
+    }
+  }
+};
+
+// The span's count is in bytes, and its output starts on the 16-byte grid.
+template <typename Kernel>
+void RunFill(const NpuOpsSpan& span) {
+  constexpr int kRepeatBytes = 256;
+  simd::Register pattern[kRepeatBytes / simd::kBytes];
+  const auto dtype = static_cast<NpuOpsDType>(span.outputs[0].dtype);
+  Kernel::Fill(AscendC::LocalTensor<uint32_t>{pattern}, dtype, kRepeatBytes / 4);
+
+  const simd::Register value = pattern[0];
+  char* at = static_cast<char*>(span.outputs[0].data);
+  char* const end = at + span.count;
+  if (span.streaming && reinterpret_cast<uintptr_t>(at) % simd::kBytes == 0) {
+    for (; end - at >= simd::kBytes; at += simd::kBytes) simd::Stream(at, value);
+  }
+  NPU_OPS_UNROLL
+  for (; end - at >= simd::kBytes; at += simd::kBytes) simd::Store(at, value);
+  __builtin_memcpy(at, pattern, end - at);
+}
+
+// Tries each set of outputs from Wanted down, so that every loop has its set as a constant.
+template <typename Kernel, NpuOpsDType Format, uint32_t Wanted = (1u << Kernel::kOutputs) - 1>
+void RunSpan(const NpuOpsSpan* span) {
+  if constexpr (Kernel::kFills) {
+    RunFill<Kernel>(*span);
+  } else if constexpr (Wanted != 0) {
+    uint32_t wanted = 0;
+    for (int i = 0; i < Kernel::kOutputs; ++i) wanted |= (span->outputs[i].data != nullptr) << i;
+    if (wanted == Wanted) return Loop<Kernel, Format, Wanted>::Run(*span);
+    RunSpan<Kernel, Format, Wanted - 1>(span);
+  }
+}
+
+}  // namespace NPU_OPS_HOST_ISA
+}  // namespace npu_ops::host
+
+#endif  // NPU_OPS_HOST_LOOP_H_

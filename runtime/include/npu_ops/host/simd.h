@@ -1,0 +1,136 @@
+// Vector registers of the instruction set that this file is being compiled for.
+// Everything is forced inline and lives in a namespace named after that set, so the linker can
+// never hand one set's code to another's caller.
+#ifndef NPU_OPS_HOST_SIMD_H_
+#define NPU_OPS_HOST_SIMD_H_
+
+#include <stdint.h>
+
+#include <type_traits>
+
+#if defined(__SSE2__)
+#include <immintrin.h>
+#elif defined(__aarch64__)
+#include <arm_neon.h>
+#endif
+
+#define NPU_OPS_INLINE inline __attribute__((always_inline))
+#define NPU_OPS_UNROLL _Pragma("GCC unroll 16")
+
+namespace npu_ops::simd {
+inline namespace NPU_OPS_HOST_ISA {
+
+#if defined(NPU_OPS_IS_avx512)
+inline constexpr int kBytes = 64;
+#elif defined(NPU_OPS_IS_avx2)
+inline constexpr int kBytes = 32;
+#else
+inline constexpr int kBytes = 16;
+#endif
+
+template <typename T, int Bytes>
+struct VectorOf {
+  typedef T Type __attribute__((vector_size(Bytes)));
+};
+template <typename T, int Bytes = kBytes>
+using Vec = typename VectorOf<T, Bytes>::Type;
+
+template <typename T>
+inline constexpr int kLanes = kBytes / sizeof(T);
+
+// The signed integer as wide as T. Comparisons give vectors of it, with all bits set or none.
+template <typename T>
+using Int = std::conditional_t<sizeof(T) == 8, int64_t,
+                               std::conditional_t<sizeof(T) == 4, int32_t, int16_t>>;
+
+using Register = Vec<int32_t>;
+
+template <typename V>
+NPU_OPS_INLINE V Load(const void* from) {
+  V value;
+  __builtin_memcpy(&value, from, sizeof value);
+  return value;
+}
+
+template <typename V>
+NPU_OPS_INLINE void Store(void* to, V value) {
+  __builtin_memcpy(to, &value, sizeof value);
+}
+
+// Stores past the cache, where there is an instruction for it. `to` is aligned to kBytes.
+NPU_OPS_INLINE void Stream(void* to, Register value) {
+#if defined(NPU_OPS_IS_avx512)
+  _mm512_stream_si512(static_cast<__m512i*>(to), (__m512i)value);
+#elif defined(NPU_OPS_IS_avx2)
+  _mm256_stream_si256(static_cast<__m256i*>(to), (__m256i)value);
+#elif defined(__SSE2__)
+  _mm_stream_si128(static_cast<__m128i*>(to), (__m128i)value);
+#else
+  Store(to, value);
+#endif
+}
+
+template <typename T>
+NPU_OPS_INLINE Vec<T> Splat(T value) {
+  return value - Vec<T>{};  // unlike adding zero, this keeps -0
+}
+
+// a * b + c, rounded once except on the x86 baseline, which has no such instruction.
+template <typename V>
+NPU_OPS_INLINE V MulAdd(V a, V b, V c) {
+  [[maybe_unused]] constexpr bool kSingle = sizeof(a[0]) == 4;
+#if defined(NPU_OPS_IS_avx512)
+  if constexpr (kSingle) return _mm512_fmadd_ps(a, b, c);
+  if constexpr (!kSingle) return _mm512_fmadd_pd(a, b, c);
+#elif defined(NPU_OPS_IS_avx2)
+  if constexpr (kSingle) return _mm256_fmadd_ps(a, b, c);
+  if constexpr (!kSingle) return _mm256_fmadd_pd(a, b, c);
+#elif defined(__aarch64__)
+  if constexpr (kSingle) return vfmaq_f32(c, a, b);
+  if constexpr (!kSingle) return vfmaq_f64(c, a, b);
+#else
+  return a * b + c;
+#endif
+}
+
+template <typename V>
+NPU_OPS_INLINE V Sqrt(V x) {
+  [[maybe_unused]] constexpr bool kSingle = sizeof(x[0]) == 4;
+#if defined(NPU_OPS_IS_avx512)
+  // The masked forms, because g++ 12 warns about its own header in the plain ones.
+  if constexpr (kSingle) return _mm512_maskz_sqrt_ps(0xffff, x);
+  if constexpr (!kSingle) return _mm512_maskz_sqrt_pd(0xff, x);
+#elif defined(NPU_OPS_IS_avx2)
+  if constexpr (kSingle) return _mm256_sqrt_ps(x);
+  if constexpr (!kSingle) return _mm256_sqrt_pd(x);
+#elif defined(__SSE2__)
+  if constexpr (kSingle) return _mm_sqrt_ps(x);
+  if constexpr (!kSingle) return _mm_sqrt_pd(x);
+#elif defined(__aarch64__)
+  if constexpr (kSingle) return vsqrtq_f32(x);
+  if constexpr (!kSingle) return vsqrtq_f64(x);
+#else
+  for (unsigned i = 0; i < sizeof x / sizeof x[0]; ++i) x[i] = __builtin_sqrt(x[i]);
+  return x;
+#endif
+}
+
+// Whether a comparison held in any lane.
+NPU_OPS_INLINE bool Any(Register mask) {
+#if defined(NPU_OPS_IS_avx512)
+  return _mm512_movepi32_mask((__m512i)mask) != 0;
+#elif defined(NPU_OPS_IS_avx2)
+  return _mm256_movemask_ps((__m256)mask) != 0;
+#elif defined(__SSE2__)
+  return _mm_movemask_ps((__m128)mask) != 0;
+#elif defined(__aarch64__)
+  return vmaxvq_u32((uint32x4_t)mask) != 0;
+#else
+  return (mask[0] | mask[1] | mask[2] | mask[3]) != 0;
+#endif
+}
+
+}  // namespace NPU_OPS_HOST_ISA
+}  // namespace npu_ops::simd
+
+#endif  // NPU_OPS_HOST_SIMD_H_
