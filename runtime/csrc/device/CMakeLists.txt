@@ -1,0 +1,3 @@
+# A library of its own, because a process has one PrivateUse1 device and it may be torch_npu's.
+npu_ops_add_extension(_device allocator.cpp block_cache.cpp fallback.cpp hooks.cpp host_aliases.cpp
+                      module.cpp tensors.cpp)

@@ -1,0 +1,188 @@
+// The block cache and pinned memory, as torch's allocators.
+#include <c10/core/CPUAllocator.h>
+#include <c10/core/CachingDeviceAllocator.h>
+#include <pthread.h>
+#include <unistd.h>
+
+#include <map>
+#include <mutex>
+
+#include "device/block_cache.h"
+#include "device/device.h"
+
+namespace npu_ops::device {
+namespace {
+
+using c10::CachingAllocator::format_size;
+
+void Profile(void* data, int64_t change) {
+  if (!c10::memoryProfilingEnabled()) return;
+  const Usage usage = BlockCache::Get().usage();
+  c10::reportMemoryUsageToProfiler(data, change, usage.allocated_bytes.current,
+                                   usage.reserved_bytes.current, Npu());
+}
+
+void FreeBlock(void* context) {
+  auto* block = static_cast<Block*>(context);
+  void* const data = block->data;
+  const int64_t bytes = block->bytes;
+  BlockCache::Get().Free(block);
+  Profile(data, -bytes);
+}
+
+c10::DataPtr AllocateBlock(size_t bytes, c10::Device label) {
+  if (bytes == 0) return {nullptr, label};
+  Block* block = BlockCache::Get().Allocate(bytes);
+  TORCH_CHECK_WITH(OutOfMemoryError, block != nullptr, "NPU out of memory. Tried to allocate ",
+                   format_size(bytes), " of host memory for the embedded device, with ",
+                   format_size(BlockCache::Get().usage().allocated_bytes.current),
+                   " in use. Free some tensors or use smaller ones.");
+  Profile(block->data, bytes);
+  return {block->data, block, FreeBlock, label};
+}
+
+// Sizes are not split into pools, so everything is reported under "all".
+c10::CachingAllocator::StatArray AsStats(const Counter& counter) {
+  return {{{counter.current, counter.peak, counter.added, counter.removed}}};
+}
+
+struct NpuAllocator final : c10::DeviceAllocator {
+  c10::DataPtr allocate(size_t bytes) override { return AllocateBlock(bytes, Npu()); }
+  void copy_data(void* to, const void* from, size_t bytes) const override {
+    default_copy_data(to, from, bytes);
+  }
+  // Copy-on-write asks this, and works with any context that it can own.
+  bool is_simple_data_ptr(const c10::DataPtr& data) const override;
+
+  bool initialized() override { return true; }
+  void emptyCache(c10::MempoolId_t) override { BlockCache::Get().Release(); }
+  void recordStream(const c10::DataPtr&, c10::Stream) override {}
+
+  c10::CachingDeviceAllocator::DeviceStats getDeviceStats(c10::DeviceIndex index) override {
+    CheckIndex(index);
+    const Usage usage = BlockCache::Get().usage();
+    c10::CachingDeviceAllocator::DeviceStats stats;
+    stats.allocation = stats.active = AsStats(usage.allocations);
+    stats.allocated_bytes = stats.active_bytes = stats.requested_bytes =
+        AsStats(usage.allocated_bytes);
+    stats.segment = AsStats(usage.segments);
+    stats.reserved_bytes = AsStats(usage.reserved_bytes);
+    stats.num_device_alloc = usage.segments.added;
+    stats.num_device_free = usage.segments.removed;
+    stats.num_alloc_retries = usage.retries;
+    stats.num_ooms = usage.failures;
+    return stats;
+  }
+  void resetAccumulatedStats(c10::DeviceIndex index) override {
+    CheckIndex(index);
+    BlockCache::Get().ResetTotals();
+  }
+  void resetPeakStats(c10::DeviceIndex index) override {
+    CheckIndex(index);
+    BlockCache::Get().ResetPeaks();
+  }
+  std::pair<size_t, size_t> getMemoryInfo(c10::DeviceIndex index) override {
+    CheckIndex(index);
+    return {sysconf(_SC_AVPHYS_PAGES) * sysconf(_SC_PAGESIZE), PhysicalMemory()};
+  }
+};
+
+struct HostAllocator : c10::Allocator {
+  void copy_data(void* to, const void* from, size_t bytes) const override {
+    default_copy_data(to, from, bytes);
+  }
+};
+
+struct NpuAliasAllocator final : HostAllocator {
+  c10::DataPtr allocate(size_t bytes) override { return AllocateBlock(bytes, c10::kCPU); }
+};
+
+// Copies are synchronous, so pinned memory is ordinary memory that is remembered as pinned.
+class NpuPinnedAllocator final : public HostAllocator {
+ public:
+  static NpuPinnedAllocator& Get() {
+    static auto* const allocator = new NpuPinnedAllocator;
+    return *allocator;
+  }
+
+  c10::DataPtr allocate(size_t bytes) override {
+    if (bytes == 0) return {nullptr, c10::kCPU};
+    c10::DataPtr memory = c10::GetCPUAllocator()->allocate(bytes);
+    void* const data = memory.get();
+    const std::lock_guard lock(mutex_);
+    ranges_.emplace(reinterpret_cast<uintptr_t>(data), Range{std::move(memory), bytes});
+    return {data, data, Free, c10::kCPU};
+  }
+
+  bool Contains(const void* data) {
+    const auto address = reinterpret_cast<uintptr_t>(data);
+    const std::lock_guard lock(mutex_);
+    const auto range = ranges_.lower_bound(address);
+    return range != ranges_.end() && address - range->first < range->second.bytes;
+  }
+
+ private:
+  struct Range {
+    c10::DataPtr memory;
+    size_t bytes;
+  };
+
+  NpuPinnedAllocator() {
+    const auto unlock = [] { Get().mutex_.unlock(); };
+    pthread_atfork([] { Get().mutex_.lock(); }, unlock, unlock);
+  }
+
+  static void Free(void* data) {
+    const std::lock_guard lock(Get().mutex_);
+    Get().ranges_.erase(reinterpret_cast<uintptr_t>(data));
+  }
+
+  std::mutex mutex_;
+  std::map<uintptr_t, Range, std::greater<>> ranges_;
+};
+
+struct Adopted {
+  c10::Storage host;
+  size_t bytes;
+};
+
+void FreeAdopted(void* context) {
+  const std::unique_ptr<Adopted> adopted(static_cast<Adopted*>(context));
+  BlockCache::Get().ForgetForeign(adopted->bytes);
+}
+
+bool NpuAllocator::is_simple_data_ptr(const c10::DataPtr& data) const {
+  return !data || data.get_deleter() == FreeBlock || data.get_deleter() == FreeAdopted;
+}
+
+}  // namespace
+
+c10::Allocator* DeviceAllocator() {
+  static auto* const allocator = new NpuAllocator;
+  return allocator;
+}
+
+c10::Allocator* AliasAllocator() {
+  static auto* const allocator = new NpuAliasAllocator;
+  return allocator;
+}
+
+c10::Allocator* PinnedAllocator() { return &NpuPinnedAllocator::Get(); }
+bool IsPinned(const void* data) { return NpuPinnedAllocator::Get().Contains(data); }
+
+c10::DataPtr Adopt(const c10::Storage& host) {
+  if (host.data() == nullptr) return {nullptr, Npu()};
+  if (host.data_ptr().get_deleter() == FreeBlock) {
+    c10::DataPtr block = host.set_data_ptr({nullptr, c10::kCPU});
+    host.set_nbytes(0);
+    block.unsafe_set_device(Npu());
+    return block;
+  }
+  c10::DataPtr data(host.mutable_data(), new Adopted{host, host.nbytes()}, FreeAdopted, Npu());
+  BlockCache::Get().CountForeign(host.nbytes());
+  return data;
+}
+
+void RegisterAllocators() { c10::SetAllocator(c10::kPrivateUse1, DeviceAllocator()); }
+
+}  // namespace npu_ops::device

@@ -1,0 +1,254 @@
+#include "device/block_cache.h"
+
+#include <pthread.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <bit>
+#include <cstdlib>
+#include <new>
+
+// AddressSanitizer is told which bytes of a block are in use, or reuse would hide every overrun.
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/asan_interface.h>
+#else
+#define ASAN_POISON_MEMORY_REGION(data, bytes)
+#define ASAN_UNPOISON_MEMORY_REGION(data, bytes)
+#endif
+
+namespace npu_ops::device {
+namespace {
+
+constexpr size_t kAlignment = 64;
+constexpr size_t kHugePage = size_t{2} << 20;
+constexpr size_t kLargestBlock = size_t{1} << 52;
+// Between these, the cache may hold as much as was ever in use at once.
+constexpr size_t kLowestLimit = size_t{64} << 20;
+constexpr size_t kHighestLimit = size_t{4} << 30;
+
+struct SizeClass {
+  size_t index;
+  size_t capacity;
+};
+
+// Eight classes to each doubling, so at most an eighth of a block is spare.
+constexpr SizeClass Classify(size_t bytes) {
+  const size_t last_line = (bytes - 1) / kAlignment;
+  const size_t shift = std::bit_width(last_line >> 4);
+  const size_t step = last_line >> shift;
+  return {8 * shift + step, ((step + 1) << shift) * kAlignment};
+}
+
+void* MapHugePages(size_t capacity) {
+  void* mapped = mmap(nullptr, capacity + kHugePage, PROT_READ | PROT_WRITE,
+                      MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (mapped == MAP_FAILED) return nullptr;
+  const size_t lead = -reinterpret_cast<uintptr_t>(mapped) % kHugePage;
+  char* data = static_cast<char*>(mapped) + lead;
+  if (lead != 0) munmap(mapped, lead);
+  munmap(data + capacity, kHugePage - lead);
+  madvise(data, capacity, MADV_HUGEPAGE);
+  return data;
+}
+
+Block* NewBlock(SizeClass size) {
+  auto* block = new (std::nothrow) Block{nullptr, size.capacity, size.index};
+  if (block == nullptr) return nullptr;
+  block->data = size.capacity >= kHugePage ? MapHugePages(size.capacity)
+                                           : std::aligned_alloc(kAlignment, size.capacity);
+  if (block->data == nullptr) {
+    delete block;
+    return nullptr;
+  }
+  ASAN_POISON_MEMORY_REGION(block->data, block->capacity);
+  return block;
+}
+
+void DeleteBlock(Block* block) {
+  ASAN_UNPOISON_MEMORY_REGION(block->data, block->capacity);
+  if (block->capacity >= kHugePage) {
+    munmap(block->data, block->capacity);
+  } else {
+    std::free(block->data);
+  }
+  delete block;
+}
+
+auto Counters(Usage& usage) {
+  return std::array{&usage.allocations, &usage.allocated_bytes, &usage.segments,
+                    &usage.reserved_bytes};
+}
+
+}  // namespace
+
+size_t PhysicalMemory() { return sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE); }
+
+void Counter::Add(size_t amount) {
+  current += amount;
+  added += amount;
+  peak = std::max(peak, current);
+}
+
+void Counter::Remove(size_t amount) {
+  current -= amount;
+  removed += amount;
+}
+
+template <Block::Links Block::* links>
+void BlockCache::List<links>::Push(Block* block) {
+  block->*links = {nullptr, newest};
+  (newest ? (newest->*links).newer : oldest) = block;
+  newest = block;
+}
+
+template <Block::Links Block::* links>
+void BlockCache::List<links>::Erase(Block* block) {
+  const auto [newer, older] = block->*links;
+  (newer ? (newer->*links).older : newest) = older;
+  (older ? (older->*links).newer : oldest) = newer;
+}
+
+BlockCache::BlockCache()
+    : cache_limit_(kLowestLimit),
+      highest_limit_(std::clamp(PhysicalMemory() / 8, kLowestLimit, kHighestLimit)) {
+  static_assert(Classify(kLargestBlock).index < kSizeClasses);
+  const auto unlock = [] { Get().mutex_.unlock(); };
+  pthread_atfork([] { Get().mutex_.lock(); }, unlock, unlock);
+}
+
+BlockCache& BlockCache::Get() {
+  static BlockCache* const cache = new BlockCache;
+  return *cache;
+}
+
+Block* BlockCache::Allocate(size_t bytes) {
+  Block* block = nullptr;
+  bool retried = false;
+  if (bytes <= kLargestBlock) {
+    const SizeClass size = Classify(bytes);
+    {
+      const std::lock_guard lock(mutex_);
+      if (Block* cached = classes_[size.index].newest) {
+        Uncache(cached);
+        Lend(cached, bytes);
+        return cached;
+      }
+    }
+    block = NewBlock(size);
+    retried = block == nullptr && Release();
+    if (retried) block = NewBlock(size);
+  }
+  const std::lock_guard lock(mutex_);
+  usage_.retries += retried;
+  if (block == nullptr) {
+    ++usage_.failures;
+    return nullptr;
+  }
+  usage_.segments.Add(1);
+  usage_.reserved_bytes.Add(block->capacity);
+  Lend(block, bytes);
+  return block;
+}
+
+void BlockCache::Free(Block* block) {
+  ASAN_POISON_MEMORY_REGION(block->data, block->capacity);
+  CacheList evicted;
+  {
+    const std::lock_guard lock(mutex_);
+    usage_.allocations.Remove(1);
+    usage_.allocated_bytes.Remove(block->bytes);
+    lent_bytes_ -= block->capacity;
+    if (block->capacity > cache_limit_) {
+      usage_.segments.Remove(1);
+      usage_.reserved_bytes.Remove(block->capacity);
+      evicted.Push(block);
+    } else {
+      classes_[block->size_class].Push(block);
+      cached_.Push(block);
+      cached_bytes_ += block->capacity;
+      evicted = ShrinkTo(cache_limit_);
+    }
+  }
+  Destroy(evicted);
+}
+
+bool BlockCache::Release() {
+  CacheList evicted;
+  {
+    const std::lock_guard lock(mutex_);
+    evicted = ShrinkTo(0);
+    cache_limit_ = std::clamp(lent_bytes_, kLowestLimit, highest_limit_);
+  }
+  Destroy(evicted);
+  return evicted.oldest != nullptr;
+}
+
+void BlockCache::Lend(Block* block, size_t bytes) {
+  ASAN_UNPOISON_MEMORY_REGION(block->data, bytes);
+  block->bytes = bytes;
+  usage_.allocations.Add(1);
+  usage_.allocated_bytes.Add(bytes);
+  lent_bytes_ += block->capacity;
+  cache_limit_ = std::clamp(lent_bytes_, cache_limit_, highest_limit_);
+}
+
+void BlockCache::Uncache(Block* block) {
+  classes_[block->size_class].Erase(block);
+  cached_.Erase(block);
+  cached_bytes_ -= block->capacity;
+}
+
+BlockCache::CacheList BlockCache::ShrinkTo(size_t bytes) {
+  CacheList evicted;
+  while (cached_bytes_ > bytes) {
+    Block* block = cached_.oldest;
+    Uncache(block);
+    usage_.segments.Remove(1);
+    usage_.reserved_bytes.Remove(block->capacity);
+    evicted.Push(block);
+  }
+  return evicted;
+}
+
+void BlockCache::Destroy(const CacheList& blocks) {
+  for (Block* block = blocks.oldest; block != nullptr;) {
+    Block* next = block->in_cache.newer;
+    DeleteBlock(block);
+    block = next;
+  }
+}
+
+void BlockCache::CountForeign(size_t bytes) {
+  const std::lock_guard lock(mutex_);
+  usage_.allocations.Add(1);
+  usage_.allocated_bytes.Add(bytes);
+  usage_.segments.Add(1);
+  usage_.reserved_bytes.Add(bytes);
+}
+
+void BlockCache::ForgetForeign(size_t bytes) {
+  const std::lock_guard lock(mutex_);
+  usage_.allocations.Remove(1);
+  usage_.allocated_bytes.Remove(bytes);
+  usage_.segments.Remove(1);
+  usage_.reserved_bytes.Remove(bytes);
+}
+
+Usage BlockCache::usage() {
+  const std::lock_guard lock(mutex_);
+  return usage_;
+}
+
+void BlockCache::ResetPeaks() {
+  const std::lock_guard lock(mutex_);
+  for (Counter* counter : Counters(usage_)) counter->peak = counter->current;
+}
+
+void BlockCache::ResetTotals() {
+  const std::lock_guard lock(mutex_);
+  for (Counter* counter : Counters(usage_)) counter->added = counter->removed = 0;
+  usage_.retries = usage_.failures = 0;
+}
+
+}  // namespace npu_ops::device

@@ -1,0 +1,97 @@
+// Host memory in size classes, kept for reuse so that a new tensor takes no page faults.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <mutex>
+
+namespace npu_ops::device {
+
+struct Block {
+  struct Links {
+    Block* newer = nullptr;
+    Block* older = nullptr;
+  };
+
+  void* data;
+  size_t capacity;
+  size_t size_class;
+  size_t bytes = 0;  // as requested
+  Links in_class = {};
+  Links in_cache = {};
+};
+
+struct Counter {
+  int64_t current = 0;
+  int64_t peak = 0;
+  int64_t added = 0;
+  int64_t removed = 0;
+
+  void Add(size_t amount);
+  void Remove(size_t amount);
+};
+
+struct Usage {
+  Counter allocations;
+  Counter allocated_bytes;  // as requested
+  Counter segments;
+  Counter reserved_bytes;  // capacity, live or cached
+  int64_t retries = 0;
+  int64_t failures = 0;
+};
+
+// Thread-safe and fork-safe. One lock serves all sizes: uncontended, it is cheaper than the atomic
+// operations that exact statistics would need without it.
+class BlockCache {
+ public:
+  static BlockCache& Get();
+
+  // Null if the system refuses, even once the cache is released.
+  Block* Allocate(size_t bytes);
+  void Free(Block* block);
+  // Returns every cached block to the system, and says whether there was any.
+  bool Release();
+
+  // For memory that the device holds but did not allocate.
+  void CountForeign(size_t bytes);
+  void ForgetForeign(size_t bytes);
+
+  Usage usage();
+  void ResetPeaks();
+  void ResetTotals();
+
+ private:
+  // Ordered by the time of freeing.
+  template <Block::Links Block::* links>
+  struct List {
+    Block* newest = nullptr;
+    Block* oldest = nullptr;
+
+    void Push(Block* block);
+    void Erase(Block* block);
+  };
+  using CacheList = List<&Block::in_cache>;
+
+  static constexpr size_t kSizeClasses = 400;
+
+  BlockCache();
+  void Lend(Block* block, size_t bytes);
+  void Uncache(Block* block);
+  // Takes out the oldest blocks, for the caller to destroy once the lock is open.
+  CacheList ShrinkTo(size_t bytes);
+  static void Destroy(const CacheList& blocks);
+
+  std::mutex mutex_;
+  std::array<List<&Block::in_class>, kSizeClasses> classes_;
+  CacheList cached_;
+  size_t cached_bytes_ = 0;
+  size_t lent_bytes_ = 0;
+  size_t cache_limit_;
+  const size_t highest_limit_;
+  Usage usage_;
+};
+
+size_t PhysicalMemory();
+
+}  // namespace npu_ops::device

@@ -1,0 +1,124 @@
+// Runs any op that has no npu kernel with torch's CPU code, on the same memory.
+#include <ATen/core/dispatch/Dispatcher.h>
+#include <torch/library.h>
+
+#include "device/block_cache.h"
+#include "device/device.h"
+#include "device/host_aliases.h"
+#include "device/library.h"
+#include "device/map_tensors.h"
+#include "launch/trace.h"
+
+namespace npu_ops::device {
+namespace {
+
+// For a device without its own kernel, torch gives these a composite one that is slower than the
+// CPU's, rounds differently, or only raises.
+constexpr const char* kPreferCpuKernel[] = {
+    "_convolution",
+    "convolution",
+    "convolution_backward",
+    "native_group_norm",
+    "native_layer_norm",
+    "native_channel_shuffle",
+    "addr",
+    "addr.out",
+    "linalg__powsum",
+    "mish_backward",
+    "silu_backward",
+};
+
+bool IsWritten(const c10::Argument& argument) {
+  return argument.alias_info() != nullptr && argument.alias_info()->isWrite();
+}
+
+// What an accelerator reads from the host: numbers, indices and sequence lengths.
+bool MayBeOnHost(const c10::Argument& argument, const at::Tensor& tensor) {
+  if (!tensor.is_cpu() || IsWritten(argument)) return false;
+  const std::string& name = argument.name();
+  return tensor.dim() == 0 || name == "input_lengths" || name == "target_lengths" ||
+         (name == "indices" && argument.type()->kind() == c10::ListType::Kind);
+}
+
+bool IsGenerator(const c10::Argument& argument) {
+  const auto* optional = argument.type()->castRaw<c10::OptionalType>();
+  return optional != nullptr && optional->getElementType()->kind() == c10::GeneratorType::Kind;
+}
+
+c10::IValue ToHost(const c10::FunctionSchema& schema, const c10::Argument& argument,
+                   const c10::IValue& value, HostAliases& aliases) {
+  if (value.isGenerator()) return HostGenerator(value.toGenerator());
+  if (value.isNone() && IsGenerator(argument)) return HostGenerator(DefaultGenerator());
+  if (value.isDevice() && value.toDevice().is_privateuseone()) {
+    CheckIndex(value.toDevice().index());
+    return c10::Device(c10::kCPU);
+  }
+  return MapTensors(value, [&](const at::Tensor& tensor) {
+    TORCH_CHECK(!tensor.defined() || tensor.is_privateuseone() || MayBeOnHost(argument, tensor),
+                "Expected all tensors to be on the same device, but found at least two devices, "
+                "npu:0 and ",
+                tensor.device(), "! Move the argument '", argument.name(), "' of ", schema.name(),
+                " with .to(\"npu\").");
+    return aliases.ToHost(tensor);
+  });
+}
+
+void RunOnHost(const c10::OperatorHandle& op, torch::jit::Stack& stack) {
+  const c10::FunctionSchema& schema = op.schema();
+  const size_t count = schema.arguments().size();
+  HostAliases aliases;
+  torch::jit::Stack host;
+  host.reserve(count);
+  for (size_t i = 0; i < count; ++i) {
+    host.push_back(
+        ToHost(schema, schema.arguments()[i], torch::jit::peek(stack, i, count), aliases));
+  }
+  {
+    // The CPU code's inner calls are no business of an enclosing torch.autocast("cpu").
+    const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::DispatchKey::AutocastCPU);
+    op.redispatchBoxed(c10::DispatchKeySet(c10::DispatchKey::CPU), &host);
+  }
+  aliases.WriteBack();
+  torch::jit::drop(stack, count);
+  for (const c10::IValue& result : host) {
+    stack.push_back(MapTensors(result, [&](const at::Tensor& t) { return aliases.ToDevice(t); }));
+  }
+}
+
+// torch's CPU allocator has no exception type of its own.
+bool IsHostOutOfMemory(const c10::Error& error) {
+  return error.msg().find("DefaultCPUAllocator: ") != std::string::npos;
+}
+
+void Fallback(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
+  TORCH_CHECK_NOT_IMPLEMENTED(op.hasComputedKernelForDispatchKey(c10::DispatchKey::CPU),
+                              op.operator_name(),
+                              " cannot run on the embedded npu device: it has neither an npu "
+                              "kernel nor a CPU kernel to fall back to.");
+  if (Tracing()) RecordFallback(c10::toString(op.operator_name()));
+  for (bool first = true;; first = false) {
+    try {
+      return RunOnHost(op, *stack);
+    } catch (const c10::Error& error) {
+      if (!IsHostOutOfMemory(error)) throw;
+      // An op that writes to its operands may be half done, so it cannot run again.
+      const bool retry = BlockCache::Get().Release() && first && !op.schema().is_mutable();
+      TORCH_CHECK_WITH(OutOfMemoryError, retry, "NPU out of memory in ", op.operator_name(), ": ",
+                       error.msg());
+    }
+  }
+}
+
+torch::CppFunction FallbackKernel() {
+  return torch::CppFunction::makeFromBoxedFunction<Fallback>();
+}
+
+}  // namespace
+
+void RegisterFallback() {
+  NewLibrary("_", c10::DispatchKey::PrivateUse1).fallback(FallbackKernel());
+  torch::Library& aten = NewLibrary("aten", c10::DispatchKey::PrivateUse1);
+  for (const char* name : kPreferCpuKernel) aten.impl(name, FallbackKernel());
+}
+
+}  // namespace npu_ops::device

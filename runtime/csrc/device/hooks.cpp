@@ -1,0 +1,182 @@
+// What torch asks of an accelerator: devices, streams, events and generators.
+#include <ATen/CPUGeneratorImpl.h>
+#include <ATen/detail/PrivateUse1HooksInterface.h>
+#include <ATen/native/Resize.h>
+#include <c10/core/impl/DeviceGuardImplInterface.h>
+
+#include <atomic>
+#include <chrono>
+
+#include "device/device.h"
+
+namespace npu_ops::device {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+thread_local c10::StreamId current_stream = 0;
+thread_local bool device_hidden = false;
+
+c10::Stream StreamOn(c10::Device device, c10::StreamId id) {
+  CheckIndex(device.index());
+  return c10::Stream(c10::Stream::UNSAFE, Npu(), id);
+}
+
+// Work is done when its call returns, so a stream is only a number and an event only a time.
+struct Guard final : c10::impl::DeviceGuardImplInterface {
+  c10::DeviceType type() const override { return c10::kPrivateUse1; }
+  c10::DeviceIndex deviceCount() const noexcept override { return device_hidden ? 0 : 1; }
+  c10::Device getDevice() const override { return Npu(); }
+  void setDevice(c10::Device device) const override { CheckIndex(device.index()); }
+  void uncheckedSetDevice(c10::Device) const noexcept override {}
+  c10::Device exchangeDevice(c10::Device device) const override {
+    setDevice(device);
+    return Npu();
+  }
+  c10::DeviceCapability getDeviceCapability(c10::Device device) const override {
+    CheckIndex(device.index());
+    c10::DeviceCapability capability;
+    auto& types = capability.capability_data.supported_scalar_types;
+    types.has_QInt8 = types.has_QUInt8 = types.has_QInt32 = 0;
+    types.has_QUInt4x2 = types.has_QUInt2x4 = 0;
+    return capability;
+  }
+  void synchronizeDevice(c10::DeviceIndex index) const override { CheckIndex(index); }
+
+  c10::Stream getStream(c10::Device device) const override {
+    return StreamOn(device, current_stream);
+  }
+  c10::Stream getDefaultStream(c10::Device device) const override { return StreamOn(device, 0); }
+  c10::Stream getNewStream(c10::Device device, int /*priority*/) const override {
+    static std::atomic<c10::StreamId> last{0};
+    return StreamOn(device, ++last);
+  }
+  c10::Stream getStreamFromGlobalPool(c10::Device device, bool /*high_priority*/) const override {
+    return getNewStream(device, 0);
+  }
+  c10::Stream exchangeStream(c10::Stream stream) const override {
+    return StreamOn(Npu(), std::exchange(current_stream, stream.id()));
+  }
+  void* getStreamNativeHandle(c10::Stream) const override { return nullptr; }
+  bool queryStream(const c10::Stream&) const override { return true; }
+  void synchronizeStream(const c10::Stream&) const override {}
+
+  void record(void** event, const c10::Stream&, c10::DeviceIndex, c10::EventFlag) const override {
+    if (*event == nullptr) *event = new Clock::time_point;
+    *static_cast<Clock::time_point*>(*event) = Clock::now();
+  }
+  void destroyEvent(void* event, c10::DeviceIndex) const noexcept override {
+    delete static_cast<Clock::time_point*>(event);
+  }
+  void block(void*, const c10::Stream&) const override {}
+  bool queryEvent(void*) const override { return true; }
+  void synchronizeEvent(void*) const override {}
+  double elapsedTime(void* start, void* end, c10::DeviceIndex) const override {
+    return std::chrono::duration<double, std::milli>(*static_cast<Clock::time_point*>(end) -
+                                                     *static_cast<Clock::time_point*>(start))
+        .count();
+  }
+};
+
+// Random ops run torch's CPU code, so the state is a CPU generator's.
+struct NpuGenerator final : c10::GeneratorImpl {
+  explicit NpuGenerator(at::Generator state)
+      : GeneratorImpl(Npu(), c10::DispatchKeySet(c10::DispatchKey::PrivateUse1)),
+        host(std::move(state)) {}
+
+  void set_current_seed(uint64_t seed) override {
+    const auto lock = Lock();
+    host.set_current_seed(seed);
+  }
+  uint64_t current_seed() const override {
+    const auto lock = Lock();
+    return host.current_seed();
+  }
+  uint64_t seed() override {
+    const auto lock = Lock();
+    return host.seed();
+  }
+  void set_offset(uint64_t offset) override { host.set_offset(offset); }
+  uint64_t get_offset() const override { return host.get_offset(); }
+  void set_state(const c10::TensorImpl& state) override {
+    const auto lock = Lock();
+    host.unsafeGetGeneratorImpl()->set_state(state);
+  }
+  c10::intrusive_ptr<c10::TensorImpl> get_state() const override {
+    const auto lock = Lock();
+    return host.unsafeGetGeneratorImpl()->get_state();
+  }
+  NpuGenerator* clone_impl() const override {
+    const auto lock = Lock();
+    return new NpuGenerator(host.clone());
+  }
+
+  // CPU kernels hold this lock, not ours, while they draw.
+  std::unique_lock<std::mutex> Lock() const {
+    return std::unique_lock(host.unsafeGetGeneratorImpl()->mutex_);
+  }
+
+  at::Generator host;
+};
+
+at::Generator NewGenerator(uint64_t seed) {
+  return at::make_generator<NpuGenerator>(at::detail::createCPUGenerator(seed));
+}
+
+struct Hooks final : at::PrivateUse1HooksInterface {
+  bool isBuilt() const override { return true; }
+  bool isAvailable() const override { return true; }
+  bool hasPrimaryContext(c10::DeviceIndex index) const override { return index == 0; }
+  c10::DeviceIndex deviceCount() const override { return 1; }
+  c10::DeviceIndex getCurrentDevice() const override { return 0; }
+  void setCurrentDevice(c10::DeviceIndex index) const override { CheckIndex(index); }
+  c10::DeviceIndex exchangeDevice(c10::DeviceIndex index) const override {
+    CheckIndex(index);
+    return 0;
+  }
+  c10::DeviceIndex maybeExchangeDevice(c10::DeviceIndex index) const override {
+    return exchangeDevice(index);
+  }
+  c10::Device getDeviceFromPtr(void*) const override { return Npu(); }
+
+  bool isPinnedPtr(const void* data) const override { return IsPinned(data); }
+  c10::Allocator* getPinnedMemoryAllocator() const override { return PinnedAllocator(); }
+  void resizePrivateUse1Bytes(const c10::Storage& storage, size_t bytes) const override {
+    at::native::resize_bytes_cpu(storage.unsafeGetStorageImpl(), bytes);
+  }
+
+  const at::Generator& getDefaultGenerator(c10::DeviceIndex index) const override {
+    CheckIndex(index);
+    return DefaultGenerator();
+  }
+  at::Generator getNewGenerator(c10::DeviceIndex index) const override {
+    CheckIndex(index);
+    return NewGenerator(c10::default_rng_seed_val);
+  }
+};
+
+}  // namespace
+
+const at::Generator& DefaultGenerator() {
+  // From the CPU's seed, so that a torch.manual_seed before our import holds for the device too.
+  static const auto* const generator =
+      new at::Generator(NewGenerator(at::detail::getDefaultCPUGenerator().current_seed()));
+  return *generator;
+}
+
+at::Generator HostGenerator(const at::Generator& generator) {
+  TORCH_CHECK(generator.device().is_privateuseone(),
+              "Expected a 'npu' device type for generator but found '", generator.device().type(),
+              "'. Use torch.Generator(\"npu\").");
+  return generator.get<NpuGenerator>()->host;
+}
+
+void HideDevice(bool hidden) { device_hidden = hidden; }
+
+void RegisterHooks() {
+  DefaultGenerator();
+  c10::impl::registerDeviceGuard(c10::kPrivateUse1, new Guard);
+  at::RegisterPrivateUse1HooksInterface(new Hooks);
+}
+
+}  // namespace npu_ops::device

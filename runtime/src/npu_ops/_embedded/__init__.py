@@ -1,0 +1,27 @@
+"""The embedded `npu` device, which the host and checked backends share."""
+
+import functools
+
+import torch
+
+from npu_ops import _native
+
+
+@functools.cache
+def install() -> None:
+    """Give torch an `npu` device over host memory."""
+    owner = torch._C._get_privateuse1_backend_name()
+    if owner != "privateuseone":
+        raise ImportError(
+            "npu_ops cannot add its embedded npu device: torch has room for one third-party "
+            f"device, and {owner!r} has taken it. Run without the package that provides {owner!r}; "
+            "if torch loads it by itself, set TORCH_DEVICE_BACKEND_AUTOLOAD=0."
+        )
+    torch.utils.rename_privateuse1_backend("npu")
+    _native.load("_device").install()
+
+    from npu_ops._embedded import autograd, npu
+
+    torch._register_device_module("npu", npu)
+    torch.utils.generate_methods_for_privateuse1_backend(for_storage=True)
+    autograd.install()
