@@ -1,0 +1,94 @@
+// How Ascend C built against the checked backend's headers talks to the checker: each API call
+// becomes one record. Part of the op ABI: append to the enums, never renumber.
+#ifndef NPU_OPS_CHECKED_STAGE_ABI_H_
+#define NPU_OPS_CHECKED_STAGE_ABI_H_
+
+#include <stdint.h>
+
+#include "npu_ops/dtype.h"
+
+// A vector instruction has its destination in tensors[0], then its sources in the API's order.
+typedef enum NpuOpsOpcode {
+  NPU_OPS_OP_ADD = 0,
+  NPU_OPS_OP_SUB = 1,
+  NPU_OPS_OP_MUL = 2,
+  NPU_OPS_OP_DIV = 3,
+  NPU_OPS_OP_MAX = 4,
+  NPU_OPS_OP_MIN = 5,
+  NPU_OPS_OP_ADDS = 6,
+  NPU_OPS_OP_MULS = 7,
+  NPU_OPS_OP_MAXS = 8,
+  NPU_OPS_OP_MINS = 9,
+  NPU_OPS_OP_ABS = 10,
+  NPU_OPS_OP_SQRT = 11,
+  NPU_OPS_OP_LN = 12,
+  NPU_OPS_OP_FUSED_MUL_ADD = 13,
+  NPU_OPS_OP_MUL_ADD_DST = 14,
+  NPU_OPS_OP_AXPY = 15,
+  NPU_OPS_OP_AND = 16,
+  NPU_OPS_OP_OR = 17,
+  NPU_OPS_OP_NOT = 18,
+  NPU_OPS_OP_SHIFT_LEFT = 19,
+  NPU_OPS_OP_SHIFT_RIGHT = 20,
+  NPU_OPS_OP_DUPLICATE = 21,
+  NPU_OPS_OP_DUPLICATE_MASKED = 22,  // count: repeats; mask[0], mask[1], block and repeat strides
+  NPU_OPS_OP_COMPARE = 23,           // CMPMODE
+  NPU_OPS_OP_COMPARE_SCALAR = 24,    // CMPMODE
+  NPU_OPS_OP_SELECT = 25,            // SELMODE
+  NPU_OPS_OP_SELECT_SCALAR = 26,     // SELMODE
+  NPU_OPS_OP_CAST = 27,              // RoundMode
+  NPU_OPS_OP_GATHER = 28,            // base offset
+
+  // count: rows; global address, bytes in a row, gap in global memory, gap in UB.
+  NPU_OPS_OP_COPY_IN = 64,  // then the left and right padding, and whether `scalar` fills it
+  NPU_OPS_OP_COPY_OUT = 65,
+
+  NPU_OPS_OP_OPEN_PIPE = 96,
+  NPU_OPS_OP_CLOSE_PIPE = 97,
+  NPU_OPS_OP_INIT_BUFFER = 98,    // count: bytes. Returns the address
+  NPU_OPS_OP_INIT_QUEUE = 99,     // count: bytes; TPosition, depth, buffers. Returns the queue
+  NPU_OPS_OP_ALLOC_TENSOR = 100,  // queue. Returns the address
+  NPU_OPS_OP_ENQUE = 101,         // queue
+  NPU_OPS_OP_DEQUE = 102,         // queue. Returns the address
+  NPU_OPS_OP_FREE_TENSOR = 103,   // queue
+  NPU_OPS_OP_FETCH_EVENT = 104,   // source pipe, target pipe. Returns the id
+  NPU_OPS_OP_SET_FLAG = 105,      // source pipe, target pipe, id
+  NPU_OPS_OP_WAIT_FLAG = 106,     // source pipe, target pipe, id
+  NPU_OPS_OP_BARRIER = 107,       // pipe
+  NPU_OPS_OP_BLOCK_INDEX = 108,
+  NPU_OPS_OP_BLOCK_COUNT = 109,
+} NpuOpsOpcode;
+
+// A LocalTensor: a range of the unified buffer.
+typedef struct NpuOpsLocal {
+  int64_t address;
+  int64_t bytes;
+  int64_t dtype;  // NpuOpsDType
+} NpuOpsLocal;
+
+typedef struct NpuOpsInstruction {
+  int32_t opcode;  // NpuOpsOpcode
+  int32_t line;
+  const char* file;
+  NpuOpsLocal tensors[4];
+  int64_t count;
+  uint64_t scalar;        // in the low bytes, of the same dtype as the data
+  int64_t parameters[8];  // as listed beside the opcode
+} NpuOpsInstruction;
+
+// The checker never throws through this. After a fault it ignores the rest and returns 0.
+typedef struct NpuOpsPort {
+  void* machine;
+  int64_t (*issue)(void* machine, const NpuOpsInstruction* instruction);
+} NpuOpsPort;
+
+// One Tile, or the arguments of a fill, whose words are outputs[0].
+typedef struct NpuOpsStage {
+  NpuOpsPort port;
+  int32_t count;
+  uint32_t wanted;
+  int32_t format;                                         // NpuOpsDType
+  const NpuOpsLocal *inputs, *outputs, *scratch, *masks;  // as many as the kernel declares
+} NpuOpsStage;
+
+#endif  // NPU_OPS_CHECKED_STAGE_ABI_H_

@@ -1,0 +1,102 @@
+"""The cost model: what a launch would move and compute on a card. Nothing here is measured."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from npu_ops._checked import Chip
+from npu_ops._native import core
+
+Operand = torch.Tensor | float | None
+
+# In the order of NpuOpsDType. Complex and 8-bit floats are left out: no kernel computes in them.
+DTYPES = (
+    *("float32", "float16", "bfloat16", "float64", "bool", "uint8", "int8"),
+    *("int16", "int32", "int64", "uint16", "uint32", "uint64"),
+)
+
+
+@dataclass(frozen=True)
+class Model:
+    """One launch on `chip`. The figures that a trace also has mean the same here."""
+
+    chip: Chip
+    least_bytes: int
+    """Every element of every tensor, once."""
+    steps: list[dict[str, Any]]
+    """The tiling of each run of the device program."""
+    workspace_bytes: int
+    bytes_read: int
+    bytes_written: int
+    vector_cycles: int
+    copy_sizes: dict[int, int]
+    core_bytes: list[int]
+    core_cycles: list[int]
+
+    @property
+    def bytes_moved(self) -> int:
+        return self.bytes_read + self.bytes_written
+
+    @property
+    def copies(self) -> int:
+        return sum(self.copy_sizes.values())
+
+    @property
+    def memory_seconds(self) -> float:
+        return self.bytes_moved / self.chip.bytes_per_second
+
+    @property
+    def vector_seconds(self) -> float:
+        return max(self.core_cycles) / self.chip.hertz
+
+    @property
+    def is_memory_bound(self) -> bool:
+        return self.memory_seconds >= self.vector_seconds
+
+
+def _code(dtype: torch.dtype) -> int:
+    return DTYPES.index(str(dtype).removeprefix("torch."))
+
+
+def _distinct_bytes(tensor: torch.Tensor) -> int:
+    distinct = tensor.element_size()
+    for size, stride in zip(tensor.shape, tensor.stride(), strict=True):
+        distinct *= size if stride else 1
+    return distinct
+
+
+def simulate(
+    kernel: Any,
+    dtype: torch.dtype,
+    inputs: Sequence[Operand],
+    outputs: Sequence[torch.Tensor | None],
+    chip: Chip,
+) -> Model:
+    """Run `kernel`, for a result of `dtype`, under the checker.
+
+    The tensors broadcast together, and an output is summed where it is broadcast. They are in host
+    memory, or are meta tensors, with which the program runs without values at any size.
+    """
+    operands = [*inputs, *outputs]
+    tensors = [each for each in operands if isinstance(each, torch.Tensor)]
+    shape = torch.broadcast_shapes((1,), *(tensor.shape for tensor in tensors))
+    has_values = not any(tensor.is_meta for tensor in tensors)
+    described: list[Any] = []
+    for index, operand in enumerate(operands):
+        if isinstance(operand, torch.Tensor):
+            address = operand.data_ptr() if has_values else (index + 1) << 56
+            described.append((_code(operand.dtype), address, operand.expand(shape).stride()[::-1]))
+        else:
+            described.append(operand)
+    fields = core.simulate(
+        kernel,
+        _code(dtype),
+        shape[::-1],
+        described[: len(inputs)],
+        described[len(inputs) :],
+        chip.cores,
+        has_values,
+    )
+    return Model(chip, sum(map(_distinct_bytes, tensors)), **fields)
