@@ -1,5 +1,12 @@
 """The runtime of npu-ops. Importing it gives torch an `npu` device."""
 
-from npu_ops._trace import Launch, Trace, trace
+from npu_ops._backend import backend, start, warm
 
-__all__ = ["Launch", "Trace", "trace"]
+# Before anything below imports torch, which may load torch_npu.
+start()
+del start
+
+from npu_ops._ops import disabled  # noqa: E402
+from npu_ops._trace import Launch, Trace, trace  # noqa: E402
+
+__all__ = ["Launch", "Trace", "backend", "disabled", "trace", "warm"]

@@ -1,6 +1,7 @@
 """Loads the runtime's extensions, once it is known that they fit the installed torch."""
 
 import importlib
+import os
 from pathlib import Path
 from typing import Any
 
@@ -24,3 +25,9 @@ def load(name: str) -> Any:
 
 
 core = load("_core")
+
+if _isa := os.environ.get("NPU_OPS_ISA"):
+    try:
+        core.set_isa(_isa)
+    except ValueError as error:
+        raise ImportError(f"NPU_OPS_ISA: {error}") from None

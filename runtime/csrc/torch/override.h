@@ -1,0 +1,40 @@
+// Taking an aten overload over, while keeping the kernel that was there.
+#pragma once
+
+#include <ATen/core/dispatch/Dispatcher.h>
+#include <torch/library.h>
+
+#include <memory>
+#include <string>
+
+namespace npu_ops {
+
+c10::OperatorHandle FindOverload(const std::string& name, const std::string& overload);
+
+// Registers for good, without torch's warning about overriding.
+void Override(const c10::OperatorHandle& handle, c10::DispatchKey key, torch::CppFunction kernel);
+
+// Tells open traces that a call goes to the device's stock kernel, and why.
+void TraceRefusal(const c10::OperatorHandle& handle, const char* reason);
+
+// The kernel that an overload had for a dispatch key when this was made.
+class StockKernel {
+ public:
+  StockKernel(const c10::OperatorHandle& handle, c10::DispatchKey key)
+      : handle_(handle), kernel_(handle.getComputedKernelForDispatchKey(key)) {}
+
+  void Call(c10::DispatchKeySet keys, torch::jit::Stack* stack) const {
+    kernel_.callBoxed(handle_, keys, stack);
+  }
+
+  // Calls it in place of a kernel of ours, and tells open traces why.
+  void FallBack(const char* reason, c10::DispatchKeySet keys, torch::jit::Stack* stack) const;
+
+ private:
+  c10::OperatorHandle handle_;
+  c10::SafeKernelFunction kernel_;
+};
+
+inline constexpr char kDisabledReason[] = "inside npu_ops.disabled()";
+
+}  // namespace npu_ops
