@@ -1,0 +1,119 @@
+// hypot(x, y) = sqrt(x^2 + y^2), and its gradients.
+#pragma once
+
+#include "npu_ops/arithmetic.h"
+
+namespace npu_ops::hypot_op {
+
+using namespace AscendC;
+
+// Both operands are scaled by a power of two, which is exact, so that the larger square neither
+// overflows nor underflows. Two roundings under the root and one after it stay within 1.5 ULP.
+struct Forward : Elementwise {
+  static constexpr int kInputs = 2, kScratch = 3, kMasks = 1;
+
+  template <typename T>
+  __aicore__ static inline void Compute(const Tile<T>& tile) {
+    const auto &larger = tile.scratch[0], &smaller = tile.scratch[1], &scale = tile.scratch[2];
+    const auto& out = tile.output[0];
+    const auto& is_infinite = tile.mask[0];
+    const int32_t n = tile.count;
+
+    Abs(out, tile.input[0], n);
+    Abs(smaller, tile.input[1], n);
+    Max(Bits(larger), Bits(out), Bits(smaller), n);
+    Min(Bits(smaller), Bits(out), Bits(smaller), n);
+    // NaN sorts above infinity, so an infinity that has to beat one is the smaller.
+    CompareScalar(is_infinite, smaller, Float<T>::kInfinity, CMPMODE::EQ, n);
+
+    // float16's squares are far inside float32's range.
+    const bool scales = tile.format != NPU_OPS_FLOAT16;
+    if (scales) {
+      ChooseScale(scale, out, larger, n);
+      Mul(larger, larger, scale, n);
+      Mul(smaller, smaller, scale, n);
+    }
+    Mul(smaller, smaller, smaller, n);
+    FusedMulAdd(larger, larger, smaller, n);
+    Sqrt(larger, larger, n);
+    if (scales) Mul(larger, larger, out, n);
+    Select(out, is_infinite, smaller, larger, kFromTensors, n);
+  }
+
+  // The exponent's top two bits cut the range in four. `inverse` is the middle of that quarter.
+  template <typename T>
+  __aicore__ static inline void ChooseScale(const LocalTensor<T>& scale,
+                                            const LocalTensor<T>& inverse,
+                                            const LocalTensor<T>& magnitude, int32_t n) {
+    using Int = typename Float<T>::Signed;
+    constexpr typename Float<T>::Unsigned kBelowQuarter = Float<T>::kWidth - 3;
+    constexpr Int kMiddle = Int{Float<T>::kBias / 4} << Float<T>::kMantissa;
+    constexpr Int kTwiceOne = Int{2 * Float<T>::kBias} << Float<T>::kMantissa;
+    ShiftRight(UnsignedBits(inverse), UnsignedBits(magnitude), kBelowQuarter, n);
+    ShiftLeft(UnsignedBits(inverse), UnsignedBits(inverse), kBelowQuarter, n);
+    Adds(Bits(inverse), Bits(inverse), kMiddle, n);
+    Muls(Bits(scale), Bits(inverse), Int{-1}, n);
+    Adds(Bits(scale), Bits(scale), kTwiceOne, n);
+  }
+};
+
+// grad * x / hypot(x, y), and the same for y, within 4 ULP. The root is recomputed, because a
+// saved one is rounded to the result's dtype and may have overflowed.
+struct Backward : Elementwise {
+  static constexpr int kInputs = 3, kOutputs = 2, kScratch = 4, kMasks = 2;
+
+  template <typename T>
+  __aicore__ static inline void Compute(const Tile<T>& tile) {
+    const auto &grad = tile.input[0], &x = tile.input[1], &y = tile.input[2];
+    const auto &scaled_x = tile.scratch[0], &scaled_y = tile.scratch[1];
+    const auto &root = tile.scratch[2], &scale = tile.scratch[3];
+    const auto &in_range = tile.mask[0], &grad_first = tile.mask[1];
+    const int32_t n = tile.count;
+    constexpr int kBias = Float<T>::kBias;
+
+    // A first sum of squares only tells the size. The scale stays 1 unless it has to change, so
+    // that a much smaller operand keeps its digits.
+    Mul(root, x, x, n);
+    Mul(scale, y, y, n);
+    Add(root, root, scale, n);
+    Duplicate(scale, T{1}, n);
+    CompareScalar(in_range, root, Float<T>::kInfinity, CMPMODE::LT, n);
+    Select(scale, in_range, scale, kPowerOfTwo<T, -kBias / 2 - 3>, kOrScalar, n);
+    CompareScalar(in_range, root, kPowerOfTwo<T, -kBias * 3 / 4>, CMPMODE::GT, n);
+    Select(scale, in_range, scale, kPowerOfTwo<T, kBias * 3 / 4>, kOrScalar, n);
+
+    // x / root can underflow where a large grad would bring it back, except in float16.
+    const bool reorders = tile.format != NPU_OPS_FLOAT16;
+    if (reorders) {
+      Abs(scaled_x, grad, n);
+      Min(Bits(scaled_x), Bits(scaled_x), Bits(root), n);
+      CompareScalar(grad_first, scaled_x, T{1}, CMPMODE::GE, n);
+    }
+
+    Mul(scaled_x, x, scale, n);
+    Mul(scaled_y, y, scale, n);
+    Mul(root, scaled_x, scaled_x, n);
+    MulAddDst(root, scaled_y, scaled_y, n);
+    Sqrt(root, root, n);
+    if (reorders) Mul(scale, scale, grad, n);
+    if (tile.Wants(0)) Gradient(tile, 0, reorders);
+    if (tile.Wants(1)) Gradient(tile, 1, reorders);
+  }
+
+  // (operand / root) * grad, or where grad goes first, (grad / root) * operand.
+  template <typename T>
+  __aicore__ static inline void Gradient(const Tile<T>& tile, int index, bool reorders) {
+    const auto &grad = tile.input[0], &operand = tile.input[1 + index], &out = tile.output[index];
+    const auto &ratio = tile.scratch[index], &root = tile.scratch[2],
+               &scaled_grad = tile.scratch[3];
+    const int32_t n = tile.count;
+    if (reorders) {
+      Select(ratio, tile.mask[1], scaled_grad, ratio, kFromTensors, n);
+      Select(out, tile.mask[1], operand, grad, kFromTensors, n);
+    }
+    Div(ratio, ratio, root, n);
+    Mul(out, ratio, reorders ? out : grad, n);
+  }
+};
+
+}  // namespace npu_ops::hypot_op
