@@ -1,4 +1,5 @@
 // The block cache and pinned memory, as torch's allocators.
+#include <ATen/core/CachingHostAllocator.h>
 #include <c10/core/CPUAllocator.h>
 #include <c10/core/CachingDeviceAllocator.h>
 #include <pthread.h>
@@ -51,8 +52,6 @@ struct NpuAllocator final : c10::DeviceAllocator {
   void copy_data(void* to, const void* from, size_t bytes) const override {
     default_copy_data(to, from, bytes);
   }
-  // Copy-on-write asks this, and works with any context that it can own.
-  bool is_simple_data_ptr(const c10::DataPtr& data) const override;
 
   bool initialized() override { return true; }
   void emptyCache(c10::MempoolId_t) override { BlockCache::Get().Release(); }
@@ -87,18 +86,15 @@ struct NpuAllocator final : c10::DeviceAllocator {
   }
 };
 
-struct HostAllocator : c10::Allocator {
+struct NpuAliasAllocator final : c10::Allocator {
+  c10::DataPtr allocate(size_t bytes) override { return AllocateBlock(bytes, c10::kCPU); }
   void copy_data(void* to, const void* from, size_t bytes) const override {
     default_copy_data(to, from, bytes);
   }
 };
 
-struct NpuAliasAllocator final : HostAllocator {
-  c10::DataPtr allocate(size_t bytes) override { return AllocateBlock(bytes, c10::kCPU); }
-};
-
 // Copies are synchronous, so pinned memory is ordinary memory that is remembered as pinned.
-class NpuPinnedAllocator final : public HostAllocator {
+class NpuPinnedAllocator final : public at::HostAllocator {
  public:
   static NpuPinnedAllocator& Get() {
     static auto* const allocator = new NpuPinnedAllocator;
@@ -113,6 +109,17 @@ class NpuPinnedAllocator final : public HostAllocator {
     ranges_.emplace(reinterpret_cast<uintptr_t>(data), Range{std::move(memory), bytes});
     return {data, data, Free, c10::kCPU};
   }
+
+  void copy_data(void* to, const void* from, size_t bytes) const override {
+    default_copy_data(to, from, bytes);
+  }
+
+  // Nothing is cached, in flight or counted.
+  bool record_event(void*, void*, c10::Stream) override { return true; }
+  void empty_cache() override {}
+  at::HostStats get_stats() override { return {}; }
+  void reset_accumulated_stats() override {}
+  void reset_peak_stats() override {}
 
   bool Contains(const void* data) {
     const auto address = reinterpret_cast<uintptr_t>(data);
@@ -151,10 +158,6 @@ void FreeAdopted(void* context) {
   BlockCache::Get().ForgetForeign(adopted->bytes);
 }
 
-bool NpuAllocator::is_simple_data_ptr(const c10::DataPtr& data) const {
-  return !data || data.get_deleter() == FreeBlock || data.get_deleter() == FreeAdopted;
-}
-
 }  // namespace
 
 c10::Allocator* DeviceAllocator() {
@@ -183,6 +186,9 @@ c10::DataPtr Adopt(const c10::Storage& host) {
   return data;
 }
 
-void RegisterAllocators() { c10::SetAllocator(c10::kPrivateUse1, DeviceAllocator()); }
+void RegisterAllocators() {
+  c10::SetAllocator(c10::kPrivateUse1, DeviceAllocator());
+  at::setHostAllocator(c10::kPrivateUse1, &NpuPinnedAllocator::Get());
+}
 
 }  // namespace npu_ops::device

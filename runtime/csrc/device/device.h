@@ -33,15 +33,20 @@ bool IsPinned(const void* data);
 // The memory of a CPU storage as device memory, counted in the statistics while it lives.
 c10::DataPtr Adopt(const c10::Storage& host);
 
+// generator.cpp
+at::Generator NewGenerator(uint64_t seed);
+const at::Generator& DefaultGenerator();
+// A CPU generator for one op to draw from. Advances the npu generator.
+at::Generator NextHostGenerator(const at::Generator& generator);
+
 // hooks.cpp
 void RegisterHooks();
-const at::Generator& DefaultGenerator();
-// The CPU generator that holds the state of an npu generator.
-at::Generator HostGenerator(const at::Generator& generator);
 // While set, torch counts no npu device on this thread.
 void HideDevice(bool hidden);
 
 void RegisterTensorKernels();  // tensors.cpp
+void RegisterAutocast();       // autocast.cpp
+void RegisterCollectives();    // collectives.cpp
 void RegisterFallback();       // fallback.cpp
 
 }  // namespace npu_ops::device

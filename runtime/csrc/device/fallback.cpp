@@ -47,8 +47,8 @@ bool IsGenerator(const c10::Argument& argument) {
 
 c10::IValue ToHost(const c10::FunctionSchema& schema, const c10::Argument& argument,
                    const c10::IValue& value, HostAliases& aliases) {
-  if (value.isGenerator()) return HostGenerator(value.toGenerator());
-  if (value.isNone() && IsGenerator(argument)) return HostGenerator(DefaultGenerator());
+  if (value.isGenerator()) return NextHostGenerator(value.toGenerator());
+  if (value.isNone() && IsGenerator(argument)) return NextHostGenerator(DefaultGenerator());
   if (value.isDevice() && value.toDevice().is_privateuseone()) {
     CheckIndex(value.toDevice().index());
     return c10::Device(c10::kCPU);

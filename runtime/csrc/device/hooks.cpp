@@ -1,5 +1,4 @@
-// What torch asks of an accelerator: devices, streams, events and generators.
-#include <ATen/CPUGeneratorImpl.h>
+// What torch asks of an accelerator: devices, streams and events.
 #include <ATen/detail/PrivateUse1HooksInterface.h>
 #include <ATen/native/Resize.h>
 #include <c10/core/impl/DeviceGuardImplInterface.h>
@@ -78,51 +77,6 @@ struct Guard final : c10::impl::DeviceGuardImplInterface {
   }
 };
 
-// Random ops run torch's CPU code, so the state is a CPU generator's.
-struct NpuGenerator final : c10::GeneratorImpl {
-  explicit NpuGenerator(at::Generator state)
-      : GeneratorImpl(Npu(), c10::DispatchKeySet(c10::DispatchKey::PrivateUse1)),
-        host(std::move(state)) {}
-
-  void set_current_seed(uint64_t seed) override {
-    const auto lock = Lock();
-    host.set_current_seed(seed);
-  }
-  uint64_t current_seed() const override {
-    const auto lock = Lock();
-    return host.current_seed();
-  }
-  uint64_t seed() override {
-    const auto lock = Lock();
-    return host.seed();
-  }
-  void set_offset(uint64_t offset) override { host.set_offset(offset); }
-  uint64_t get_offset() const override { return host.get_offset(); }
-  void set_state(const c10::TensorImpl& state) override {
-    const auto lock = Lock();
-    host.unsafeGetGeneratorImpl()->set_state(state);
-  }
-  c10::intrusive_ptr<c10::TensorImpl> get_state() const override {
-    const auto lock = Lock();
-    return host.unsafeGetGeneratorImpl()->get_state();
-  }
-  NpuGenerator* clone_impl() const override {
-    const auto lock = Lock();
-    return new NpuGenerator(host.clone());
-  }
-
-  // CPU kernels hold this lock, not ours, while they draw.
-  std::unique_lock<std::mutex> Lock() const {
-    return std::unique_lock(host.unsafeGetGeneratorImpl()->mutex_);
-  }
-
-  at::Generator host;
-};
-
-at::Generator NewGenerator(uint64_t seed) {
-  return at::make_generator<NpuGenerator>(at::detail::createCPUGenerator(seed));
-}
-
 struct Hooks final : at::PrivateUse1HooksInterface {
   bool isBuilt() const override { return true; }
   bool isAvailable() const override { return true; }
@@ -156,20 +110,6 @@ struct Hooks final : at::PrivateUse1HooksInterface {
 };
 
 }  // namespace
-
-const at::Generator& DefaultGenerator() {
-  // From the CPU's seed, so that a torch.manual_seed before our import holds for the device too.
-  static const auto* const generator =
-      new at::Generator(NewGenerator(at::detail::getDefaultCPUGenerator().current_seed()));
-  return *generator;
-}
-
-at::Generator HostGenerator(const at::Generator& generator) {
-  TORCH_CHECK(generator.device().is_privateuseone(),
-              "Expected a 'npu' device type for generator but found '", generator.device().type(),
-              "'. Use torch.Generator(\"npu\").");
-  return generator.get<NpuGenerator>()->host;
-}
 
 void HideDevice(bool hidden) { device_hidden = hidden; }
 

@@ -15,6 +15,8 @@ void Install() {
   RegisterHooks();
   RegisterTensorKernels();
   RegisterFallback();
+  RegisterAutocast();
+  RegisterCollectives();
 }
 
 // The engine starts one thread for each device that it counts at its first use.

@@ -101,6 +101,9 @@ at::Tensor& SetEmpty(at::Tensor& self) {
   return SetStorage(self, std::move(empty), 0, {0}, {});
 }
 
+// Copy-on-write needs an allocator that frees by address, so the copy is made at once.
+at::Tensor LazyClone(const at::Tensor& self) { return self.clone(); }
+
 void RecordStream(at::Tensor&, c10::Stream) {}
 
 }  // namespace
@@ -111,6 +114,7 @@ void RegisterTensorKernels() {
   aten.impl("empty_strided", TORCH_FN(EmptyStrided));
   aten.impl("_efficientzerotensor", TORCH_FN(ZeroTensor));
   aten.impl("copy_", TORCH_FN(Copy));
+  aten.impl("_lazy_clone", TORCH_FN(LazyClone));
   aten.impl("resize_", TORCH_FN(Resize));
   aten.impl("set_", TORCH_FN(SetEmpty));
   aten.impl("set_.source_Storage_storage_offset", TORCH_FN(SetStorage));

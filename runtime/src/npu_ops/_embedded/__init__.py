@@ -1,6 +1,7 @@
 """The embedded `npu` device, which the host and checked backends share."""
 
 import functools
+import sys
 
 import torch
 
@@ -20,8 +21,13 @@ def install() -> None:
     torch.utils.rename_privateuse1_backend("npu")
     _native.load("_device").install()
 
-    from npu_ops._embedded import autograd, npu
+    # These need the device as they load; `composites` registers its kernels.
+    from npu_ops._embedded import autograd, compiler, composites, npu, processes  # noqa: F401
 
     torch._register_device_module("npu", npu)
+    for part in ("amp", "memory", "random", "streams"):
+        sys.modules[f"torch.npu.{part}"] = getattr(npu, part)
     torch.utils.generate_methods_for_privateuse1_backend(for_storage=True)
     autograd.install()
+    compiler.install()
+    processes.install()

@@ -1,0 +1,65 @@
+"""torch.compile for graphs that hold npu tensors.
+
+Inductor has no code generator for the device, and generated code would replace the very kernels
+that are being tested. So such a graph is traced, differentiated and functionalised as usual, and
+then runs as the aten calls that it consists of. Other graphs go to Inductor as before.
+"""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch.utils._pytree import tree_leaves
+
+from npu_ops._embedded import npu
+from npu_ops._embedded.after_import import after_import
+
+
+def _uses_npu(graph: torch.nn.Module, inputs: Sequence[Any]) -> bool:
+    values = [
+        node.meta.get(key)
+        for module in graph.modules()
+        if isinstance(module, torch.fx.GraphModule)
+        for node in module.graph.nodes
+        for key in ("example_value", "val")
+    ]
+    return any(
+        isinstance(value, torch.Tensor) and value.device.type == "npu"
+        for value in tree_leaves([list(inputs), values])
+    )
+
+
+def _divert_npu_graphs(module: Any) -> None:
+    inductor = module.compile_fx
+
+    @functools.wraps(inductor)
+    def compile_fx(model_: Any, example_inputs_: Sequence[Any], *args: Any, **kwargs: Any) -> Any:
+        if not _uses_npu(model_, example_inputs_):
+            return inductor(model_, example_inputs_, *args, **kwargs)
+        if module.V.aot_compilation is True:
+            raise NotImplementedError(
+                "AOTInductor cannot generate code for the embedded npu device. Use torch.compile, "
+                "or run the exported program's module()."
+            )
+        return torch._dynamo.lookup_backend("aot_eager")(model_, example_inputs_)
+
+    module.compile_fx = compile_fx
+
+
+def _describe_device(module: Any) -> None:
+    """Let Dynamo trace the functions of torch.npu."""
+    functions = (
+        "current_device current_stream device_count get_device_properties is_available "
+        "is_bf16_supported memory_allocated set_device set_stream stream synchronize"
+    )
+    members: dict[str, Any] = {name: staticmethod(getattr(npu, name)) for name in functions.split()}
+    members |= {name: getattr(npu, name) for name in ("Event", "Stream", "device")}
+    interface = type("NpuInterface", (module.DeviceInterface,), members)
+    for name in ("npu", "npu:0"):
+        module.register_interface_for_device(name, interface)
+
+
+def install() -> None:
+    after_import("torch._dynamo.device_interface", _describe_device)
+    after_import("torch._inductor.compile_fx", _divert_npu_graphs)

@@ -1,0 +1,47 @@
+"""npu tensors between processes: torch.distributed over gloo, and multiprocessing."""
+
+import functools
+from datetime import timedelta
+from multiprocessing.reduction import ForkingPickler
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch.multiprocessing.reductions import reduce_storage
+
+
+def _gloo_for_hccl(store: dist.Store, rank: int, size: int, timeout: timedelta) -> Any:
+    return dist.ProcessGroupGloo(store, rank, size, timeout)
+
+
+def _keep_cpu_in_default_group() -> None:
+    """Given no backend, torch serves the accelerator alone, which would break CPU programs."""
+    configure = dist.BackendConfig.__init__
+
+    @functools.wraps(configure)
+    def configure_with_cpu(self: dist.BackendConfig, backend: dist.Backend) -> None:
+        configure(self, backend)
+        if str(backend) == dist.Backend.UNDEFINED:
+            self.device_backend_map = {"cpu": dist.Backend("gloo"), **self.device_backend_map}
+
+    dist.BackendConfig.__init__ = configure_with_cpu  # type: ignore[method-assign]
+
+
+def _rebuild_storage(host: torch.UntypedStorage) -> Any:
+    return host.to(device=torch.device("npu"))
+
+
+def _reduce_storage(storage: torch.UntypedStorage) -> Any:
+    """Send device memory by value, since it cannot be shared."""
+    if storage.device.type == "npu":
+        return _rebuild_storage, (storage.cpu(),)
+    return reduce_storage(storage)
+
+
+def install() -> None:
+    ForkingPickler.register(torch.UntypedStorage, _reduce_storage)
+    # `import torch` has loaded torch.distributed, so this costs nothing.
+    dist.Backend.backend_capability["gloo"].append("npu")
+    dist.Backend.register_backend("hccl", _gloo_for_hccl, devices=["npu"])
+    dist.Backend.default_device_backend_map["npu"] = "gloo"
+    _keep_cpu_in_default_group()
