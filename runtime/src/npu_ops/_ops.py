@@ -50,6 +50,7 @@ class Op:
         self.arity: int = max(forward.inputs, 1)
         self.overloads: list[str] = [overload.name() for overload in overloads]
         self.aten = next(each for each in overloads if _takes_only_tensors(each, self.arity))
+        self.saves_result = saves_result
         self._gradients = gradients
         node_name = aten.title().replace("_", "") + "Backward0"
         self._native = core.Op(

@@ -1,0 +1,22 @@
+"""The tests that every op passes, on whichever backend is in use.
+
+class TestRsqrt(ElementwiseContract):
+    op = Elementwise("rsqrt", torch.rsqrt, exact=lambda x: 1 / np.sqrt(x), ulps=1.5)
+"""
+
+import pytest
+
+pytest.register_assert_rewrite(__name__)
+
+from npu_ops_testing.contract._calls import CallContract  # noqa: E402
+from npu_ops_testing.contract._compare import Elementwise, launching  # noqa: E402
+from npu_ops_testing.contract._fill import FillContract  # noqa: E402
+from npu_ops_testing.contract._gradients import GradientContract  # noqa: E402
+from npu_ops_testing.contract._opinfo import OpInfoContract  # noqa: E402
+from npu_ops_testing.contract._values import ValueContract  # noqa: E402
+
+__all__ = ["Elementwise", "ElementwiseContract", "FillContract", "launching"]
+
+
+class ElementwiseContract(CallContract, ValueContract, GradientContract, OpInfoContract):
+    """Subclass it as `Test...`, and set `op`."""

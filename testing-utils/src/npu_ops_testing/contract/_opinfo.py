@@ -1,0 +1,83 @@
+"""PyTorch's own tables of inputs for the op, run on the npu."""
+
+import functools
+import re
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import pytest
+import torch
+from npu_ops_testing.contract._compare import Contract, compare_with_cpu
+from npu_ops_testing.contract._inputs import FLOATS, INTEGERS
+
+COMPLEX = [torch.complex32, torch.complex64, torch.complex128]
+each_dtype = pytest.mark.parametrize("dtype", FLOATS + INTEGERS + COMPLEX, ids=str)
+
+# Beyond this, an input runs as a plain function call only: the other forms add time, not cases.
+_LARGE = 50_000
+
+
+def find_opinfo(full_name: str) -> Any:
+    # Slow to import, so only these tests pay for it.
+    from torch.testing._internal.common_methods_invocations import op_db
+
+    return next(info for info in op_db if info.full_name == full_name)
+
+
+def _forms(info: Any, first: Any) -> Iterator[Callable[..., Any]]:
+    yield from (alias.op for alias in info.aliases)
+    if getattr(first, "is_npu", False):
+        for variants in (info, *info.aliases):
+            yield from filter(None, [variants.method_variant, variants.inplace_variant])
+
+
+def _into(function: Callable[..., Any], *arguments: Any) -> Any:
+    return function(*arguments[:-1], out=arguments[-1])
+
+
+def _strided_like(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.new_zeros(*tensor.shape, 2)[..., 1]
+
+
+class OpInfoContract(Contract):
+    def _opinfos(self) -> list[Any]:
+        return [find_opinfo(name) for name in self.op.opinfos or [self.op.kernel]]
+
+    @each_dtype
+    def test_opinfo_reference_inputs(self, dtype: torch.dtype) -> None:
+        for info in self._opinfos():
+            # Where the CPU lacks a dtype, a few inputs show that the error is the same.
+            supported = info.supports_dtype(dtype, "cpu")
+            samples = list(
+                (info.reference_inputs if supported else info.sample_inputs)("npu", dtype)
+            )
+            assert samples
+            for sample in samples:
+                self._check_sample(info, [sample.input, *sample.args], sample.kwargs)
+
+    def _check_sample(self, info: Any, operands: list[Any], options: dict[str, Any]) -> None:
+        if not any(getattr(operand, "is_npu", False) for operand in operands):
+            return  # two numbers make a CPU call
+        rounds = any(value is not None for value in options.values())
+        compare = functools.partial(compare_with_cpu, self.op, falls_back=rounds)
+        function = functools.partial(info.op, **options)
+        result = compare(function, *operands)
+        if isinstance(result, Exception) or result.numel() > _LARGE:
+            return
+        into = functools.partial(_into, function)
+        compare(into, *operands, torch.empty_like(result))
+        compare(into, *operands, _strided_like(result))
+        first, *rest = operands
+        if getattr(first, "is_npu", False):
+            compare(function, _strided_like(first).copy_(first), *rest)
+        for form in _forms(info, first):
+            own = first.clone() if torch.is_tensor(first) else first
+            compare(functools.partial(form, **options), own, *rest)
+
+    def test_opinfo_error_inputs(self) -> None:
+        for info in self._opinfos():
+            for case in info.error_inputs("npu") if info.error_inputs_func else []:
+                sample = case.sample_input
+                with pytest.raises(case.error_type) as raised:
+                    info.op(sample.input, *sample.args, **sample.kwargs)
+                assert re.search(case.error_regex, str(raised.value))

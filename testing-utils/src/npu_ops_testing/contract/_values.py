@@ -1,0 +1,104 @@
+"""Accuracy, special values, and results that do not depend on how they were computed."""
+
+import platform
+
+import pytest
+import torch
+from npu_ops._native import core
+from npu_ops_testing.accuracy import assert_within_ulps, reference
+from npu_ops_testing.contract._compare import Contract, launching, skip_without_kernel, using_isa
+from npu_ops_testing.contract._inputs import (
+    HALVES,
+    any_bits,
+    bits,
+    each_float,
+    each_isa,
+    every_half,
+    grid,
+    only_on_host,
+    over_all_exponents,
+    specials,
+)
+
+
+class ValueContract(Contract):
+    def _run(self, *operands: torch.Tensor) -> torch.Tensor:
+        on_device = [operand.to("npu") for operand in operands]
+        with launching(self.op.kernel):
+            return self.op.function(*on_device)
+
+    def _check(self, *operands: torch.Tensor) -> None:
+        dtype = operands[0].dtype
+        skip_without_kernel(dtype)
+        exact = reference(self.op.exact, *operands, dtype=dtype)
+        assert_within_ulps(self._run(*operands), exact, self.op.bound(dtype))
+
+    @each_isa
+    @each_float
+    def test_special_values(self, isa: str, dtype: torch.dtype) -> None:
+        self._check(*grid(specials(dtype), self.op.arity))
+
+    def test_the_reference_has_torchs_special_values(self) -> None:
+        operands = grid(specials(torch.float32), self.op.arity)
+        exact = reference(self.op.exact, *operands, dtype=torch.float32)
+        assert_within_ulps(self.op.function(*(x.double() for x in operands)).float(), exact, 0.51)
+
+    @each_isa
+    @each_float
+    def test_accuracy_over_all_exponents(self, isa: str, dtype: torch.dtype) -> None:
+        self._check(*over_all_exponents(dtype, self.op.arity, at_least=400_000))
+
+    @each_isa
+    @pytest.mark.parametrize("dtype", HALVES, ids=str)
+    def test_every_half_value_in_each_place(self, isa: str, dtype: torch.dtype) -> None:
+        every = every_half(dtype).repeat(4)
+        for place in range(self.op.arity):
+            operands = [any_bits(len(every), dtype) for _ in range(self.op.arity)]
+            operands[place] = every
+            self._check(*operands)
+
+    @each_float
+    def test_position_and_layout_do_not_change_a_result(self, dtype: torch.dtype) -> None:
+        skip_without_kernel(dtype)
+        operands = [any_bits(3000, dtype).to("npu") for _ in range(self.op.arity)]
+        whole = bits(self._run(*operands))
+        for part in [*(slice(start, start + 37) for start in range(40)), slice(5, None, 3)]:
+            assert torch.equal(bits(self._run(*(each[part] for each in operands))), whole[part])
+
+    @only_on_host
+    def test_streamed_results_are_the_same(self) -> None:
+        """Results too large for the cache are stored another way, from any alignment."""
+        for dtype in (torch.float32, torch.bfloat16):
+            piece = [any_bits(4099, dtype).to("npu") for _ in range(self.op.arity)]
+            count = (20 << 20) // dtype.itemsize // 4099
+            out = torch.zeros(count * 4099 + 2, dtype=dtype, device="npu")
+            operands = [each.repeat(count) for each in piece]
+            with launching(self.op.kernel):
+                self.op.into(*operands, out[1:-1])
+            assert torch.equal(bits(out[1:-1]), bits(self._run(*piece)).repeat(count))
+            assert out[[0, -1]].tolist() == [0, 0]
+
+    @only_on_host
+    def test_threads_do_not_change_a_result(self) -> None:
+        operands = [any_bits(300_001, torch.float32) for _ in range(self.op.arity)]
+        before, results = torch.get_num_threads(), []
+        try:
+            for threads in (1, 2, 5):
+                torch.set_num_threads(threads)
+                results.append(bits(self._run(*operands)))
+        finally:
+            torch.set_num_threads(before)
+        assert all(torch.equal(result, results[0]) for result in results)
+
+    @each_float
+    def test_instruction_sets_that_fuse_agree(self, dtype: torch.dtype) -> None:
+        skip_without_kernel(dtype)
+        # x86's baseline has no fused multiply-add.
+        names = core.available_isas()[1 if platform.machine() == "x86_64" else 0 :]
+        if len(names) < 2:
+            pytest.skip("this CPU has only one such instruction set")
+        operands, results = over_all_exponents(dtype, self.op.arity, at_least=100_000), []
+        for name in names:
+            with using_isa(name):
+                results.append(bits(self._run(*operands)))
+        assert all(torch.equal(result, results[0]) for result in results)
