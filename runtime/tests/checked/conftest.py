@@ -1,0 +1,102 @@
+import ctypes
+import os
+import subprocess
+from pathlib import Path
+
+import npu_ops
+import pytest
+import torch
+from npu_ops import _checked, _ops
+from npu_ops._native import core
+
+HERE = Path(__file__).parent
+PACKAGE = Path(core.__file__).parent
+
+
+class Allocation(ctypes.Structure):
+    _fields_ = (("address", ctypes.c_uint64), ("bytes", ctypes.c_uint64))
+
+
+class Run(ctypes.Structure):
+    """NpuOpsRun, of npu_ops/checked/run.h."""
+
+    _fields_ = (
+        ("kernel", ctypes.c_char_p),
+        ("arguments", ctypes.c_void_p),
+        ("argument_bytes", ctypes.c_uint64),
+        ("blocks", ctypes.c_uint64),
+        ("allocations", ctypes.POINTER(Allocation)),
+        ("allocation_count", ctypes.c_uint64),
+        ("host_offset", ctypes.c_int64),
+        ("outputs", ctypes.c_uint64),
+    )
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _require_checked():
+    if npu_ops.backend() != "checked":
+        pytest.fail("these tests need NPU_OPS_BACKEND=checked", pytrace=False)
+
+
+@pytest.fixture(scope="session")
+def build(tmp_path_factory):
+    """Compile a file against the installed checked headers, and give the library's path."""
+
+    def compile_library(source):
+        library = tmp_path_factory.mktemp("built") / "library.so"
+        include = PACKAGE / "include"
+        flags = ["-std=c++17", "-shared", "-fPIC", f"-I{include}", f"-I{include}/npu_ops/checked"]
+        inputs = [source.name, PACKAGE / "libnpu_ops.so", f"-Wl,-rpath,{PACKAGE}"]
+        compiler = os.environ.get("CXX", "c++")
+        subprocess.run([compiler, *flags, *inputs, "-o", library], check=True, cwd=source.parent)
+        return str(library)
+
+    return compile_library
+
+
+@pytest.fixture(scope="session")
+def run_program(build):
+    """Run a program of programs.cpp on 128 floats. Gives its output, and its fault or None."""
+    library = ctypes.CDLL(build(HERE / "programs.cpp"))
+
+    def run(name, values=None, blocks=1):
+        source = torch.arange(128.0) if values is None else values
+        target = torch.zeros(128)
+        addresses = (ctypes.c_uint64 * 2)(source.data_ptr(), target.data_ptr())
+        allocations = (Allocation * 2)((target.data_ptr(), 512), (source.data_ptr(), 512))
+        launch = Run(name.encode(), ctypes.addressof(addresses), 16, blocks, allocations, 2, 0, 1)
+        program = library[name]
+        program.restype = ctypes.c_char_p
+        fault = program(ctypes.byref(launch))
+        return target, fault and fault.decode()
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def stages(build):
+    """The kernels of stages.cpp, by name."""
+    return {kernel.name: kernel for kernel in core.load_kernels(build(HERE / "stages.cpp"), "")}
+
+
+@pytest.fixture(scope="session")
+def kernels():
+    """The installed ops' kernels, by name."""
+    return {kernel.name: kernel for op in _ops.import_installed() for kernel in op.kernels}
+
+
+@pytest.fixture(params=_checked.CHIPS)
+def chip(request):
+    return _checked.CHIPS[request.param]
+
+
+@pytest.fixture
+def set_rounding():
+    with pytest.MonkeyPatch.context() as patch:
+
+        def choose(name):
+            patch.setenv("NPU_OPS_CHECKED_ROUNDING", name)
+            _checked.configure()
+
+        yield choose
+    _checked.configure()

@@ -1,0 +1,90 @@
+// An op library of compute stages for the tests: ones whose results show what the pipeline did,
+// and ones that are wrong on purpose, which name the rule on the line that breaks it.
+#include "npu_ops/bindings.h"
+
+namespace {
+
+using namespace AscendC;
+using npu_ops::Elementwise;
+using Tile = npu_ops::Tile<float>;
+
+struct Identity : Elementwise {
+  static void Compute(const Tile& t) { Muls(t.output[0], t.input[0], 1.0f, t.count); }
+};
+
+// As many tensors as a kernel may have: in0 + in1, in0 * in2 and in1 - in3.
+struct Widest : Elementwise {
+  static constexpr int kInputs = 4, kOutputs = 3, kScratch = 8, kMasks = 2;
+  static constexpr uint32_t kReads[] = {0b0011, 0b0101, 0b1010};
+
+  static void Compute(const Tile& t) {
+    if (t.Wants(0)) Add(t.output[0], t.input[0], t.input[1], t.count);
+    if (t.Wants(1)) Mul(t.output[1], t.input[0], t.input[2], t.count);
+    if (!t.Wants(2)) return;
+    Sub(t.scratch[7], t.input[1], t.input[3], t.count);
+    Muls(t.output[2], t.scratch[7], 1.0f, t.count);
+  }
+};
+
+// Every instruction whose rounding is unknown, on in0 and in1.
+struct Inexact : Elementwise {
+  static constexpr int kInputs = 2, kOutputs = 3;
+
+  static void Compute(const Tile& t) {
+    Div(t.output[0], t.input[0], t.input[1], t.count);
+    Sqrt(t.output[1], t.input[0], t.count);
+    Ln(t.output[2], t.input[0], t.count);
+  }
+};
+
+// in0 * in0 + in1 by each form of multiply-add, the last with in0 taken to be 1 + 2^-12.
+struct MultiplyAdds : Elementwise {
+  static constexpr int kInputs = 2, kOutputs = 3;
+
+  static void Compute(const Tile& t) {
+    Muls(t.output[0], t.input[0], 1.0f, t.count);
+    FusedMulAdd(t.output[0], t.input[0], t.input[1], t.count);
+    Muls(t.output[1], t.input[1], 1.0f, t.count);
+    MulAddDst(t.output[1], t.input[0], t.input[0], t.count);
+    Muls(t.output[2], t.input[1], 1.0f, t.count);
+    Axpy(t.output[2], t.input[0], 1 + 0x1p-12f, t.count);
+  }
+};
+
+struct WritesItsInput : Elementwise {
+  static void Compute(const Tile& t) {
+    Abs(t.input[0], t.input[0], t.count);  // read-only
+  }
+};
+
+struct UsesUndeclaredScratch : Elementwise {
+  static void Compute(const Tile& t) {
+    Abs(t.scratch[0], t.input[0], t.count);  // out-of-bounds
+  }
+};
+
+struct ReliesOnScratch : Elementwise {
+  static constexpr int kScratch = 1;
+  static void Compute(const Tile& t) { Add(t.output[0], t.input[0], t.scratch[0], t.count); }
+};
+
+const NpuOpsKernel kKernels[] = {
+    NPU_OPS_KERNEL("identity", Identity),
+    NPU_OPS_KERNEL("widest", Widest),
+    NPU_OPS_KERNEL("inexact", Inexact),
+    NPU_OPS_KERNEL("multiply_adds", MultiplyAdds),
+    NPU_OPS_KERNEL("writes_its_input", WritesItsInput),
+    NPU_OPS_KERNEL("uses_undeclared_scratch", UsesUndeclaredScratch),
+    NPU_OPS_KERNEL("relies_on_scratch", ReliesOnScratch),
+};
+
+}  // namespace
+
+// By hand, since these have no host loops.
+extern "C" const NpuOpsTable* npu_ops_table() {
+  constexpr uint32_t kCount = sizeof kKernels / sizeof kKernels[0];
+  static const NpuOpsKernel* pointers[kCount];
+  for (uint32_t i = 0; i < kCount; ++i) pointers[i] = &kKernels[i];
+  static const NpuOpsTable table = {NPU_OPS_ABI_VERSION, sizeof table, kCount, pointers};
+  return &table;
+}
