@@ -191,9 +191,10 @@ class WorkBuffer {
     if (ramp_) AddChunk(tiling_.ramp);
     tiling_.in_bytes = std::max(tiling_.in_bytes, kBlockBytes);
     const int32_t lanes = RoundUp(tiling_.lanes, kRepeatLanes);
-    const int32_t left = kBufferBudget - 2 * (tiling_.in_bytes + tiling_.out_bytes) - used_ -
-                         masks_ * MaskBytes(std::min(lanes, kLongestChunk));
-    const int32_t room = std::min(left / (4 * std::max(1, chunk_count_ + scratch_)), kLongestChunk);
+    const int32_t left =
+        kBufferBudget - 2 * (tiling_.in_bytes + tiling_.out_bytes) - used_ - masks_ * kBlockBytes;
+    const int32_t bits_per_lane = std::max(1, 32 * (chunk_count_ + scratch_) + masks_);
+    const int32_t room = std::min(8 * left / bits_per_lane, kLongestChunk);
     if (room < std::min(lanes, kShortestChunk)) return false;
     const int32_t chunks = room >= lanes ? 1 : CeilDiv(lanes, room / chunk_unit_ * chunk_unit_);
     tiling_.chunk = chunks == 1 ? lanes : RoundUp(CeilDiv(lanes, chunks), chunk_unit_);

@@ -1,6 +1,7 @@
 #include "program/search.h"
 
 #include <algorithm>
+#include <map>
 #include <numeric>
 #include <vector>
 
@@ -20,9 +21,8 @@ int64_t EvenPieces(int64_t size, int narrowest_bytes, int cores) {
   return pieces > 0 ? pieces : std::clamp<int64_t>(size / kLanesWorthACore, 1, cores);
 }
 
-Cut CutEvenly(int64_t size, int64_t pieces, int narrowest_bytes) {
+Cut CutEvenly(int64_t size, int64_t pieces, int unit) {
   if (pieces == 1) return {size, 1, 0, int32_t(size), int32_t(size)};
-  int unit = kGoodAlignment / narrowest_bytes;
   while (unit > 1 && size / pieces < 4 * unit) unit /= 2;
   const int64_t wide = size / unit % pieces;
   const int32_t narrow = size / unit / pieces * unit;
@@ -47,23 +47,26 @@ Layout LayOneAxis(const Launch& launch, int cores) {
   }
   Choice choice{};
   for (int64_t pieces = EvenPieces(launch.sizes[0], narrowest, cores);;) {
-    choice.cuts[0] = CutEvenly(launch.sizes[0], pieces, narrowest);
-    if (auto layout = Lay(launch, choice, cores)) return *layout;
-    pieces += 1 + pieces / 8;
+    for (const int alignment : {kGoodAlignment, kBlockBytes}) {
+      choice.cuts[0] = CutEvenly(launch.sizes[0], pieces, alignment / narrowest);
+      if (auto layout = Lay(launch, choice, cores)) return *layout;
+    }
+    pieces += 1 + pieces / 16;
     if (pieces > cores) pieces = CeilDiv(pieces, cores) * cores;
   }
 }
 
 // A rough time in cycles, only to rank layouts. Unlike the cost model it charges for starting a
-// copy, a row and a chunk, at guessed rates, or it would never prefer long ones.
+// tile, a copy, a row and a chunk, at guessed rates, or it would never prefer long ones.
 double Estimate(const Launch& launch, const Layout& layout) {
   constexpr double kBytesPerCycle = 20, kRowCycles = 6, kCopyCycles = 25, kChunkCycles = 300;
+  constexpr double kTileCycles = 600;
   constexpr double kLaneCycles = 0.35, kGatherCycles = 0.2, kTableCycles = 0.3, kStepCycles = 8000;
   const Tiling& tiling = layout.tiling;
   const double tiles = CeilDiv(tiling.groups * tiling.parts, layout.blocks) *
                        CeilDiv(tiling.group_tiles / tiling.grain, tiling.parts) * tiling.grain;
   double cycles =
-      tiles * (tiling.lanes * kLaneCycles + CeilDiv(tiling.lanes, tiling.chunk) * kChunkCycles);
+      tiles * (kTileCycles + tiling.lanes * kLaneCycles + CeilDiv(tiling.lanes, tiling.chunk) * kChunkCycles);
   const auto charge = [&](const Stream& stream, int gathered) {
     int64_t rows = 1, copies = 1;
     for (int i = stream.row_axes; i < stream.moving_axes; ++i) {
@@ -154,11 +157,11 @@ class Searcher {
     }
   }
 
-  // Tries the two largest tiles of a shape that fit.
+  // Tries the three largest tiles of a shape that fit.
   void TryShape(int64_t inner_lanes, const Axes& order) {
     int64_t limit =
         std::clamp<int64_t>(CeilDiv(launch_.elements(), cores_), kLanesWorthACore, kLongestTile);
-    for (int fitted = 0; fitted < 2 && limit > 0;) {
+    for (int fitted = 0; fitted < 3 && limit > 0;) {
       Choice choice{};
       for (int axis = 0; axis < launch_.rank; ++axis) {
         choice.cuts[axis] = {launch_.sizes[axis], launch_.sizes[axis], 0, 1, 1};
@@ -169,7 +172,7 @@ class Searcher {
       int64_t lanes = 1;
       for (int axis = 0; axis < launch_.rank; ++axis) lanes *= choice.cuts[axis].extent;
       if (fitted > 0 && lanes == launch_.elements()) return;
-      limit = lanes * 3 / 4;
+      limit = lanes * 4 / 5;
     }
   }
 
@@ -216,6 +219,22 @@ class Searcher {
   double best_cycles_ = 0;
 };
 
+// All that a search depends on.
+std::vector<int64_t> Signature(const Launch& launch, int cores, int64_t workspace_floats) {
+  const NpuOpsKernel& kernel = launch.kernel->abi;
+  std::vector<int64_t> key{kernel.scratch, kernel.masks, launch.format, cores, workspace_floats, launch.rank};
+  key.insert(key.end(), launch.sizes, launch.sizes + launch.rank);
+  const auto add = [&](const Operand& operand) {
+    key.push_back(int64_t(operand.kind));
+    if (!operand.is_tensor()) return;
+    key.push_back(operand.dtype);
+    key.insert(key.end(), operand.strides, operand.strides + launch.rank);
+  };
+  std::ranges::for_each(launch.inputs, add);
+  std::ranges::for_each(launch.outputs, add);
+  return key;
+}
+
 }  // namespace
 
 std::optional<Layout> Search(const Launch& launch, int cores, int64_t workspace_floats) {
@@ -223,7 +242,13 @@ std::optional<Layout> Search(const Launch& launch, int cores, int64_t workspace_
   if (launch.rank == 1 && std::ranges::none_of(launch.outputs, summed)) {
     return LayOneAxis(launch, cores);
   }
-  return Searcher(launch, cores, workspace_floats).Run();
+  // A search takes longer than a small launch does, and programs repeat their shapes.
+  constexpr size_t kRemembered = 256;
+  thread_local std::map<std::vector<int64_t>, std::optional<Layout>> found;
+  std::vector<int64_t> key = Signature(launch, cores, workspace_floats);
+  if (const auto known = found.find(key); known != found.end()) return known->second;
+  if (found.size() == kRemembered) found.clear();
+  return found[std::move(key)] = Searcher(launch, cores, workspace_floats).Run();
 }
 
 Layout LayFill(const Launch& launch, int cores) {
@@ -231,7 +256,7 @@ Layout LayFill(const Launch& launch, int cores) {
   Layout layout{};
   Tiling& tiling = layout.tiling;
   tiling.rank = 1;
-  tiling.cuts[0] = CutEvenly(bytes, EvenPieces(bytes, 1, cores), 1);
+  tiling.cuts[0] = CutEvenly(bytes, EvenPieces(bytes, 1, cores), kGoodAlignment);
   tiling.outputs[0].dtype = launch.outputs[0].dtype;
   tiling.work_bytes = RoundUp(tiling.cuts[0].extent, 4 * kRepeatLanes);
   layout.blocks = std::min<int64_t>(cores, tiling.cuts[0].count);

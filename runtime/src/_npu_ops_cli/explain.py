@@ -67,7 +67,7 @@ def _explain(arguments: argparse.Namespace) -> Iterator[str]:
     if forward.fills:
         launches = [(forward, [], [result.new_empty(result.numel())])]
     for backward in op.kernels[1:2]:
-        saved = operands if not op.saves_result else [result]
+        saved = [result] if op.saves_result else operands
         gradients = [None if isinstance(x, float) else torch.empty_like(x) for x in operands]
         launches.append((backward, [result, *saved], gradients))
     for kernel, inputs, outputs in launches:

@@ -29,12 +29,12 @@ def random_view(rng, shape, dtype):
     if rng.random() < 0.3:
         rng.shuffle(order)
     has_gaps = rng.random() < 0.4
-    strides, span = [0] * len(shape), 1
+    strides, span, elements = [0] * len(shape), 1, 1
     for axis in order:
-        if has_gaps and math.prod(shape) * 8 > span:
-            span = span * rng.choice([1, 1, 2, 3]) + rng.choice([0, 0, 1, 9, 40])
+        if has_gaps and span < 4 * elements:
+            span = span * rng.choice([1, 1, 2, 3]) + rng.choice([0, 0, 1, 9, 20])
         strides[axis] = span
-        span *= shape[axis]
+        span, elements = span * shape[axis], elements * shape[axis]
     offset = rng.randint(0, 9)
     storage = torch.full((offset + span + 9,), UNTOUCHED).to(dtype)
     return storage.as_strided(shape, strides, offset), storage

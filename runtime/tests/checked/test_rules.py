@@ -19,7 +19,7 @@ def marked_lines(file, definition):
     for number, line in enumerate((HERE / file).read_text().splitlines(), start=1):
         if defined := re.match(definition, line):
             name = defined[1]
-        if name and (marked := re.search(r"  // ([a-z-]+)(?: on core (\d))?$", line)):
+        if name and (marked := re.search(r"[;)}]  // (?!namespace)([a-z-]+)(?: on core (\d))?$", line)):
             yield pytest.param(name, marked[1], number, int(marked[2] or 0), id=name)
 
 
@@ -68,7 +68,7 @@ def test_wrong_stage_raises(stages, struct, rule, line, core):
 
 
 def test_stage_finds_garbage_in_its_scratch(stages):
-    with pytest.raises(RuntimeError, match=r"'uninitialised' at npu_ops/pipeline/copy\.h:\d+"):
+    with pytest.raises(RuntimeError, match=r"'uninitialised' at \S*pipeline/copy\.h:\d+"):
         run_stage(stages["relies_on_scratch"])
 
 
