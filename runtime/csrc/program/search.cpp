@@ -65,8 +65,8 @@ double Estimate(const Launch& launch, const Layout& layout) {
   const Tiling& tiling = layout.tiling;
   const double tiles = CeilDiv(tiling.groups * tiling.parts, layout.blocks) *
                        CeilDiv(tiling.group_tiles / tiling.grain, tiling.parts) * tiling.grain;
-  double cycles =
-      tiles * (kTileCycles + tiling.lanes * kLaneCycles + CeilDiv(tiling.lanes, tiling.chunk) * kChunkCycles);
+  double cycles = tiles * (kTileCycles + tiling.lanes * kLaneCycles +
+                           CeilDiv(tiling.lanes, tiling.chunk) * kChunkCycles);
   const auto charge = [&](const Stream& stream, int gathered) {
     int64_t rows = 1, copies = 1;
     for (int i = stream.row_axes; i < stream.moving_axes; ++i) {
@@ -222,7 +222,8 @@ class Searcher {
 // All that a search depends on.
 std::vector<int64_t> Signature(const Launch& launch, int cores, int64_t workspace_floats) {
   const NpuOpsKernel& kernel = launch.kernel->abi;
-  std::vector<int64_t> key{kernel.scratch, kernel.masks, launch.format, cores, workspace_floats, launch.rank};
+  std::vector<int64_t> key{kernel.scratch, kernel.masks,     launch.format,
+                           cores,          workspace_floats, launch.rank};
   key.insert(key.end(), launch.sizes, launch.sizes + launch.rank);
   const auto add = [&](const Operand& operand) {
     key.push_back(int64_t(operand.kind));

@@ -87,7 +87,8 @@ def _parse(text: str, dtype: torch.dtype) -> torch.Tensor | float:
         if min(sizes) < 1 or len(strides) > 1:
             raise ValueError(text)
         if strides:
-            if sum(map(math.prod, zip(sizes, strides[0], strict=True))) > 2**50:
+            span = sum(map(math.prod, zip(sizes, strides[0], strict=True)))
+            if min(strides[0]) < 0 or span > 2**50:
                 raise ValueError(text)
             return torch.empty_strided(sizes, strides[0], dtype=dtype, device="meta")
         return torch.empty(sizes, dtype=dtype, device="meta")

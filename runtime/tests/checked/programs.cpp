@@ -84,11 +84,11 @@ void Entry(Addresses addresses) {
 
 }  // namespace
 
-#define PROGRAM(name)                                                              \
-  static void Body_##name(Core&);                                                  \
-  extern "C" const char* name(const NpuOpsRun* run) {                              \
+#define PROGRAM(name)                                                               \
+  static void Body_##name(Core&);                                                   \
+  extern "C" const char* name(const NpuOpsRun* run) {                               \
     return npu_ops::checked::RunEntry<Entry<Body_##name>>(run, Entry<Body_##name>); \
-  }                                                                                \
+  }                                                                                 \
   static void Body_##name(Core& c)
 
 // clang-format off

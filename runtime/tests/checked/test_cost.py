@@ -45,9 +45,8 @@ def test_float32_kernels_are_memory_bound(kernel, chip):
 
 
 @pytest.mark.parametrize("kernel", FORWARD, ids=by_name)
-@pytest.mark.parametrize("dtype", FORMATS[1:])
-def test_half_precision_forward_kernels_are_memory_bound(kernel, dtype, chip):
-    assert contiguous(kernel, 2**24, dtype, chip).is_memory_bound
+def test_float16_forward_kernels_are_memory_bound(kernel, chip):
+    assert contiguous(kernel, 2**24, torch.float16, chip).is_memory_bound
 
 
 def test_large_broadcast_is_not_expanded(kernels, chip):

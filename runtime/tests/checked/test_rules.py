@@ -19,7 +19,9 @@ def marked_lines(file, definition):
     for number, line in enumerate((HERE / file).read_text().splitlines(), start=1):
         if defined := re.match(definition, line):
             name = defined[1]
-        if name and (marked := re.search(r"[;)}]  // (?!namespace)([a-z-]+)(?: on core (\d))?$", line)):
+        if name and (
+            marked := re.search(r"[;)}]  // (?!namespace)([a-z-]+)(?: on core (\d))?$", line)
+        ):
             yield pytest.param(name, marked[1], number, int(marked[2] or 0), id=name)
 
 
