@@ -1,0 +1,48 @@
+"""A stand-in for CANN, over which the real torch_npu and the `ascend` backend run with no card.
+
+    python -m npu_ops_testing.cann python train.py
+
+Inside such a process, the functions here watch and disturb it. They name an ACL function, such as
+"aclrtcCompileProg" or "aclnnSqrt". NPU_OPS_CANN_CHIP, NPU_OPS_CANN_VERSION and
+NPU_OPS_CANN_DEVICES set what it reports.
+"""
+
+import ctypes
+import os
+
+from npu_ops_testing.cann._install import HOME_VARIABLE
+
+__all__ = ["active", "calls", "delay", "fail"]
+
+
+def active() -> bool:
+    """Whether this process runs over the stand-in."""
+    return HOME_VARIABLE in os.environ
+
+
+def calls(function: str) -> int:
+    """How often this process has called `function`."""
+    return int(_library().stand_in_calls(function.encode()))
+
+
+def fail(function: str, times: int = 1) -> None:
+    """Make the next calls of `function` return an error.
+
+    Two more names affect compiled kernels as they run: "kernel_faults" stops the kernel's stream
+    with an error, and "kernel_does_nothing" leaves its outputs unwritten.
+    """
+    _library().stand_in_fail(function.encode(), times)
+
+
+def delay(function: str, milliseconds: int) -> None:
+    """Make every later call of `function` wait before it acts."""
+    _library().stand_in_delay(function.encode(), milliseconds)
+
+
+def _library() -> ctypes.CDLL:
+    if not active():
+        raise RuntimeError(
+            "This process does not run over the stand-in for CANN. Start it with "
+            "`python -m npu_ops_testing.cann <command>`."
+        )
+    return ctypes.CDLL("libascendcl.so")
