@@ -1,0 +1,157 @@
+"""Report on this installation, and check every kernel against torch on the CPU."""
+
+import argparse
+import contextlib
+import json
+import platform
+import sys
+import warnings
+from dataclasses import asdict, dataclass, field
+from importlib import metadata
+from typing import Any
+
+
+@dataclass
+class Report:
+    backend: str | None = None
+    reason: str | None = None
+    platform: str = field(default_factory=platform.platform)
+    versions: dict[str, str | None] = field(default_factory=dict)
+    chip: str | None = None
+    devices: int | None = None
+    cache: str | None = None
+    ops: dict[str, str] = field(default_factory=dict)
+    """The installed ops' packages and their versions."""
+    checks: list[dict[str, Any]] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+
+    @property
+    def ok(self) -> bool:
+        return not self.problems and all(check["ok"] for check in self.checks)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print the report as JSON")
+    parser.add_argument(
+        "--warm",
+        action="store_true",
+        help="on a card, first compile every kernel, and fail unless the cache then holds it",
+    )
+
+
+def run(arguments: argparse.Namespace) -> int:
+    report = Report()
+    _add_packages(report)
+    # torch_npu prints as it loads, and stdout is for the report alone.
+    with contextlib.redirect_stdout(sys.stderr), warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("default", RuntimeWarning)
+        try:
+            _examine(report, warm=arguments.warm)
+        except Exception as error:  # whatever it is, the user needs the rest of the report
+            report.problems.append(f"{type(error).__name__}: {error}")
+    report.warnings = list(dict.fromkeys(str(warning.message) for warning in caught))
+    if arguments.json:
+        print(json.dumps({"ok": report.ok, **asdict(report)}, indent=2))
+    else:
+        print(_as_text(report))
+    return 0 if report.ok else 1
+
+
+def _version(package: str) -> str | None:
+    try:
+        return metadata.version(package)
+    except metadata.PackageNotFoundError:
+        return None
+
+
+def _add_packages(report: Report) -> None:
+    """Add what is known without importing anything, since that may fail."""
+    report.versions["python"] = platform.python_version()
+    for package in ("npu-ops-runtime", "torch", "torch_npu"):
+        report.versions[package] = _version(package)
+    report.versions["cann"] = None
+    packages = (entry.dist for entry in metadata.entry_points(group="npu_ops.ops"))
+    report.ops = dict(sorted((package.name, package.version) for package in packages if package))
+
+    torch, torch_npu = report.versions["torch"], report.versions["torch_npu"]
+    if torch and torch_npu and torch.split(".")[:2] != torch_npu.split(".")[:2]:
+        release = ".".join(torch.split(".")[:2])
+        report.problems.append(
+            f"torch_npu {torch_npu} does not match torch {torch}. "
+            f"Run `pip install 'torch-npu=={release}.*'`."
+        )
+
+
+def _examine(report: Report, *, warm: bool) -> None:
+    from _npu_ops_cli import kernel_checks
+    from npu_ops import _backend, _ops
+
+    choice = _backend.choice()
+    report.backend, report.reason = choice.name, choice.reason
+    if choice.name == "ascend" and not _add_card(report):
+        return
+    ops = _ops.import_installed()
+    if warm and choice.name == "ascend":
+        _warm(report, ops)
+    report.checks = [asdict(check) for op in ops for check in kernel_checks.check(op)]
+
+
+def _add_card(report: Report) -> bool:
+    """Describe the card, and return whether kernels can run on it."""
+    import torch
+    from npu_ops._ascend import cache, target
+
+    npu: Any = torch.get_device_module("npu")
+    report.devices = npu.device_count()
+    if report.devices:
+        npu.init()
+    here = target.current()
+    report.chip, report.versions["cann"] = here.chip, here.cann
+    report.cache = str(folder) if (folder := cache.folder()) else None
+    if not report.devices:
+        report.problems.append(
+            "torch_npu finds no card. Check `npu-smi info` and ASCEND_RT_VISIBLE_DEVICES, or set "
+            "NPU_OPS_BACKEND=host to run without one."
+        )
+    elif here.problem:
+        report.problems.append(f"No kernel can run: {here.problem}.")
+    return bool(report.devices) and not here.problem
+
+
+def _warm(report: Report, ops: Any) -> None:
+    from npu_ops import _ascend
+
+    refused = _ascend.warm()  # the checks will say why
+    kernels = (kernel for op in ops for kernel in op.kernels if kernel.name not in refused)
+    if missing := [k.name for k in kernels if _ascend.kernels.cache_entry(k).read() is None]:
+        report.problems.append(
+            f"The cache ({report.cache}) did not keep {', '.join(missing)}. "
+            "Set NPU_OPS_CACHE_DIR to a folder that can be written."
+        )
+
+
+def _as_text(report: Report) -> str:
+    rows: dict[str, object] = {
+        "backend": f"{report.backend} ({report.reason})" if report.backend else "none",
+        "platform": report.platform,
+        **{name: version or "not found" for name, version in report.versions.items()},
+        "chip": f"{report.devices} x {report.chip}" if report.chip else "none",
+    }
+    if report.cache:
+        rows["kernel cache"] = report.cache
+    rows["ops"] = ", ".join(" ".join(op) for op in report.ops.items()) or "none installed"
+    lines = [f"{name:<17}{value}" for name, value in rows.items()]
+
+    if report.checks:
+        lines.append("")
+    for check in report.checks:
+        verdict = "ok" if check["ok"] else "FAILED"
+        lines.append(f"{verdict:<8}{check['kernel']:<22}{check['dtype']:<10}{check['detail']}")
+    lines.append("")
+    lines += [f"Warning: {warning}" for warning in report.warnings]
+    lines += [f"Problem: {problem}" for problem in report.problems]
+    passed = sum(check["ok"] for check in report.checks)
+    verdict = "OK" if report.ok else "FAILED"
+    lines.append(f"{verdict}: {passed} of {len(report.checks)} kernel checks passed.")
+    return "\n".join(lines)
