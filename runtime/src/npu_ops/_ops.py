@@ -35,6 +35,7 @@ class Op:
 
     def __init__(
         self,
+        package: str,
         kernels: list[Any],
         aten: str,
         promotes_integers: bool,
@@ -45,11 +46,13 @@ class Op:
         overloads = _find_overloads(aten)
         if not overloads:
             raise ValueError(f"{forward.name}: torch has no op named aten::{aten}")
+        self.package = package
         self.kernels = kernels
         self.name: str = forward.name
         self.arity: int = max(forward.inputs, 1)
         self.overloads: list[str] = [overload.name() for overload in overloads]
         self.aten = next(each for each in overloads if _takes_only_tensors(each, self.arity))
+        self.promotes_integers = promotes_integers
         self.saves_result = saves_result
         self._gradients = gradients
         node_name = aten.title().replace("_", "") + "Backward0"
@@ -66,7 +69,10 @@ class Op:
         """The wanted operands' gradients, from the backward kernel wherever it can run."""
         bits = sum(1 << index for index, want in enumerate(wanted) if want)
         if grad.device.type == "npu" and not torch.compiler.is_compiling():
-            from_kernel = self._native.backward(grad, operands, bits)
+            # Only inside autograd does grad mode mean that a higher order was asked for.
+            in_autograd = torch._C._current_graph_task_id() != -1
+            with torch.set_grad_enabled(in_autograd and torch.is_grad_enabled()):
+                from_kernel = self._native.backward(grad, operands, bits)
             if from_kernel is not None:
                 return tuple(from_kernel)
         return tuple(

@@ -49,4 +49,4 @@ def define_op(
             f"{package}: with gradients, there must be {arity} of them, and the second kernel "
             f"must have {expected[0]} inputs and {expected[1]} outputs"
         )
-    return Op(kernels, aten, promotes_integers, gradients, saves_result)
+    return Op(package, kernels, aten, promotes_integers, gradients, saves_result)

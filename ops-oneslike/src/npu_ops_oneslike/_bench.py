@@ -1,0 +1,3 @@
+"""What `npu-ops bench` compares this op with."""
+
+ARRAY_PEER = "numpy.ones_like"

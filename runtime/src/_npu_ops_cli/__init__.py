@@ -1,0 +1,27 @@
+"""The `npu-ops` command.
+
+It is outside the npu_ops package so that a command can set the environment before torch loads,
+and can report why `import npu_ops` fails.
+"""
+
+import argparse
+import sys
+from collections.abc import Sequence
+
+from _npu_ops_cli import bench, doctor, explain
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="npu-ops", description="Tools for the npu-ops operators.")
+    commands = parser.add_subparsers(required=True, metavar="command")
+    for name, module in {"doctor": doctor, "bench": bench, "explain": explain}.items():
+        summary = str(module.__doc__).splitlines()[0]
+        command = commands.add_parser(name, help=summary, description=module.__doc__)
+        module.add_arguments(command)
+        command.set_defaults(run=module.run)
+    arguments = parser.parse_args(argv)
+    try:
+        return int(arguments.run(arguments))
+    except ImportError as error:
+        print(f"npu-ops: {error}", file=sys.stderr)
+        return 1

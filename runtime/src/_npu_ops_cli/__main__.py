@@ -1,0 +1,5 @@
+import sys
+
+from _npu_ops_cli import main
+
+sys.exit(main())

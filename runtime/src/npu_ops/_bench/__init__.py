@@ -1,0 +1,1 @@
+"""What `npu-ops bench` measures (rows), how (timing), and what it prints (report)."""
