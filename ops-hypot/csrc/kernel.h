@@ -60,7 +60,7 @@ struct Forward : Elementwise {
 // grad * x / hypot(x, y), and the same for y, within 4 ULP. The root is recomputed, because a
 // saved one is rounded to the result's dtype and may have overflowed.
 struct Backward : Elementwise {
-  static constexpr int kInputs = 3, kOutputs = 2, kScratch = 4, kMasks = 2;
+  static constexpr int kInputs = 3, kOutputs = 2, kScratch = 5, kMasks = 2;
 
   template <typename T>
   __aicore__ static inline void Compute(const Tile<T>& tile) {
@@ -92,9 +92,15 @@ struct Backward : Elementwise {
 
     Mul(scaled_x, x, scale, n);
     Mul(scaled_y, y, scale, n);
-    Mul(root, scaled_x, scaled_x, n);
-    MulAddDst(root, scaled_y, scaled_y, n);
-    Sqrt(root, root, n);
+    // A wanted output is free until the gradients are written.
+    const auto& square = tile.output[tile.Wants(0) ? 0 : 1];
+    Mul(square, scaled_x, scaled_x, n);
+    MulAddDst(square, scaled_y, scaled_y, n);
+    if (tile.format == NPU_OPS_FLOAT32) {
+      CarefulSqrt(root, square, tile.scratch[4], in_range, n);
+    } else {
+      Sqrt(root, square, n);
+    }
     if (reorders) Mul(scale, scale, grad, n);
     if (tile.Wants(0)) Gradient(tile, 0, reorders);
     if (tile.Wants(1)) Gradient(tile, 1, reorders);

@@ -86,10 +86,15 @@ class ElementwiseKernel final : public c10::OperatorKernel {
     // A float32 result narrows as it is stored. Any other cast needs it rounded to `format` first.
     const at::ScalarType type = result.scalar_type();
     const bool narrows = format == at::kFloat && (type == at::kHalf || type == at::kBFloat16);
-    if ((type == format || narrows) && CurrentBackend().IsPlain(result)) {
+    const at::ScalarType stored = narrows ? type : format;
+    if (type == stored && CurrentBackend().IsPlain(result)) {
       return RunKernel(*op_.forward, format, result.sizes(), operands, result, result.device());
     }
-    const at::Tensor plain = Allocate(result.sizes(), std::nullopt, format, result.device());
+    // With a leading axis, because torch_npu copies a one-axis storage over the whole storage of
+    // a private format, even into a view.
+    at::DimVector sizes = {1};
+    sizes.append(result.sizes().begin(), result.sizes().end());
+    const at::Tensor plain = Allocate(sizes, std::nullopt, stored, result.device())[0];
     RunKernel(*op_.forward, format, result.sizes(), operands, plain, result.device());
     result.copy_(plain);
   }

@@ -48,6 +48,29 @@ __aicore__ inline AscendC::LocalTensor<typename Float<T>::Unsigned> UnsignedBits
   return tensor.template ReinterpretCast<typename Float<T>::Unsigned>();
 }
 
+// root = sqrt(square), for a normal or special `square`, which is overwritten, as are `spare`
+// and the mask. A card's Sqrt may be over an ULP off, so there it gets a Newton step.
+template <typename T>
+__aicore__ inline void CarefulSqrt(const AscendC::LocalTensor<T>& root,
+                                   const AscendC::LocalTensor<T>& square,
+                                   [[maybe_unused]] const AscendC::LocalTensor<T>& spare,
+                                   [[maybe_unused]] const AscendC::LocalTensor<uint8_t>& mask,
+                                   int32_t n) {
+  using namespace AscendC;
+  Sqrt(root, square, n);
+#if !defined(NPU_OPS_HOST_ISA)
+  Muls(spare, root, T{-1}, n);
+  MulAddDst(square, spare, root, n);
+  // Negating the bits gives 1 / (2 root), never too large and at most an eighth too small, so the
+  // step leaves a correctly rounded root alone.
+  Muls(Bits(spare), Bits(root), int32_t{-1}, n);
+  Adds(Bits(spare), Bits(spare), int32_t{0x7e680000}, n);
+  FusedMulAdd(square, spare, root, n);
+  CompareScalar(mask, root, Float<T>::kInfinity, CMPMODE::LT, n);
+  Select(root, mask, square, root, kFromTensors, n);
+#endif
+}
+
 // `value` holds a * b / c up to sign, worked out in a way that may have overflowed or underflowed
 // in between. This redoes it as (sqrt|a| sqrt|b| / sqrt|c|)^2, where nothing can, and keeps its
 // sign and its NaNs. That costs some float32 ULPs, so it is for bfloat16, which has float32's range
