@@ -1,7 +1,7 @@
 cmake_minimum_required(VERSION 3.22)
 project(npu_ops_runtime LANGUAGES CXX)
 
-include(cmake/NpuOpsConfig.cmake)
+include(cmake/npu_ops-config.cmake)
 include(cmake/FindInstalledTorch.cmake)
 
 set(CMAKE_CXX_STANDARD 20)
@@ -36,4 +36,4 @@ endforeach()
 
 # Ops outside the repository build against these.
 install(DIRECTORY include DESTINATION npu_ops)
-install(FILES cmake/NpuOpsConfig.cmake DESTINATION npu_ops/cmake)
+install(FILES cmake/npu_ops-config.cmake DESTINATION npu_ops/cmake)

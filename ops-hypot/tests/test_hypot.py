@@ -11,7 +11,13 @@ from npu_ops_testing.contract import Elementwise, ElementwiseContract, launching
 
 class TestContract(ElementwiseContract):
     op = Elementwise(
-        "hypot", npu_ops_hypot.hypot, np.hypot, ulps=1.5, arity=2, takes_integers=False
+        "hypot",
+        npu_ops_hypot.hypot,
+        np.hypot,
+        ulps=1.5,
+        arity=2,
+        takes_integers=False,
+        saves_every_operand=True,
     )
 
 
@@ -70,7 +76,7 @@ class TestFunction:
     def test_backward_needs_only_saved_tensors(self, device):
         x, y, grad = (torch.tensor(v, device=device) for v in ([3.0, 3.0], [4.0], [5.0, 10.0]))
         context = SimpleNamespace(saved_tensors=(x.requires_grad_(), y, torch.hypot(x, y)))
-        with launching(*["hypot_backward"] * (device == "npu")), torch.no_grad():
+        with launching(*["hypot_backward"] * (device == "npu")):
             gradients = Hypot.backward(context, grad)
         assert [each.tolist() for each in gradients] == [pytest.approx([3, 6]), pytest.approx([12])]
 

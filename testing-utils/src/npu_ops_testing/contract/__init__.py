@@ -4,9 +4,13 @@ class TestRsqrt(ElementwiseContract):
     op = Elementwise("rsqrt", torch.rsqrt, exact=lambda x: 1 / np.sqrt(x), ulps=1.5)
 """
 
+import pkgutil
+
 import pytest
 
-pytest.register_assert_rewrite(__name__)
+pytest.register_assert_rewrite(
+    *(f"{__name__}.{module.name}" for module in pkgutil.iter_modules(__path__))
+)
 
 from npu_ops_testing.contract._calls import CallContract  # noqa: E402
 from npu_ops_testing.contract._compare import Elementwise, launching  # noqa: E402

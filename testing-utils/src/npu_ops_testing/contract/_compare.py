@@ -31,6 +31,8 @@ class Elementwise:
     takes_numbers: bool = False
     opinfos: Sequence[str] = ()
     """torch's OpInfo entries for it, by full name. By default, the kernel's name."""
+    saves_every_operand: bool = False
+    """Whether backward reads operands that torch's does not, so that none may be overwritten."""
     foreach: str | None = None
     """The name of its `torch._foreach_` function, if it has one."""
 

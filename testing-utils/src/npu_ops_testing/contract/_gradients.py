@@ -236,11 +236,11 @@ class GradientContract(Contract):
                 try:
                     expected = gradients("cpu", needed, target)
                 except RuntimeError:
-                    # torch saved it. Unless it is the result, so did we.
-                    if target < self.op.arity:
-                        with pytest.raises(RuntimeError, match="modified by an inplace operation"):
-                            gradients("npu", needed, target)
-                else:
+                    expected = None  # torch saved it
+                if target < self.op.arity and (expected is None or self.op.saves_every_operand):
+                    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+                        gradients("npu", needed, target)
+                elif expected is not None:
                     actual = gradients("npu", needed, target)
                     torch.testing.assert_close(actual, expected, check_device=False)
 

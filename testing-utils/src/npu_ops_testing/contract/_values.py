@@ -1,11 +1,15 @@
 """Accuracy, special values, and results that do not depend on how they were computed."""
 
+import itertools
+import os
 import platform
+from collections.abc import Iterator
 
+import numpy as np
 import pytest
 import torch
 from npu_ops._native import core
-from npu_ops_testing.accuracy import assert_within_ulps, reference
+from npu_ops_testing.accuracy import Array, assert_within_ulps, reference, ulp_errors
 from npu_ops_testing.contract._compare import Contract, launching, skip_without_kernel, using_isa
 from npu_ops_testing.contract._inputs import (
     HALVES,
@@ -19,6 +23,17 @@ from npu_ops_testing.contract._inputs import (
     over_all_exponents,
     specials,
 )
+
+
+def _worst_error(result: torch.Tensor, exact: Array) -> float:
+    """Measures a sample, and every float32 result that is not the correctly rounded one."""
+    result = result.cpu()
+    if result.dtype != torch.float32:
+        return float(ulp_errors(result, exact).max())
+    with np.errstate(all="ignore"):
+        chosen = (bits(result) != bits(torch.from_numpy(exact.astype(np.float32)))).numpy()
+    chosen[::1024] = True
+    return float(ulp_errors(result[chosen], exact[chosen]).max())
 
 
 class ValueContract(Contract):
@@ -56,6 +71,29 @@ class ValueContract(Contract):
             operands = [any_bits(len(every), dtype) for _ in range(self.op.arity)]
             operands[place] = every
             self._check(*operands)
+
+    @pytest.mark.skipif("NPU_OPS_TEST_SURVEY" not in os.environ, reason="for `nox -s accuracy`")
+    @each_float
+    def test_survey(self, dtype: torch.dtype) -> None:
+        """Prints the worst errors beside torch's. In float32 the last operand takes every value."""
+        skip_without_kernel(dtype)
+        batches = (over_all_exponents(dtype, self.op.arity, at_least=2**20) for _ in range(32))
+        worst = {"ours": 0.0, "torch": 0.0}
+        for operands in itertools.chain(
+            batches, self._every_float32() if dtype == torch.float32 else []
+        ):
+            exact = reference(self.op.exact, *operands, dtype=dtype)
+            results = {"ours": self._run(*operands), "torch": self.op.function(*operands)}
+            for name, result in results.items():
+                worst[name] = max(worst[name], _worst_error(result, exact))
+        print(f"\n{self.op.kernel} {dtype}: {worst['ours']:.3f} ULP; torch {worst['torch']:.3f}")
+        assert worst["ours"] <= self.op.bound(dtype)
+
+    def _every_float32(self) -> Iterator[list[torch.Tensor]]:
+        first = torch.arange(2**18, dtype=torch.int32)
+        others = [torch.tensor(1.0).expand(2**18)] * (self.op.arity - 1)
+        for start in range(-(2**31), 2**31, 2**18):
+            yield [*others, (first + start).view(torch.float32)]
 
     @each_float
     def test_position_and_layout_do_not_change_a_result(self, dtype: torch.dtype) -> None:

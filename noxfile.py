@@ -1,0 +1,287 @@
+"""Every development task. `nox -l` lists them; plain `nox` runs all tests and checks.
+
+torch and the tools are installed once, in an environment that the sessions' own ones see. Each
+session then installs only the wheels that it tests, which are rebuilt when their sources change.
+"""
+
+import hashlib
+import os
+import shutil
+import sys
+import sysconfig
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+import nox
+
+nox.needs_version = ">=2024.4.15"
+nox.options.default_venv_backend = "venv"
+nox.options.reuse_venv = "yes"
+
+ROOT = Path(__file__).parent.resolve()
+WORK = ROOT / ".nox"
+SHARED = WORK / "shared"
+PYTHON = str(SHARED / "bin" / "python")
+OPS = sorted(path.parent.name for path in ROOT.glob("ops-*/pyproject.toml"))
+PACKAGES = ["runtime", "testing-utils", *OPS]
+
+TOOLS = [
+    "torch==2.13.0",
+    *["numpy", "scipy", "matplotlib"],
+    *["pytest>=8", "hypothesis", "expecttest"],
+    *["scikit-build-core>=1.0", "hatchling>=1.27", "cmake", "ninja", "build"],
+    # Pinned, because a new release of any of these finds new faults in old code.
+    *["ruff==0.17.8", "mypy==2.5.0", "clang-format==23.1.5"],
+]
+SANITIZERS = "-fsanitize=address,undefined -fno-sanitize=vptr -fno-sanitize-recover=all"
+
+
+def _is_current(stamp: Path, state: str) -> bool:
+    return stamp.exists() and stamp.read_text() == state
+
+
+def _site_packages(environment: Path) -> Path:
+    return Path(sysconfig.get_path("purelib", "posix_prefix", {"base": str(environment)}))
+
+
+def _use_tools(session: nox.Session) -> None:
+    state = f"{sys.version} {SHARED} {TOOLS}"
+    if not _is_current(SHARED / "stamp", state):
+        session.run(sys.executable, "-m", "venv", "--clear", str(SHARED), external=True)
+        session.run(PYTHON, "-m", "pip", "install", *TOOLS, external=True, silent=True)
+        (SHARED / "stamp").write_text(state)
+    session.env["PATH"] = os.pathsep.join([str(SHARED / "bin"), os.environ["PATH"]])
+
+
+def _tool(session: nox.Session, *command: str) -> None:
+    session.run(str(SHARED / "bin" / command[0]), *command[1:], external=True)
+
+
+def _files(folders: Iterable[Path]) -> list[Path]:
+    found = (path for folder in folders for path in folder.rglob("*") if path.is_file())
+    ignored = {"build", "dist", "__pycache__"}
+    return sorted(path for path in found if ignored.isdisjoint(path.relative_to(ROOT).parts))
+
+
+def _fingerprint(package: str) -> str:
+    headers = [ROOT / "runtime/include", ROOT / "runtime/cmake"] if package in OPS else []
+    digest = hashlib.sha256((SHARED / "stamp").read_bytes())
+    for path in _files([ROOT / package, *headers]):
+        if not path.is_relative_to(ROOT / package / "tests"):
+            digest.update(bytes(path) + path.read_bytes())
+    return digest.hexdigest()
+
+
+def _wheel(session: nox.Session, package: str, sanitized: bool = False) -> Path:
+    folder = WORK / ("sanitized" if sanitized else "wheels") / package
+    state = _fingerprint(package)
+    if not _is_current(folder / "stamp", state):
+        for stale in [*folder.glob("*.whl"), *folder.glob("stamp")]:
+            stale.unlink()
+        options = [f"-Cbuild-dir={folder / 'build'}"]
+        if sanitized:
+            flags = f"-Ccmake.define.CMAKE_CXX_FLAGS={SANITIZERS}"
+            options += [
+                flags,
+                "-Ccmake.define.CMAKE_CXX_FLAGS_RELEASE=-O1 -g1",
+                "-Cinstall.strip=false",
+            ]
+        session.log(f"Building {package}. The runtime takes a few minutes the first time.")
+        build = ["-m", "build", "--wheel", "--no-isolation", "--outdir", str(folder), *options]
+        session.run(PYTHON, *build, package, external=True, silent=True)
+        (folder / "stamp").write_text(state)
+    return next(folder.glob("*.whl"))
+
+
+def _install(session: nox.Session, packages: Iterable[str], sanitized: bool = False) -> None:
+    _use_tools(session)
+    environment = Path(session.bin).parent
+    (_site_packages(environment) / "shared.pth").write_text(str(_site_packages(SHARED)))
+    wheels = [_wheel(session, package, sanitized) for package in packages]
+    state = " ".join((wheel.parent / "stamp").read_text() for wheel in wheels)
+    if not _is_current(environment / "stamp", state):
+        session.install("--no-deps", "--force-reinstall", *map(str, wheels))
+        (environment / "stamp").write_text(state)
+
+
+def _pytest(
+    session: nox.Session, backend: str, *arguments: str, env: Mapping[str, str] | None = None
+) -> None:
+    # Beside an installed torch_npu, the embedded device needs torch not to load that.
+    settings = {"NPU_OPS_BACKEND": backend, "TORCH_DEVICE_BACKEND_AUTOLOAD": "0", **(env or {})}
+    session.log(f"On the {backend} backend:")
+    session.run("python", "-m", "pytest", "-q", *arguments, env=settings)
+
+
+@nox.session(venv_backend="none")
+def lint(session: nox.Session) -> None:
+    """Check style with ruff and clang-format."""
+    _use_tools(session)
+    _tool(session, "ruff", "check", ".")
+    _tool(session, "ruff", "format", "--check", ".")
+    sources = _files(ROOT / package for package in PACKAGES)
+    native = [str(path.relative_to(ROOT)) for path in sources if path.suffix in (".h", ".cpp")]
+    session.run(
+        str(SHARED / "bin/clang-format"), "--dry-run", "-Werror", *native, external=True, log=False
+    )
+
+
+@nox.session(venv_backend="none")
+def typecheck(session: nox.Session) -> None:
+    """Check the packages' source with mypy."""
+    _use_tools(session)
+    _tool(session, "mypy", *(f"{package}/src" for package in PACKAGES))
+
+
+def _add_op_session(package: str) -> None:
+    def test(session: nox.Session) -> None:
+        _install(session, ["runtime", "testing-utils", package])
+        for backend in ("host", "checked"):
+            _pytest(session, backend, f"{package}/tests", *session.posargs)
+
+    test.__doc__ = f"Test {package}'s wheel, with no other op installed, on host and checked."
+    nox.session(name=package.replace("ops-", "test-", 1))(test)
+
+
+for _package in OPS:
+    _add_op_session(_package)
+
+
+@nox.session(name="test-runtime")
+def test_runtime(session: nox.Session) -> None:
+    """Test the runtime, testing-utils, packaging and the examples in the docs."""
+    _install(session, PACKAGES)
+    elsewhere = [
+        f"--ignore=runtime/tests/{folder}" for folder in ("ascend", "checked", "neon", "install")
+    ]
+    _pytest(session, "host", "runtime/tests", "testing-utils/tests", *elsewhere, *session.posargs)
+
+
+@nox.session(name="test-checked")
+def test_checked(session: nox.Session) -> None:
+    """Test the device pipeline, the checker's rules and the cost model."""
+    _install(session, PACKAGES)
+    _pytest(session, "checked", "runtime/tests/checked", *session.posargs)
+
+
+@nox.session(name="test-ascend")
+def test_ascend(session: nox.Session) -> None:
+    """Test beside the real torch_npu, over a stand-in for CANN unless there is a card."""
+    _install(session, PACKAGES)
+    session.install("--no-deps", "torch-npu==2.13.0", "pyyaml")
+    launcher = ["python", "-m", "npu_ops_testing.cann"]
+    session.run(*launcher, "python", "-m", "pytest", "-q", "runtime/tests/ascend", *session.posargs)
+
+
+@nox.session(default=False)
+def acceptance(session: nox.Session) -> None:
+    """Run Huawei's tests, unmodified, on host and checked: nox -s acceptance -- FOLDER."""
+    if not session.posargs or not Path(session.invoked_from, session.posargs[0]).exists():
+        session.error("name the folder that holds Huawei's tests: nox -s acceptance -- FOLDER")
+    tests = str(Path(session.invoked_from, session.posargs[0]).resolve())
+    _install(session, PACKAGES)
+    for backend in ("host", "checked"):
+        options = [
+            "-p",
+            "npu_ops_testing.acceptance",
+            "-p",
+            "no:cacheprovider",
+            *session.posargs[1:],
+        ]
+        _pytest(session, backend, tests, *options, env={"PYTHONDONTWRITEBYTECODE": "1"})
+
+
+@nox.session(default=False)
+def demo(session: nox.Session) -> None:
+    """Run all five ops forward and backward, and check them against the CPU."""
+    _install(session, ["runtime", *OPS])
+    session.run("python", "docs/examples/demo.py")
+
+
+@nox.session(default=False)
+def bench(session: nox.Session) -> None:
+    """Measure the ops against their peers. Takes the arguments of `npu-ops bench`."""
+    _install(session, ["runtime", *OPS])
+    session.run("npu-ops", "bench", *session.posargs)
+
+
+@nox.session(default=False)
+def accuracy(session: nox.Session) -> None:
+    """Find each op's worst errors beside torch's, with every float32 for the unary cases."""
+    _install(session, PACKAGES)
+    survey = ["-s", "-k", "survey", *(f"{package}/tests" for package in OPS), *session.posargs]
+    _pytest(
+        session,
+        os.environ.get("NPU_OPS_BACKEND", "host"),
+        *survey,
+        env={"NPU_OPS_TEST_SURVEY": "1"},
+    )
+
+
+@nox.session(default=False)
+def neon(session: nox.Session) -> None:
+    """Cross-compile the kernels for Arm, and check their results under qemu-user."""
+    if missing := [
+        name for name in ("aarch64-linux-gnu-g++", "qemu-aarch64") if not shutil.which(name)
+    ]:
+        session.error(f"{missing[0]} is missing: apt-get install g++-aarch64-linux-gnu qemu-user")
+    _install(session, PACKAGES)
+    _pytest(session, "host", "runtime/tests/neon", *session.posargs)
+
+
+@nox.session(default=False)
+def sanitize(session: nox.Session) -> None:
+    """Run a longer differential test against torch's CPU ops under AddressSanitizer and UBSan."""
+    _install(session, PACKAGES, sanitized=True)
+    compiler = os.environ.get("CXX", "c++")
+    libraries = [
+        str(session.run(compiler, f"-print-file-name={name}", external=True, silent=True)).strip()
+        for name in ("libasan.so", "libstdc++.so")
+    ]
+    env = {
+        "LD_PRELOAD": " ".join(libraries),
+        "ASAN_OPTIONS": "detect_leaks=0:allocator_may_return_null=1",  # Python never frees it all
+        "NPU_OPS_TEST_EXAMPLES": os.environ.get("NPU_OPS_TEST_EXAMPLES", "1000"),
+    }
+    tests = ["-s", "-k", "not opinfo and not 2_to_the_32", *(f"{package}/tests" for package in OPS)]
+    _pytest(session, "host", *tests, "runtime/tests/bridge", *session.posargs, env=env)
+    _pytest(session, "checked", *tests, "-k", "any_shapes", *session.posargs, env=env)
+
+
+@nox.session(default=False)
+def build(session: nox.Session) -> None:
+    """Build every sdist, and from it a manylinux wheel, into dist/. Takes package folders."""
+    if unknown := set(session.posargs) - set(PACKAGES):
+        session.error(f"{unknown.pop()} is not one of: {', '.join(PACKAGES)}")
+    _install(session, [])
+    session.install("auditwheel", "patchelf", "twine")
+    built = Path(session.create_tmp(), "built")
+    shutil.rmtree(built, ignore_errors=True)
+    for package in session.posargs or PACKAGES:
+        options = ["--no-isolation", "--outdir", str(built)]
+        session.run(PYTHON, "-m", "build", *options, package, external=True, silent=True)
+    Path("dist").mkdir(exist_ok=True)
+    from_torch = ["--exclude=libtorch*", "--exclude=libc10*"]
+    for path in sorted(built.iterdir()):
+        if "-linux_" in path.name:
+            session.run(
+                "auditwheel", "repair", *from_torch, "--wheel-dir=dist", str(path), silent=True
+            )
+        else:
+            shutil.copy(path, "dist")
+    session.run("twine", "check", "--strict", *map(str, sorted(Path("dist").iterdir())))
+
+
+@nox.session(name="install-check", default=False)
+def install_check(session: nox.Session) -> None:
+    """Install into new environments as users do: from paths, wheels and a git URL. Slow."""
+    _install(session, [])
+    _pytest(session, "host", "runtime/tests/install", *session.posargs)
+
+
+@nox.session(name="new-op", default=False, venv_backend="none")
+def new_op(session: nox.Session) -> None:
+    """Write the folder of a new op, ready for its kernel: nox -s new-op -- rsqrt."""
+    _use_tools(session)
+    command = [PYTHON, "-m", "npu_ops_testing.new_op", *session.posargs]
+    session.run(*command, env={"PYTHONPATH": "testing-utils/src"}, external=True)
