@@ -21,7 +21,8 @@ constexpr uint32_t kShorts = 1 << NPU_OPS_INT16 | 1 << NPU_OPS_UINT16;
 constexpr uint32_t kIntegers = kShorts | 1 << NPU_OPS_INT32 | 1 << NPU_OPS_UINT32;
 constexpr uint32_t kMovable = kFloats | kIntegers | 1 << NPU_OPS_BFLOAT16;
 constexpr uint32_t kComparable = kFloats | 1 << NPU_OPS_INT32;
-constexpr uint32_t kMasks =
+constexpr uint32_t kCompareMasks = 1 << NPU_OPS_UINT8 | 1 << NPU_OPS_INT8;
+constexpr uint32_t kSelectMasks =
     1 << NPU_OPS_UINT8 | 1 << NPU_OPS_UINT16 | 1 << NPU_OPS_UINT32 | 1 << NPU_OPS_UINT64;
 
 struct Signature {
@@ -158,7 +159,7 @@ int64_t VectorUnit::Run(const NpuOpsInstruction& instruction) {
   int64_t bytes[4];
   std::fill_n(bytes, 4, count * Size(data));
   if (signature.mask >= 0) {
-    RequireDType("mask", kMasks, tensors[signature.mask].dtype);
+    RequireDType("such mask", signature.mask == 0 ? kCompareMasks : kSelectMasks, tensors[signature.mask].dtype);
     const bool reuses_mask = signature.mask == 1 && instruction.parameters[0] == 0;
     bytes[signature.mask] = ((reuses_mask ? std::min<int64_t>(count, 64) : count) + 7) / 8;
   }

@@ -143,6 +143,7 @@ PROGRAM(adds_doubles) { Adds(As<double>(c.a), As<double>(c.a), 1.0, 8); }  // dt
 PROGRAM(masks_32_bit_lanes) { And(As<int32_t>(c.a), As<int32_t>(c.a), As<int32_t>(c.a), 8); }  // dtype
 PROGRAM(duplicates_bytes) { Duplicate(c.mask, uint8_t{1}, 32); }  // dtype
 PROGRAM(orders_integers) { CompareScalar(c.mask, As<int32_t>(c.a), 0, CMPMODE::LT, 64); }  // dtype
+PROGRAM(compares_into_words) { Compare(As<uint32_t>(c.b), c.a, c.a, CMPMODE::EQ, 64); }  // dtype
 PROGRAM(copies_bools) { DataCopyPad(As<bool>(c.b), GlobalTensor<bool>(), kWhole, {}); }  // dtype
 
 PROGRAM(casts_int8_to_float) { Cast(c.b, As<int8_t>(c.a), RoundMode::CAST_NONE, 8); }  // cast

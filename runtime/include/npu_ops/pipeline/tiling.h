@@ -42,7 +42,7 @@ __aicore__ inline int32_t Extent(const Cut& cut, int64_t piece) {
 }
 
 // How an operand gets between its slot in a queue's buffer and the compute stage.
-enum class Route : int32_t {
+enum Route : int32_t {
   kAbsent,
   kScalar,  // `values` is a chunk of copies of one number
   kDirect,  // the slot holds float32 in lane order, and the compute stage uses it
@@ -57,8 +57,7 @@ struct Stream {
   int64_t part_stride;        // in bytes, between the partial sums of two parts of a group
   int64_t run;                // this many tiles in a row have the same elements of the operand
   uint32_t summed;            // a bit for each axis that an output is summed along
-  Route route;
-  int32_t dtype, element_bytes;
+  int32_t route, dtype, element_bytes;  // CANN allows only basic types in an entry's parameter
   float scalar;
 
   // `order` lists the tile's axes that the operand moves along. The first `row_axes` lie within a
