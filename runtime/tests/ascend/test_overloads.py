@@ -86,6 +86,37 @@ def test_views_integers_and_numbers():
     torch.testing.assert_close([result.cpu() for result in results], compute(points, counts))
 
 
+@each_op
+@pytest.mark.parametrize("order", [(0, 3, 1, 2), (0, 4, 1, 2, 3)], ids=["2d", "3d"])
+def test_channels_last_views_which_torch_npu_cannot_allocate(op, order):
+    x = sample(*range(2, 2 + len(order)))
+    with npu_ops.trace(strict=True):
+        result = op.aten(*[x.npu().permute(order)] * op.arity)
+    expected = op.aten(*[x.permute(order)] * op.arity)
+    assert result.stride() == expected.stride()
+    torch.testing.assert_close(result.cpu(), expected)
+
+
+def test_a_channels_last_view_into_an_out_that_is_resized():
+    x, out = sample(2, 3, 4, 5), torch.empty(0, device="npu")
+    with npu_ops.trace(strict=True):
+        torch.sqrt(x.npu().permute(0, 3, 1, 2), out=out)
+    torch.testing.assert_close(out.cpu(), x.permute(0, 3, 1, 2).sqrt())
+
+
+def test_first_use_inside_a_compiled_function_is_not_itself_compiled():
+    @torch.compile(backend="eager")
+    def roots(x):
+        for _ in range(2):
+            torch._dynamo.graph_break()  # in a loop, so the whole frame runs eagerly
+            x = x.sqrt()
+        return x
+
+    with npu_ops.trace(strict=True):
+        assert roots(torch.tensor([81.0]).npu()).tolist() == [3]
+    assert torch._dynamo.utils.counters["frames"]["total"] == 1
+
+
 @pytest.mark.parametrize(
     ("function", "dtype", "theirs", "fallback"),
     [

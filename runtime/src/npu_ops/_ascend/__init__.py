@@ -9,6 +9,11 @@ from npu_ops._native import core
 
 
 def install() -> None:
+    # An op may call this inside a compiled function, where dynamo would trace it and all that it
+    # calls. torch.compiler.disable would do, but importing dynamo takes seconds.
+    frames = torch._C._dynamo.eval_frame
+    skip = frames._FrameAction.SKIP
+    frames.set_code_exec_strategy(kernels.settle.__code__, frames._FrameExecStrategy(skip, skip))
     core.ascend.install(kernels.settle)
 
 

@@ -1,7 +1,4 @@
-"""A kernel's first use on a device: from the cache or the compiler, checked, or else refused.
-
-This runs inside an op's call. It does not mention torch, so torch.compile does not trace it.
-"""
+"""A kernel's first use on a device: from the cache or the compiler, checked, or else refused."""
 
 import threading
 import warnings

@@ -20,16 +20,15 @@ def environment() -> dict[str, str]:
     """This process's environment, changed so that CANN means the stand-in."""
     home = _install()
     search_path = filter(None, [str(home / "lib64"), os.environ.get("LD_LIBRARY_PATH")])
+    script = Path(__file__).with_name("_compiler.py")
+    compiler = [sys.executable, "-I", "-S", script, home / "compiler", _package("npu_ops")]
     return {
         **os.environ,
         HOME_VARIABLE: str(home),
         "ASCEND_HOME_PATH": str(home),
         "ASCEND_OPP_PATH": str(home / "opp"),
         "LD_LIBRARY_PATH": os.pathsep.join(search_path),
-        "NPU_OPS_CANN_COMPILER": shlex.join(
-            [sys.executable, "-I", "-S", str(Path(__file__).with_name("_compiler.py"))]
-            + [str(home / "compiler"), str(_package("npu_ops"))]
-        ),
+        "NPU_OPS_CANN_COMPILER": shlex.join(map(str, compiler)),
         # The stand-in's binaries must never meet a real card's in one kernel cache.
         "NPU_OPS_CACHE_DIR": str(home / "kernels"),
     }
