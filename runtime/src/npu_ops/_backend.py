@@ -122,7 +122,9 @@ def _keep_torch_npu_out(name: str) -> None:
     if _torch_npu_is_installed():
         # Left set, because a child process inherits the backend and may import torch first.
         os.environ[_AUTOLOAD] = "0"
-    sys.meta_path.insert(0, _TorchNpuGuard(name))
+    # An earlier import of npu_ops that failed further on has left its guard behind.
+    others = [finder for finder in sys.meta_path if not isinstance(finder, _TorchNpuGuard)]
+    sys.meta_path[:] = [_TorchNpuGuard(name), *others]
 
 
 class _TorchNpuGuard(importlib.abc.MetaPathFinder, importlib.abc.Loader):

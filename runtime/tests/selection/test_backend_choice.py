@@ -80,3 +80,15 @@ def test_beside_the_embedded_device_torch_npu_is_found_but_never_run(python, ins
     process = python(code, NPU_OPS_BACKEND="checked")
     assert process.stdout == "0 torch_npu\n"
     assert "the checked backend of npu_ops already provides" in error_of(process)
+
+
+def test_an_import_that_failed_can_be_tried_again(python, install_torch_npu):
+    install_torch_npu("import os; os.abort()")
+    code = (
+        "import contextlib, sys\n"
+        "sys.modules['torch'] = None\n"
+        "for attempt in range(2):\n"
+        "    with contextlib.suppress(ImportError): import npu_ops\n"
+        "import torch_npu"
+    )
+    assert "already provides" in error_of(python(code, NPU_OPS_BACKEND="host"))
