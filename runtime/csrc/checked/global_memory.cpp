@@ -5,6 +5,11 @@
 #include "checked/fault.h"
 
 namespace npu_ops::checked {
+namespace {
+
+bool SameCore(const Writer& a, const Writer& b) { return a.step == b.step && a.core == b.core; }
+
+}  // namespace
 
 void GlobalMemory::Add(Region region) {
   Tensor tensor{std::move(region)};
@@ -87,10 +92,17 @@ int64_t GlobalMemory::Tensor::FirstUnwritten(int64_t from) const {
 void GlobalMemory::Tensor::Record(int64_t begin, int64_t end, const Writer& writer) {
   auto span = written.lower_bound(begin);
   if (span != written.begin() && std::prev(span)->second.end >= begin) --span;
+  // The usual case, which needs no new span: this core carries on where it stopped.
+  if (span != written.end() && span->second.end == begin && SameCore(span->second.writer, writer)) {
+    if (const auto next = std::next(span); next == written.end() || next->first > end) {
+      span->second = {end, writer};
+      return;
+    }
+  }
   int64_t merged_begin = begin, merged_end = end;
   while (span != written.end() && span->first <= end) {
     const Writer& earlier = span->second.writer;
-    const bool same_core = earlier.step == writer.step && earlier.core == writer.core;
+    const bool same_core = SameCore(earlier, writer);
     if (span->first < end && span->second.end > begin) {
       const int64_t byte = std::max(begin, span->first);
       if (!same_core)

@@ -1,5 +1,6 @@
 #include "checked/machine.h"
 
+#include <algorithm>
 #include <cstring>
 
 #include "checked/casts.h"
@@ -136,11 +137,23 @@ int64_t Machine::Run(const NpuOpsInstruction& instruction) {
     default:
       pipes_.Begin(kVector);
       const int64_t cycles = vector_unit_.Run(instruction);
+      TraceGarbage(instruction);
       if (options_.orders_vectors) pipes_.Barrier(kVector);
       cost_.vector_cycles += cycles;
       cost_.core_cycles[core_] += cycles;
       return 0;
   }
+}
+
+// The copy out that finally breaks the rule is the pipeline's, which tells an op's author nothing.
+void Machine::TraceGarbage(const NpuOpsInstruction& instruction) {
+  const auto starts_well = [&](const NpuOpsLocal& tensor) {
+    return tensor.bytes <= 0 || memory_.IsDefined(tensor.address, 1);
+  };
+  const std::span<const NpuOpsLocal> inputs = vector_unit_.read_only;
+  if (!options_.has_values || first_garbage_.file || inputs.empty()) return;
+  if (starts_well(instruction.tensors[0]) || !std::ranges::all_of(inputs, starts_well)) return;
+  first_garbage_ = {instruction.file, instruction.line, core_};
 }
 
 void Machine::Copy(const NpuOpsInstruction& instruction) {
@@ -164,26 +177,30 @@ void Machine::Copy(const NpuOpsInstruction& instruction) {
   memory_.RequireInside(local, (rows - 1) * local_pitch + padded);
   queues_.RequireHeld(local.address);
   pipes_.Begin(inwards ? kCopyIn : kCopyOut);
+  const int64_t adjoining = local_pitch == padded ? rows : 1;
+  for (int64_t row = 0; row < rows; row += adjoining) {
+    const int64_t address = local.address + row * local_pitch;
+    if (inwards) memory_.Write(kCopyIn, address, adjoining * padded);
+    if (!inwards) memory_.Read(kCopyOut, address, adjoining * padded);
+  }
   for (int64_t row = 0; row < rows; ++row) {
     const uint64_t global = parameters[0] + row * global_pitch;
     const int64_t address = local.address + row * local_pitch;
     if (inwards) {
       global_.Read(global, row_bytes);
-      memory_.Write(kCopyIn, address, padded);
       if (!options_.has_values) continue;
       std::memcpy(memory_.data(address + left), global_.Host(global), row_bytes);
       std::memset(memory_.garbage(address + left), 0, row_bytes);
       Pad(instruction, address, left);
       Pad(instruction, address + left + row_bytes, padded - left - row_bytes);
     } else {
-      memory_.Read(kCopyOut, address, row_bytes);
       global_.Write(global, row_bytes,
                     {step_, core_, pipes_.current(kCopyOut), pipes_.known(kCopyOut)[kCopyOut]});
       if (!options_.has_values) continue;
       if (!memory_.IsDefined(address, row_bytes)) {
         Violate(rule::kUninitialised,
-                "the copy out carries bytes that nothing wrote to UB, or "
-                "results computed from such bytes");
+                "the copy out carries bytes that nothing wrote to UB, or results of such bytes",
+                first_garbage_.file ? ", first computed at " + first_garbage_.Text() : "");
       }
       std::memcpy(global_.Host(global), memory_.data(address), row_bytes);
     }

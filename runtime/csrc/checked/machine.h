@@ -46,6 +46,7 @@ class Machine {
   static int64_t Issue(void* machine, const NpuOpsInstruction* instruction) noexcept;
   int64_t Run(const NpuOpsInstruction& instruction);
   void Copy(const NpuOpsInstruction& instruction);
+  void TraceGarbage(const NpuOpsInstruction& instruction);
   void Pad(const NpuOpsInstruction& copy, int64_t address, int64_t bytes);
   std::string Report(const std::string& where, const Violation& violation) const;
 
@@ -61,6 +62,7 @@ class Machine {
   int64_t blocks_ = 0;
   bool has_pipe_ = false;
   Place last_copy_out_{};
+  Place first_garbage_{};  // where a compute stage first made garbage of good inputs
   std::exception_ptr fault_;  // kept, because it may not cross the op's library
   Cost cost_;
 };

@@ -65,7 +65,10 @@ struct UsesUndeclaredScratch : Elementwise {
 
 struct ReliesOnScratch : Elementwise {
   static constexpr int kScratch = 1;
-  static void Compute(const Tile& t) { Add(t.output[0], t.input[0], t.scratch[0], t.count); }
+
+  static void Compute(const Tile& t) {
+    Add(t.output[0], t.input[0], t.scratch[0], t.count);  // uninitialised
+  }
 };
 
 const NpuOpsKernel kKernels[] = {

@@ -13,9 +13,6 @@ PERTURBED = _checked.ROUNDINGS[1:]
 OPS = [op for op in _ops.import_installed() if not op.kernels[0].fills]
 FORMATS = [torch.float32, torch.float16, torch.bfloat16]
 
-# These gradients chain two perturbed instructions, each of which can cost 3 ULP of the result.
-TWO_INEXACT_STEPS = {"hypot", "true_divide"}
-
 each_op = pytest.mark.parametrize("op", OPS, ids=lambda op: op.name)
 
 
@@ -84,7 +81,7 @@ def test_special_values_hold(op, dtype, rounding, set_rounding):
 @each_op
 @pytest.mark.parametrize("dtype", FORMATS)
 @pytest.mark.parametrize("rounding", PERTURBED)
-def test_results_and_gradients_stay_accurate(op, dtype, rounding, set_rounding):
+def test_results_and_gradients_stay_within_5_ulp(op, dtype, rounding, set_rounding):
     torch.manual_seed(0)
     shape = (op.arity + 1, 100_000)
     spread = torch.tensor([1, 3 if dtype == torch.float16 else 30]).repeat(shape[1] // 2)
@@ -93,9 +90,7 @@ def test_results_and_gradients_stay_accurate(op, dtype, rounding, set_rounding):
     actual, exact = on_kernels(op, values), evaluate(op, values, torch.Tensor.double)
     limits = torch.finfo(dtype)
     ulp = exact.abs().clamp(min=limits.tiny).log2().floor().exp2() * limits.eps
-    worst = ((actual.double() - exact).abs() / ulp).amax(dim=1)
-    assert worst[0] <= 5
-    assert worst[1:].max() <= (8 if op.name in TWO_INEXACT_STEPS else 5)
+    assert ((actual.double() - exact).abs() / ulp).max() <= 5
 
 
 @pytest.mark.parametrize(

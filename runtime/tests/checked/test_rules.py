@@ -63,15 +63,10 @@ def run_stage(kernel):
 @pytest.mark.parametrize(("struct", "rule", "line", "core"), WRONG_STAGES)
 def test_wrong_stage_raises(stages, struct, rule, line, core):
     name = re.sub(r"(?<=.)(?=[A-Z])", "_", struct).lower()
-    report = f"kernel {name} broke the rule '{rule}' at stages.cpp:{line} on core {core}:"
+    report = f"kernel {name} broke the rule '{rule}' .*at stages.cpp:{line} on core {core}"
     with pytest.raises(RuntimeError, match=report):
         run_stage(stages[name])
     assert run_stage(stages["identity"]).eq(1).all()
-
-
-def test_stage_finds_garbage_in_its_scratch(stages):
-    with pytest.raises(RuntimeError, match=r"'uninitialised' at \S*pipeline/copy\.h:\d+"):
-        run_stage(stages["relies_on_scratch"])
 
 
 def test_every_rule_is_tripped_and_documented():
