@@ -62,7 +62,7 @@ class Machine {
   int64_t blocks_ = 0;
   bool has_pipe_ = false;
   Place last_copy_out_{};
-  Place first_garbage_{};  // where a compute stage first made garbage of good inputs
+  Place first_garbage_{};     // where a compute stage first made garbage of good inputs
   std::exception_ptr fault_;  // kept, because it may not cross the op's library
   Cost cost_;
 };

@@ -159,7 +159,8 @@ int64_t VectorUnit::Run(const NpuOpsInstruction& instruction) {
   int64_t bytes[4];
   std::fill_n(bytes, 4, count * Size(data));
   if (signature.mask >= 0) {
-    RequireDType("such mask", signature.mask == 0 ? kCompareMasks : kSelectMasks, tensors[signature.mask].dtype);
+    RequireDType("such mask", signature.mask == 0 ? kCompareMasks : kSelectMasks,
+                 tensors[signature.mask].dtype);
     const bool reuses_mask = signature.mask == 1 && instruction.parameters[0] == 0;
     bytes[signature.mask] = ((reuses_mask ? std::min<int64_t>(count, 64) : count) + 7) / 8;
   }
