@@ -35,6 +35,25 @@ at::Tensor AsIfConverted(const at::Tensor& operand) {
   return ghost;
 }
 
+// torch's iterator asks for a channels_last result by memory format, which torch_npu refuses.
+// This one asks by strides.
+struct AllocatingIterator final : at::TensorIteratorBase {
+  at::Tensor result;
+
+  const at::Tensor& maybe_get_output(int64_t) override { return result; }
+
+  void set_output_raw_strided(int64_t index, c10::IntArrayRef sizes, c10::IntArrayRef strides,
+                              at::TensorOptions options) override {
+    const bool channels_last = options.memory_format_opt() == at::MemoryFormat::ChannelsLast;
+    const auto permuted =
+        channels_last ? c10::get_channels_last_strides_2d(sizes) : std::vector<int64_t>();
+    if (channels_last) strides = permuted;
+    result = Allocate(sizes, strides.empty() ? std::nullopt : std::optional(strides),
+                      options.dtype().toScalarType(), options.device());
+    TensorIteratorBase::set_output_raw_strided(index, sizes, strides, options);
+  }
+};
+
 // Applies torch's checks, then gives `out` resized, or a new tensor with torch's strides.
 at::Tensor PrepareResult(const Op& op, const Tensors& operands, at::ScalarType format,
                          const at::Tensor& out) {
@@ -51,7 +70,10 @@ at::Tensor PrepareResult(const Op& op, const Tensors& operands, at::ScalarType f
                            !operand.is_non_overlapping_and_dense() && !operand.is_same(out);
     config.add_owned_const_input(converted ? AsIfConverted(operand) : operand);
   }
-  return config.build().output();
+  if (out.defined()) return config.build().output();
+  AllocatingIterator iterator;
+  iterator.build(config);
+  return std::move(iterator.result);
 }
 
 class ElementwiseKernel final : public c10::OperatorKernel {
@@ -92,9 +114,8 @@ class ElementwiseKernel final : public c10::OperatorKernel {
     }
     // With a leading axis, because torch_npu copies a one-axis storage over the whole storage of
     // a private format, even into a view.
-    at::DimVector sizes = {1};
-    sizes.append(result.sizes().begin(), result.sizes().end());
-    const at::Tensor plain = Allocate(sizes, std::nullopt, stored, result.device())[0];
+    const at::Tensor plain =
+        Allocate({1, result.numel()}, std::nullopt, stored, result.device()).view(result.sizes());
     RunKernel(*op_.forward, format, result.sizes(), operands, plain, result.device());
     result.copy_(plain);
   }
