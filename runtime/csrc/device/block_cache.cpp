@@ -1,5 +1,6 @@
 #include "device/block_cache.h"
 
+#include <malloc.h>
 #include <pthread.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -181,7 +182,9 @@ bool BlockCache::Release() {
     cache_limit_ = std::clamp(lent_bytes_, kLowestLimit, highest_limit_);
   }
   Destroy(evicted);
-  return evicted.oldest != nullptr;
+  if (evicted.oldest == nullptr) return false;
+  malloc_trim(0);  // or the smaller blocks would stay in malloc's heap
+  return true;
 }
 
 void BlockCache::Lend(Block* block, size_t bytes) {

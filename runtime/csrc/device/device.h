@@ -44,6 +44,12 @@ void RegisterHooks();
 // While set, torch counts no npu device on this thread.
 void HideDevice(bool hidden);
 
+// process.cpp
+void ParkDaemonThreadsAtExit();
+// GNU OpenMP's threads do not survive a fork, and the child would wait for them for ever. Stopped
+// beforehand, they start again on demand in both processes.
+void StopThreadPool();
+
 void RegisterTensorKernels();  // tensors.cpp
 void RegisterAutocast();       // autocast.cpp
 void RegisterCollectives();    // collectives.cpp

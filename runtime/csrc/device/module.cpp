@@ -17,6 +17,7 @@ void Install() {
   RegisterFallback();
   RegisterAutocast();
   RegisterCollectives();
+  ParkDaemonThreadsAtExit();
 }
 
 // The engine starts one thread for each device that it counts at its first use.
@@ -37,5 +38,6 @@ PYBIND11_MODULE(_device, module) {
   using namespace npu_ops::device;
   module.def("install", Install);
   module.def("start_autograd_without_worker", StartAutogradWithoutWorker);
+  module.def("stop_thread_pool", StopThreadPool);
   module.def("default_generator", WrapDefaultGenerator);
 }

@@ -104,6 +104,17 @@ at::Tensor& SetEmpty(at::Tensor& self) {
 // Copy-on-write needs an allocator that frees by address, so the copy is made at once.
 at::Tensor LazyClone(const at::Tensor& self) { return self.clone(); }
 
+// Whether `self.data = from` may work. torch says no between the CPU and a third-party device, and
+// Module.to() then makes new parameters, which unties shared weights and strands an optimizer.
+bool CanTakeData(const at::Tensor& self, const at::Tensor& from) {
+  const auto is_dense = [](const at::Tensor& tensor) {
+    return tensor.key_set().has(c10::DispatchKey::Dense) &&
+           (tensor.is_cpu() || tensor.is_privateuseone());
+  };
+  return (is_dense(self) && is_dense(from)) ||
+         self.unsafeGetTensorImpl()->has_compatible_shallow_copy_type(from.key_set());
+}
+
 void RecordStream(at::Tensor&, c10::Stream) {}
 
 }  // namespace
@@ -119,6 +130,9 @@ void RegisterTensorKernels() {
   aten.impl("set_", TORCH_FN(SetEmpty));
   aten.impl("set_.source_Storage_storage_offset", TORCH_FN(SetStorage));
   aten.impl("record_stream", TORCH_FN(RecordStream));
+  for (auto* library : {&aten, &NewLibrary("aten", c10::DispatchKey::AutogradPrivateUse1)}) {
+    library->impl("_has_compatible_shallow_copy_type", TORCH_FN(CanTakeData));
+  }
 
   // torch's own code for these serves any tensor whose memory the host can read.
   aten.impl("_local_scalar_dense", TORCH_FN(at::native::_local_scalar_dense_cpu));

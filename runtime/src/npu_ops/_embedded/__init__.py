@@ -4,7 +4,6 @@ import functools
 import sys
 
 import torch
-
 from npu_ops import _native
 
 

@@ -9,7 +9,6 @@ import functools
 from typing import Any
 
 import torch
-
 from npu_ops import _native
 
 _start_engine = functools.cache(_native.load("_device").start_autograd_without_worker)

@@ -10,10 +10,9 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_leaves
-
 from npu_ops._embedded import npu
 from npu_ops._embedded.after_import import after_import
+from torch.utils._pytree import tree_leaves
 
 
 def _uses_npu(graph: torch.nn.Module, inputs: Sequence[Any]) -> bool:
@@ -60,6 +59,12 @@ def _describe_device(module: Any) -> None:
         module.register_interface_for_device(name, interface)
 
 
+def _allow_streams(module: Any) -> None:
+    """Let a compiled function make streams and events. Dynamo has no public way to add these."""
+    module.UserDefinedClassVariable._in_graph_classes().update((npu.Stream, npu.Event))
+
+
 def install() -> None:
+    after_import("torch._dynamo.variables.user_defined", _allow_streams)
     after_import("torch._dynamo.device_interface", _describe_device)
     after_import("torch._inductor.compile_fx", _divert_npu_graphs)

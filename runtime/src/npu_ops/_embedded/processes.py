@@ -1,12 +1,14 @@
 """npu tensors between processes: torch.distributed over gloo, and multiprocessing."""
 
 import functools
+import os
 from datetime import timedelta
 from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
 import torch
 import torch.distributed as dist
+from npu_ops import _native
 from torch.multiprocessing.reductions import reduce_storage
 
 
@@ -39,6 +41,7 @@ def _reduce_storage(storage: torch.UntypedStorage) -> Any:
 
 
 def install() -> None:
+    os.register_at_fork(before=_native.load("_device").stop_thread_pool)
     ForkingPickler.register(torch.UntypedStorage, _reduce_storage)
     # `import torch` has loaded torch.distributed, so this costs nothing.
     dist.Backend.backend_capability["gloo"].append("npu")

@@ -6,12 +6,14 @@ from types import SimpleNamespace
 from typing import Any
 
 import torch
-
 from npu_ops._embedded.npu import amp as amp
 from npu_ops._embedded.npu.devices import *
 from npu_ops._embedded.npu.memory import *
 from npu_ops._embedded.npu.random import *
 from npu_ops._embedded.npu.streams import *
+
+# torch.utils.checkpoint replays random ops only if this is set.
+_initialized = True
 
 config = SimpleNamespace(allow_internal_format=False)
 """Accepted and ignored: the embedded device has no private formats."""

@@ -2,9 +2,8 @@
 
 from typing import Any
 
-from torch import accelerator
-
 from npu_ops._embedded.npu.devices import Device, index_of
+from torch import accelerator
 
 __all__ = [
     "empty_cache",

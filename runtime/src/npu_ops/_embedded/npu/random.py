@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 
 import torch
-
 from npu_ops import _native
 from npu_ops._embedded.npu.devices import Device, index_of
 

@@ -4,7 +4,6 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
-
 from npu_ops._embedded.npu.devices import Device, index_of
 
 __all__ = [
@@ -17,22 +16,22 @@ __all__ = [
     "stream",
 ]
 
-
-class Stream(torch.Stream):
-    def __new__(cls, device: Device = None, priority: int = 0, **identity: int) -> "Stream":
-        arguments: dict[str, Any] = identity or {
-            "device": torch.device("npu", index_of(device)),
-            "priority": priority,
-        }
-        return super().__new__(cls, **arguments)
+_DEVICE_TYPE = int(torch._C._autograd.DeviceType.PrivateUse1)
 
 
-class _AnyNpuEvent(type):
-    def __instancecheck__(cls, value: object) -> bool:
-        return isinstance(value, torch.Event) and value.device.type == "npu"
+class _AnyOnNpu(type):
+    """Counts torch's own streams or events as instances, if they belong to the device."""
+
+    def __instancecheck__(cls, value: Any) -> bool:
+        return isinstance(value, cls.__bases__) and value.device.type == "npu"
 
 
-class Event(torch.Event, metaclass=_AnyNpuEvent):
+class Stream(torch.Stream, metaclass=_AnyOnNpu):
+    def __new__(cls, device: Device = None, priority: int = 0) -> "Stream":
+        return super().__new__(cls, torch.device("npu", index_of(device)), priority=priority)
+
+
+class Event(torch.Event, metaclass=_AnyOnNpu):
     """Makes a plain torch.Event, because torch's `elapsed_time` refuses a subclass."""
 
     def __new__(
@@ -43,17 +42,12 @@ class Event(torch.Event, metaclass=_AnyNpuEvent):
         )
 
 
-def _stream_numbered(number: int, device: Device) -> Stream:
-    device_type = int(torch._C._autograd.DeviceType.PrivateUse1)
-    return Stream(stream_id=number, device_index=index_of(device), device_type=device_type)
+def current_stream(device: Device = None) -> torch.Stream:
+    return torch.accelerator.current_stream(index_of(device))
 
 
-def current_stream(device: Device = None) -> Stream:
-    return _stream_numbered(torch.accelerator.current_stream().stream_id, device)
-
-
-def default_stream(device: Device = None) -> Stream:
-    return _stream_numbered(0, device)
+def default_stream(device: Device = None) -> torch.Stream:
+    return torch.Stream(0, index_of(device), _DEVICE_TYPE)
 
 
 def set_stream(stream: torch.Stream | None) -> None:
