@@ -15,7 +15,7 @@ AGENTS, MODES, STEPS = 32, 6, 80
 
 
 def trajectory_loss(paths: torch.Tensor, scores: torch.Tensor, truth: torch.Tensor) -> torch.Tensor:
-    """`paths` is [agents, modes, steps, 2], `scores` [agents, modes], `truth` [agents, steps, 2]."""
+    """Shapes: [agents, modes, steps, 2], [agents, modes] and [agents, steps, 2]."""
     error = paths - truth[:, None]
     distance = torch.hypot(error[..., 0], error[..., 1])
     # A softening length for each step, broadcast over agents and modes, keeps the loss smooth at 0.

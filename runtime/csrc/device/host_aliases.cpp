@@ -25,39 +25,47 @@ void ReleaseOwner(void* owner) {
   c10::raw::intrusive_ptr::decref(static_cast<c10::StorageImpl*>(owner));
 }
 
+const void* Identity(const at::Tensor& tensor) { return tensor.unsafeGetTensorImpl(); }
+const void* Identity(const c10::Storage& storage) { return storage.unsafeGetStorageImpl(); }
+
 }  // namespace
 
+template <typename T>
+auto HostAliases::Pairs<T>::Find(const T& side) const -> const Pair* {
+  const auto found = positions_.find(Identity(side));
+  return found == positions_.end() ? nullptr : &pairs_[found->second];
+}
+
+template <typename T>
+auto HostAliases::Pairs<T>::Add(T npu, T host) -> const Pair& {
+  if (pairs_.empty()) positions_.reserve(8);
+  positions_[Identity(npu)] = pairs_.size();
+  positions_[Identity(host)] = pairs_.size();
+  return pairs_.emplace_back(Pair{std::move(npu), std::move(host)});
+}
+
 c10::Storage HostAliases::ToHost(const c10::Storage& npu) {
-  for (const auto& pair : storages_) {
-    if (pair.npu.is_alias_of(npu)) return pair.host;
-  }
+  if (const auto* pair = storages_.Find(npu)) return pair->host;
   void* const data = npu.mutable_data();
   c10::DataPtr shared(data, c10::Storage(npu).unsafeReleaseStorageImpl(), ReleaseOwner, c10::kCPU);
   c10::Storage host(c10::Storage::use_byte_size_t(), npu.nbytes(), std::move(shared),
                     AliasAllocator(), npu.resizable());
-  storages_.push_back({npu, host});
-  return host;
+  return storages_.Add(npu, host).host;
 }
 
 c10::Storage HostAliases::ToDevice(const c10::Storage& host) {
-  for (const auto& pair : storages_) {
-    if (pair.host.is_alias_of(host)) return pair.npu;
-  }
+  if (const auto* pair = storages_.Find(host)) return pair->npu;
   const size_t bytes = host.nbytes();
   c10::Storage npu(c10::Storage::use_byte_size_t(), bytes, Adopt(host), DeviceAllocator(),
                    /*resizable=*/true);
-  storages_.push_back({npu, host});
-  return npu;
+  return storages_.Add(npu, host).npu;
 }
 
 at::Tensor HostAliases::ToHost(const at::Tensor& tensor) {
   if (!tensor.defined() || !tensor.is_privateuseone()) return tensor;
-  for (const auto& pair : tensors_) {
-    if (pair.npu.is_same(tensor)) return pair.host;
-  }
+  if (const auto* pair = tensors_.Find(tensor)) return pair->host;
   at::Tensor host = ViewOn(ToHost(tensor.storage()), c10::DispatchKey::CPU, tensor);
-  tensors_.push_back({tensor, host});
-  return host;
+  return tensors_.Add(tensor, host).host;
 }
 
 void HostAliases::WriteBack() {
@@ -83,9 +91,7 @@ void HostAliases::WriteBack() {
 
 at::Tensor HostAliases::ToDevice(const at::Tensor& host) {
   if (!host.defined() || !host.is_cpu()) return host;
-  for (const auto& pair : tensors_) {
-    if (pair.host.is_same(host)) return pair.npu;
-  }
+  if (const auto* pair = tensors_.Find(host)) return pair->npu;
   TORCH_CHECK_NOT_IMPLEMENTED(
       host.layout() == c10::kStrided && !host.is_quantized() && !host.is_nested(),
       "The embedded npu device holds dense tensors only, not sparse, quantized or nested ones. "

@@ -3,6 +3,7 @@
 
 #include <ATen/core/Tensor.h>
 #include <c10/util/SmallVector.h>
+#include <c10/util/flat_hash_map.h>
 
 namespace npu_ops::device {
 
@@ -20,20 +21,30 @@ class HostAliases {
   at::Tensor ToDevice(const at::Tensor& host);
 
  private:
-  struct StoragePair {
-    c10::Storage npu;
-    c10::Storage host;
-  };
-  struct TensorPair {
-    at::Tensor npu;
-    at::Tensor host;
+  // Pairs that can be found by either side, quickly even when a list has thousands of tensors.
+  template <typename T>
+  class Pairs {
+   public:
+    struct Pair {
+      T npu;
+      T host;
+    };
+
+    const Pair* Find(const T& side) const;
+    const Pair& Add(T npu, T host);
+    auto begin() const { return pairs_.begin(); }
+    auto end() const { return pairs_.end(); }
+
+   private:
+    c10::SmallVector<Pair, 4> pairs_;
+    ska::flat_hash_map<const void*, size_t> positions_;
   };
 
   c10::Storage ToHost(const c10::Storage& npu);
   c10::Storage ToDevice(const c10::Storage& host);
 
-  c10::SmallVector<StoragePair, 4> storages_;
-  c10::SmallVector<TensorPair, 4> tensors_;
+  Pairs<c10::Storage> storages_;
+  Pairs<at::Tensor> tensors_;
 };
 
 }  // namespace npu_ops::device

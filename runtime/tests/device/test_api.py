@@ -95,7 +95,7 @@ def test_importing_is_light_and_quiet(run_python):
         import sys, warnings, torch
         warnings.simplefilter("error")
         import npu_ops
-        print([name for name in ("torch._dynamo", "torch._inductor", "sympy") if name in sys.modules])
+        print(sorted({"torch._dynamo", "torch._inductor", "sympy"} & set(sys.modules)))
     """
     assert run_python(program) == "[]"
 

@@ -115,7 +115,7 @@ def test_exit_with_live_tensors_and_a_running_thread(run_python):
 
         main = threading.current_thread()
         threading.Thread(target=work).start()
-        threading.Thread(target=lambda held: threading.Event().wait(), args=[x + 1], daemon=True).start()
+        threading.Thread(target=lambda held=x + 1: threading.Event().wait(), daemon=True).start()
     """
     assert run_python(program) == "20"
 
