@@ -26,7 +26,7 @@ sys.exit(status)
 @pytest.mark.parametrize("private_formats", ["off", "on"])
 def test_they_pass_on_our_kernels(private_formats, tmp_path):
     folder = Path(os.environ["NPU_OPS_ACCEPTANCE"]).resolve()
-    # The plugin fails a test in which none of our kernels ran, or one of our ops fell back.
+    # The plugin fails a test in which an op fell back, and a file in which no kernel of ours ran.
     options = ["-q", "-p", "npu_ops_testing.acceptance", "-p", "no:cacheprovider"]
     process = subprocess.run(
         [sys.executable, "-B", "-c", RUNNER, private_formats, *options, folder],

@@ -1,6 +1,6 @@
 """A stand-in for CANN, over which the real torch_npu and the `ascend` backend run with no card.
 
-    python -m npu_ops_testing.cann python train.py
+    python -m npu_ops_testing.cann npu-ops doctor
 
 Inside such a process, the functions here watch and disturb it. They name an ACL function, such as
 "aclrtcCompileProg" or "aclnnSqrt". NPU_OPS_CANN_CHIP, NPU_OPS_CANN_VERSION and
