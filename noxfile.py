@@ -28,7 +28,7 @@ PACKAGES = ["runtime", "testing-utils", *OPS]
 TOOLS = [
     "torch==2.13.0",
     *["numpy", "scipy", "matplotlib"],
-    *["pytest>=8", "hypothesis", "expecttest"],
+    *["pytest>=8", "hypothesis", "expecttest", "nox"],
     *["scikit-build-core>=1.0", "hatchling>=1.27", "cmake", "ninja", "build"],
     # Pinned, because a new release of any of these finds new faults in old code.
     *["ruff==0.17.8", "mypy==2.5.0", "clang-format==23.1.5"],

@@ -1,0 +1,60 @@
+"""Layouts that each take a path of their own through the host's tiling, with exact answers."""
+
+import itertools
+
+import npu_ops_truedivide
+import pytest
+import torch
+from npu_ops_testing.contract import launching
+
+
+def powers_of_two(shape, dtype=torch.float32):
+    return torch.exp2(torch.randint(-1, 2, shape).float()).to(dtype)
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [(3, 5, 7, 2), (9, 6, 300, 3), (2, 70, 3, 600), (40, 2, 5, 4500), (5000, 3, 2, 4)],
+    ids=str,
+)
+def test_sums_over_every_choice_of_axes(shape):
+    torch.manual_seed(0)
+    for owners in itertools.product(["both", "x", "y"], repeat=len(shape)):
+        if torch.rand(()) > 50_000 / torch.Size(shape).numel() + 0.3:
+            continue
+        x, y = (
+            powers_of_two(
+                [size if o in ("both", name) else 1 for size, o in zip(shape, owners, strict=True)]
+            )
+            for name in "xy"
+        )
+        grad = powers_of_two(shape)
+        leaves = [each.npu().requires_grad_() for each in (x, y)]
+        with launching("true_divide", "true_divide_backward"):
+            actual = torch.autograd.grad(
+                npu_ops_truedivide.true_divide(*leaves), leaves, grad.npu()
+            )
+        terms = (grad / y, -grad * x / y / y)
+        for ours, term in zip(actual, terms, strict=True):
+            assert torch.equal(ours.cpu(), term.double().sum_to_size(ours.shape).float()), owners
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.float16, torch.float32, torch.float64])
+@pytest.mark.parametrize("shape", [(515, 1030), (3, 18, 700), (7, 130, 5, 19)], ids=str)
+def test_every_order_of_axes(shape, dtype):
+    torch.manual_seed(0)
+    x, y = torch.randint(1, 200, shape).to(dtype), powers_of_two(shape, torch.float16)
+    for order in itertools.permutations(range(len(shape))):
+        turned = torch.empty_permuted(shape, order, dtype=dtype, device="npu").copy_(x)
+        with launching("true_divide", "true_divide"):
+            results = [y.npu() / turned, turned / y.npu()]
+        assert torch.equal(results[0].cpu(), y / x)
+        assert torch.equal(results[1].cpu(), x / y)
+
+
+@pytest.mark.parametrize("dtype", [torch.uint16, torch.uint32, torch.uint64], ids=str)
+def test_wide_unsigned_operands(dtype):
+    x = torch.tensor([0, 1, torch.iinfo(dtype).max], dtype=dtype)
+    with launching("true_divide"):
+        result = x.npu() / torch.ones(3).npu()
+    assert torch.equal(result.cpu(), x.float())
