@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-
 from npu_ops._checked import Chip
 from npu_ops._native import core
 

@@ -117,6 +117,25 @@ def test_crossed_sums_need_no_workspace_of_the_outputs_size(stages, shapes):
     assert model.bytes_read <= 1.3 * model.least_bytes
 
 
+def test_sums_of_different_lengths_share_a_pass(stages):
+    inputs = [digits(13, 6, 30_000), digits(6, 30_000), digits(13, 1, 30_000), None]
+    outputs = [torch.empty(30_000), torch.empty(13, 1, 30_000), None]
+    first, *_ = check_widest(stages, inputs, outputs).steps
+    assert first["outputs"][0]["run"] > first["outputs"][1]["run"] > 1
+
+
+def test_sums_that_cannot_share_a_pass(stages):
+    # No tile holds both sets of summed axes, and each output is too large to have partial sums.
+    shape = [2] * 14
+    grad, other = digits(*shape), digits(*shape).permute(*range(13, -1, -1))
+    outputs = [
+        torch.empty([1 if axis == summed else 2 for axis in range(14)]) for summed in (0, 3, 6)
+    ]
+    model = check_widest(stages, [grad, other, 2.0, 1.0], outputs)
+    assert sum(not step["only_sums"] for step in model.steps) == 3
+    assert model.workspace_bytes == 0
+
+
 @pytest.mark.parametrize("shape", [(10**7, 1), (10**6, 3), (3000, 4096)])
 @pytest.mark.parametrize("cores", [1, 48])
 def test_long_sums_lose_no_accuracy(stages, shape, cores):
