@@ -112,7 +112,7 @@ class Work:
         if self.op.kernels[0].fills:
             return functools.partial(out.fill_, 1)
         if len(self.operands) == 1:
-            return functools.partial(out.copy_, *self.operands)
+            return functools.partial(out.copy_, self.operands[0])
         return functools.partial(torch.add, *self.operands[:2], out=out)
 
     def _eager_into(self) -> Call:

@@ -133,7 +133,7 @@ class CallContract(Contract):
 
     def test_mistakes_raise_as_in_torch_and_change_nothing(self) -> None:
         operands, memory = self._operands([4, 6]), positive([25])
-        mistakes = [
+        mistakes: list[tuple[Any, ...]] = [
             (self.op.into, *operands, positive([4, 6], torch.int32)),
             (self.op.into, *operands, positive([6]).expand(4, 6)),
             (self.op.into, memory[1:].view(4, 6), *operands[1:], memory[:-1].view(4, 6)),
