@@ -7,14 +7,14 @@ namespace npu_ops::hypot_op {
 
 using namespace AscendC;
 
-// Both operands are scaled by a power of two, which is exact, so that the larger square neither
-// overflows nor underflows. Two roundings under the root and one after it stay within 1.5 ULP.
+// Two roundings under the root and one after it stay within 1.5 ULP. What keeps the squares in
+// range depends on the result's dtype, since on a card the half types have few cycles to spend.
 struct Forward : Elementwise {
   static constexpr int kInputs = 2, kScratch = 3, kMasks = 1;
 
   template <typename T>
   __aicore__ static inline void Compute(const Tile<T>& tile) {
-    const auto &larger = tile.scratch[0], &smaller = tile.scratch[1], &scale = tile.scratch[2];
+    const auto &larger = tile.scratch[0], &smaller = tile.scratch[1], &factor = tile.scratch[2];
     const auto& out = tile.output[0];
     const auto& is_infinite = tile.mask[0];
     const int32_t n = tile.count;
@@ -26,21 +26,37 @@ struct Forward : Elementwise {
     // NaN sorts above infinity, so an infinity that has to beat one is the smaller.
     CompareScalar(is_infinite, smaller, Float<T>::kInfinity, CMPMODE::EQ, n);
 
-    // float16's squares are far inside float32's range.
-    const bool scales = tile.format != NPU_OPS_FLOAT16;
-    if (scales) {
-      ChooseScale(scale, out, larger, n);
-      Mul(larger, larger, scale, n);
-      Mul(smaller, smaller, scale, n);
+    if (tile.format == NPU_OPS_FLOAT16) {
+      RootOfSquares(larger, smaller, n);  // they are far inside float32's range
+    } else if (tile.format == NPU_OPS_BFLOAT16) {
+      // larger * sqrt(1 + ratio^2) rounds more often, which 8 bits do not show.
+      Maxs(Bits(factor), Bits(larger), typename Float<T>::Signed{1}, n);  // not 0 / 0
+      Div(factor, smaller, factor, n);
+      Mul(factor, factor, factor, n);
+      Adds(factor, factor, T{1}, n);
+      Sqrt(factor, factor, n);
+      Mul(larger, larger, factor, n);
+    } else {
+      ChooseScale(factor, out, larger, n);
+      Mul(larger, larger, factor, n);
+      Mul(smaller, smaller, factor, n);
+      RootOfSquares(larger, smaller, n);
+      Mul(larger, larger, out, n);
     }
-    Mul(smaller, smaller, smaller, n);
-    FusedMulAdd(larger, larger, smaller, n);
-    Sqrt(larger, larger, n);
-    if (scales) Mul(larger, larger, out, n);
     Select(out, is_infinite, smaller, larger, kFromTensors, n);
   }
 
-  // The exponent's top two bits cut the range in four. `inverse` is the middle of that quarter.
+  // Leaves the root in `a`, and b^2 in `b`.
+  template <typename T>
+  __aicore__ static inline void RootOfSquares(const LocalTensor<T>& a, const LocalTensor<T>& b,
+                                              int32_t n) {
+    Mul(b, b, b, n);
+    FusedMulAdd(a, a, b, n);
+    Sqrt(a, a, n);
+  }
+
+  // The exponent's top two bits cut the range in four. `inverse` is the power of two in the middle
+  // of that quarter, so scaling is exact.
   template <typename T>
   __aicore__ static inline void ChooseScale(const LocalTensor<T>& scale,
                                             const LocalTensor<T>& inverse,

@@ -1,6 +1,5 @@
 // The host backend: SIMD loops on torch's thread pool.
 #include <ATen/Parallel.h>
-#include <pthread.h>
 #include <pybind11/stl.h>
 
 #include "host/isa.h"
@@ -10,9 +9,6 @@
 
 namespace npu_ops {
 namespace {
-
-// OpenMP's threads do not survive a fork, and a parallel region in the child would wait for ever.
-bool forked = false;
 
 void OnTorchThreads(int64_t count, int64_t grain,
                     const std::function<void(int64_t, int64_t)>& body) {
@@ -26,16 +22,13 @@ class HostBackend final : public Backend {
   }
 
   std::optional<Cost> Run(const Launch& launch, c10::Device) override {
-    host::Run(launch, forked ? nullptr : OnTorchThreads);
+    host::Run(launch, OnTorchThreads);
     return std::nullopt;
   }
 };
 
 const ModulePart part([](pybind11::module_& module) {
-  module.def("use_host_backend", [] {
-    SetBackend(std::make_unique<HostBackend>());
-    pthread_atfork(nullptr, nullptr, [] { forked = true; });
-  });
+  module.def("use_host_backend", [] { SetBackend(std::make_unique<HostBackend>()); });
   module.def("available_isas", host::AvailableIsas);
   module.def("active_isa", [] { return host::IsaName(host::ActiveIsa()); });
   module.def("set_isa", host::SetIsa);

@@ -110,7 +110,6 @@ NPU_OPS_INLINE V Choose(Mask mask, V chosen, V otherwise) {
 
 NPU_OPS_UNARY(Abs, (simd::Register)a & ~(simd::Register)simd::Splat(T{-0.0}))
 NPU_OPS_UNARY(Sqrt, simd::Sqrt(a))
-NPU_OPS_UNARY(Ln, simd::Ln(a))
 NPU_OPS_UNARY(Not, ~a)
 
 NPU_OPS_BINARY(Add, typename lanes::Wrapping<T>::Type, a + b)
@@ -128,6 +127,22 @@ NPU_OPS_WITH_SCALAR(Maxs, T, lanes::Extreme<true>(a, simd::Splat(b)))
 NPU_OPS_WITH_SCALAR(Mins, T, lanes::Extreme<false>(a, simd::Splat(b)))
 NPU_OPS_WITH_SCALAR(ShiftLeft, typename lanes::Wrapping<T>::Type, a << b)
 NPU_OPS_WITH_SCALAR(ShiftRight, T, a >> b)
+
+// One test for the whole tensor, so that the registers' long chains can be interleaved.
+template <typename T>
+NPU_OPS_INLINE void Ln(const LocalTensor<T>& dst, const LocalTensor<T>& src, int32_t count) {
+  simd::Register unusual = {};
+  NPU_OPS_UNROLL
+  for (int i = 0; i < count / simd::kLanes<T>; ++i) {
+    unusual |= simd::UnusualForLn((simd::Vec<T>)src.registers[i]);
+  }
+  if (__builtin_expect(simd::Any(unusual), 0)) {
+    lanes::Apply<T>(dst.registers, count, NPU_OPS_LAMBDA(auto a) { return simd::Ln(a); }, src);
+  } else {
+    lanes::Apply<T>(
+        dst.registers, count, NPU_OPS_LAMBDA(auto a) { return simd::LnOfNormal(a); }, src);
+  }
+}
 
 // dst = dst * src0 + src1
 template <typename T>

@@ -46,21 +46,32 @@ NPU_OPS_INLINE Vec<double> LnOfNormal(Vec<double> x, Vec<double> shift) {
   return MulAdd(k, Splat(0x1.62e42fefa38p-1), small + f);
 }
 
+template <typename T>
+inline constexpr T kSmallestNormal = sizeof(T) == 4 ? 0x1p-126 : 0x1p-1022;
+
+// The lanes that are not positive normal numbers. One more in the exponent field wraps infinity
+// and NaN round to where the negative numbers are.
+template <typename V>
+NPU_OPS_INLINE Register UnusualForLn(V x) {
+  using T = std::decay_t<decltype(x[0])>;
+  using Unsigned = Vec<std::make_unsigned_t<Int<T>>>;
+  const auto step = (Unsigned)Splat(kSmallestNormal<T>);
+  return (Register)((Vec<Int<T>>)((Unsigned)x + step) < (Vec<Int<T>>)(step + step));
+}
+
+template <typename V>
+NPU_OPS_INLINE V LnOfNormal(V x) {
+  return LnOfNormal(x, -V{});  // adding -0 compiles to nothing
+}
+
 template <typename V>
 NPU_OPS_INLINE V Ln(V x) {
   using T = std::decay_t<decltype(x[0])>;
-  using Unsigned = std::make_unsigned_t<Int<T>>;
-  constexpr T kSmallestNormal = sizeof(T) == 4 ? 0x1p-126 : 0x1p-1022;
   constexpr T kInfinity = __builtin_inf();
-  const V no_shift = Splat(T{-0.0});  // adding -0 compiles to nothing
+  if (!Any(UnusualForLn(x))) return LnOfNormal(x);
 
-  // One more in the exponent field wraps infinity and NaN round to where negative numbers are.
-  const auto step = (Vec<Unsigned>)Splat(kSmallestNormal);
-  const auto unusual = (Vec<Int<T>>)((Vec<Unsigned>)x + step) < (Vec<Int<T>>)(step + step);
-  if (__builtin_expect(!Any((Register)unusual), 1)) return LnOfNormal(x, no_shift);
-
-  const auto subnormal = x < kSmallestNormal;
-  V result = LnOfNormal(subnormal ? x * T{0x1p64} : x, subnormal ? Splat(T{-64}) : no_shift);
+  const auto subnormal = x < kSmallestNormal<T>;
+  V result = LnOfNormal(subnormal ? x * T{0x1p64} : x, subnormal ? Splat(T{-64}) : -V{});
   result = x < kInfinity ? result : x;
   result = x == 0 ? Splat(-kInfinity) : result;
   return x < 0 ? Splat(T{__builtin_nanf("")}) : result;

@@ -49,7 +49,7 @@ class Loop {
 
   static constexpr int kInputs = Kernel::kInputs, kOutputs = Kernel::kOutputs;
   static constexpr bool kHalf = Format == NPU_OPS_FLOAT16 || Format == NPU_OPS_BFLOAT16;
-  static constexpr int kVectors = 2;
+  static constexpr int kVectors = simd::kBytes == 16 ? 4 : 2;
   static constexpr int kCount = kVectors * simd::kLanes<T>;
   using Block = Register[kVectors];
 
