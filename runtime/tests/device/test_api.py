@@ -69,6 +69,7 @@ def test_a_stream_is_current_within_its_block():
     side.synchronize()
     torch.npu.synchronize()
     assert side.query()
+    assert isinstance(torch.npu.current_stream(), torch.npu.Stream)
     assert x.grad.tolist() == [3, 3]
 
 

@@ -4,6 +4,7 @@ import functools
 import sys
 
 import torch
+from torch.utils import backend_registration
 from npu_ops import _native
 
 
@@ -17,7 +18,7 @@ def install() -> None:
             f"device, and {owner!r} has taken it. Run without the package that provides {owner!r}; "
             "if torch loads it by itself, set TORCH_DEVICE_BACKEND_AUTOLOAD=0."
         )
-    torch.utils.rename_privateuse1_backend("npu")
+    backend_registration.rename_privateuse1_backend("npu")
     _native.load("_device").install()
 
     # These need the device as they load; `composites` registers its kernels.
@@ -26,7 +27,7 @@ def install() -> None:
     torch._register_device_module("npu", npu)
     for part in ("amp", "memory", "random", "streams"):
         sys.modules[f"torch.npu.{part}"] = getattr(npu, part)
-    torch.utils.generate_methods_for_privateuse1_backend(for_storage=True)
+    backend_registration.generate_methods_for_privateuse1_backend(for_storage=True)
     autograd.install()
     compiler.install()
     processes.install()

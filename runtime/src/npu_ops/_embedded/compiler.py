@@ -41,7 +41,7 @@ def _divert_npu_graphs(module: Any) -> None:
                 "AOTInductor cannot generate code for the embedded npu device. Use torch.compile, "
                 "or run the exported program's module()."
             )
-        return torch._dynamo.lookup_backend("aot_eager")(model_, example_inputs_)
+        return torch._dynamo.lookup_backend("aot_eager")(model_, list(example_inputs_))
 
     module.compile_fx = compile_fx
 

@@ -12,7 +12,7 @@ from npu_ops import _native
 from torch.multiprocessing.reductions import reduce_storage
 
 
-def _gloo_for_hccl(store: dist.Store, rank: int, size: int, timeout: timedelta) -> Any:
+def _gloo_for_hccl(store: Any, rank: int, size: int, timeout: timedelta) -> Any:
     return dist.ProcessGroupGloo(store, rank, size, timeout)
 
 

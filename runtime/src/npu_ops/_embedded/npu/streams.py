@@ -16,14 +16,15 @@ __all__ = [
     "stream",
 ]
 
-_DEVICE_TYPE = int(torch._C._autograd.DeviceType.PrivateUse1)
+_DEVICE_TYPE = torch._C._autograd.DeviceType.PrivateUse1.value
 
 
 class _AnyOnNpu(type):
     """Counts torch's own streams or events as instances, if they belong to the device."""
 
     def __instancecheck__(cls, value: Any) -> bool:
-        return isinstance(value, cls.__bases__) and value.device.type == "npu"
+        torch_class: Any = cls.__base__
+        return isinstance(value, torch_class) and value.device.type == "npu"
 
 
 class Stream(torch.Stream, metaclass=_AnyOnNpu):
