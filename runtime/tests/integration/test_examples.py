@@ -15,8 +15,9 @@ TORCHRUN = [
 ]
 
 
-@pytest.mark.parametrize("example", sorted(EXAMPLES.glob("*.py")), ids=lambda path: path.stem)
-def test_an_example_matches_the_cpu_on_our_kernels(example):
+@pytest.mark.parametrize("name", ["trajectory_loss", "distillation", "distillation_two_ranks"])
+def test_an_example_matches_the_cpu_on_our_kernels(name):
+    example = EXAMPLES / f"{name}.py"
     launcher = TORCHRUN if "torchrun" in example.read_text() else []
     done = subprocess.run(
         [sys.executable, *launcher, example],
@@ -28,6 +29,6 @@ def test_an_example_matches_the_cpu_on_our_kernels(example):
     assert done.returncode == 0, done.stderr
     kernels = set(done.stdout.partition("kernels:")[2].split())
     assert kernels >= {"hypot", "hypot_backward", "sqrt", "ones_like", "true_divide", "xlogy"}
-    if "distillation" in example.name:
+    if "distillation" in name:
         first, last = map(float, re.search(r"loss (\S+) -> (\S+)", done.stdout).groups())
         assert last < first / 2
