@@ -4,8 +4,8 @@ import functools
 import sys
 
 import torch
-from torch.utils import backend_registration
 from npu_ops import _native
+from torch.utils import backend_registration
 
 
 @functools.cache
