@@ -108,32 +108,28 @@ struct Backward : Elementwise {
 
     Mul(scaled_x, x, scale, n);
     Mul(scaled_y, y, scale, n);
-    // A wanted output is free until the gradients are written.
-    const auto& square = tile.output[tile.Wants(0) ? 0 : 1];
+    const auto& square = tile.scratch[4];
     Mul(square, scaled_x, scaled_x, n);
     MulAddDst(square, scaled_y, scaled_y, n);
-    if (tile.format == NPU_OPS_FLOAT32) {
-      CarefulSqrt(root, square, tile.scratch[4], in_range, n);
-    } else {
-      Sqrt(root, square, n);
-    }
+    // A wanted output is spare until its gradient is written.
+    const RootDivider<T> divider{tile, root, square, in_range};
+    divider.TakeRoot(tile.output[tile.Wants(0) ? 0 : 1]);
     if (reorders) Mul(scale, scale, grad, n);
-    if (tile.Wants(0)) Gradient(tile, 0, reorders);
-    if (tile.Wants(1)) Gradient(tile, 1, reorders);
+    if (tile.Wants(0)) Gradient(tile, 0, divider, reorders);
+    if (tile.Wants(1)) Gradient(tile, 1, divider, reorders);
   }
 
   // (operand / root) * grad, or where grad goes first, (grad / root) * operand.
   template <typename T>
-  __aicore__ static inline void Gradient(const Tile<T>& tile, int index, bool reorders) {
+  __aicore__ static inline void Gradient(const Tile<T>& tile, int index,
+                                         const RootDivider<T>& divider, bool reorders) {
     const auto &grad = tile.input[0], &operand = tile.input[1 + index], &out = tile.output[index];
-    const auto &ratio = tile.scratch[index], &root = tile.scratch[2],
-               &scaled_grad = tile.scratch[3];
+    const auto &ratio = tile.scratch[index], &scaled_grad = tile.scratch[3];
+    const auto& grad_first = tile.mask[1];
     const int32_t n = tile.count;
-    if (reorders) {
-      Select(ratio, tile.mask[1], scaled_grad, ratio, kFromTensors, n);
-      Select(out, tile.mask[1], operand, grad, kFromTensors, n);
-    }
-    Div(ratio, ratio, root, n);
+    if (reorders) Select(ratio, grad_first, scaled_grad, ratio, kFromTensors, n);
+    divider.Divide(ratio, out);
+    if (reorders) Select(out, grad_first, operand, grad, kFromTensors, n);
     Mul(out, ratio, reorders ? out : grad, n);
   }
 };

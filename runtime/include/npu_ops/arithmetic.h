@@ -48,28 +48,58 @@ __aicore__ inline AscendC::LocalTensor<typename Float<T>::Unsigned> UnsignedBits
   return tensor.template ReinterpretCast<typename Float<T>::Unsigned>();
 }
 
-// root = sqrt(square), for a normal or special `square`, which is overwritten, as are `spare`
-// and the mask. A card's Sqrt may be over an ULP off, so there it gets a Newton step.
+// Divides by a square root. A card's Sqrt and Div may each be over an ULP off, which adds up, so
+// for float32 results they get a Newton step there. It leaves a correctly rounded value alone.
+// Both methods overwrite the mask and their `spare`.
 template <typename T>
-__aicore__ inline void CarefulSqrt(const AscendC::LocalTensor<T>& root,
-                                   const AscendC::LocalTensor<T>& square,
-                                   [[maybe_unused]] const AscendC::LocalTensor<T>& spare,
-                                   [[maybe_unused]] const AscendC::LocalTensor<uint8_t>& mask,
-                                   int32_t n) {
-  using namespace AscendC;
-  Sqrt(root, square, n);
-#if !defined(NPU_OPS_HOST_ISA)
-  Muls(spare, root, T{-1}, n);
-  MulAddDst(square, spare, root, n);
-  // Negating the bits gives 1 / (2 root), never too large and at most an eighth too small, so the
-  // step leaves a correctly rounded root alone.
-  Muls(Bits(spare), Bits(root), int32_t{-1}, n);
-  Adds(Bits(spare), Bits(spare), int32_t{0x7e680000}, n);
-  FusedMulAdd(square, spare, root, n);
-  CompareScalar(mask, root, Float<T>::kInfinity, CMPMODE::LT, n);
-  Select(root, mask, square, root, kFromTensors, n);
+struct RootDivider {
+  using Tensor = AscendC::LocalTensor<T>;
+
+  const Tile<T>& tile;
+  const Tensor& root;
+  const Tensor& square;  // normal, zero, infinite or NaN; overwritten
+  const AscendC::LocalTensor<uint8_t>& mask;
+
+  __aicore__ inline void TakeRoot(const Tensor& spare) const {
+    using namespace AscendC;
+    const int32_t n = tile.count;
+    Sqrt(root, square, n);
+    if (!Refines()) return;
+    Muls(spare, root, T{-1}, n);
+    FusedMulAdd(spare, root, square, n);
+    // Negating the bits gives 1 / root, never too large and at most a tenth too small.
+    using Int = typename Float<T>::Signed;
+    Muls(Bits(square), Bits(root), Int{-1}, n);
+    Adds(Bits(square), Bits(square), Int{0x7ee80000}, n);
+    Mul(spare, spare, square, n);
+    // NE is false for NaN, so here and below, infinities and signed zeros stay as they are.
+    CompareScalar(mask, spare, T{0}, CMPMODE::NE, n);
+    Select(spare, mask, spare, T{0}, kOrScalar, n);
+    Axpy(root, spare, T{0.5f}, n);
+  }
+
+  __aicore__ inline void Divide(const Tensor& value, const Tensor& spare) const {
+    using namespace AscendC;
+    const int32_t n = tile.count;
+    if (!Refines()) return Div(value, value, root, n);
+    Div(spare, value, root, n);
+    Muls(value, value, T{-1}, n);
+    MulAddDst(value, spare, root, n);
+    Mul(value, value, square, n);
+    CompareScalar(mask, value, T{0}, CMPMODE::NE, n);
+    Sub(value, spare, value, n);
+    Select(value, mask, value, spare, kFromTensors, n);
+  }
+
+ private:
+  __aicore__ inline bool Refines() const {
+#if defined(NPU_OPS_HOST_ISA)
+    return false;
+#else
+    return tile.format == NPU_OPS_FLOAT32;
 #endif
-}
+  }
+};
 
 // `value` holds a * b / c up to sign, worked out in a way that may have overflowed or underflowed
 // in between. This redoes it as (sqrt|a| sqrt|b| / sqrt|c|)^2, where nothing can, and keeps its
