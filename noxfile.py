@@ -86,7 +86,7 @@ def _wheel(session: nox.Session, package: str, sanitized: bool = False) -> Path:
                 "-Ccmake.define.CMAKE_CXX_FLAGS_RELEASE=-O1 -g1",
                 "-Cinstall.strip=false",
             ]
-        session.log(f"Building {package}. The runtime takes a few minutes the first time.")
+        session.log(f"Building {package}" + " (minutes, the first time)" * (package == "runtime"))
         build = ["-m", "build", "--wheel", "--no-isolation", "--outdir", str(folder), *options]
         session.run(PYTHON, *build, package, external=True, silent=True)
         (folder / "stamp").write_text(state)

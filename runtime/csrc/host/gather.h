@@ -13,10 +13,24 @@ void GatherEvery(U* __restrict to, const U* __restrict from, int64_t count) {
   for (int64_t i = 0; i < count; ++i) to[i] = from[i * Stride];
 }
 
+// The compiler takes three shuffles for this where two will do.
+template <typename U>
+void GatherEverySecond(U* to, const U* from, int64_t count) {
+  int64_t i = 0;
+#if defined(NPU_OPS_IS_avx2)
+  // Not the last element, since what follows it may not be ours to read.
+  for (; sizeof(U) == 4 && i + 8 < count; i += 8) {
+    const auto low = simd::Load<__m256>(from + 2 * i), high = simd::Load<__m256>(from + 2 * i + 8);
+    simd::Store(to + i, _mm256_permute4x64_pd((__m256d)_mm256_shuffle_ps(low, high, 0x88), 0xd8));
+  }
+#endif
+  GatherEvery<2>(to + i, from + 2 * i, count - i);
+}
+
 template <typename U>
 void GatherRow(U* to, const U* from, int64_t count, int64_t stride) {
   if (stride == 1) return GatherEvery<1>(to, from, count);
-  if (stride == 2) return GatherEvery<2>(to, from, count);
+  if (stride == 2) return GatherEverySecond(to, from, count);
   if (stride == 3) return GatherEvery<3>(to, from, count);
   if (stride == 4) return GatherEvery<4>(to, from, count);
   for (int64_t i = 0; i < count; ++i) to[i] = from[i * stride];

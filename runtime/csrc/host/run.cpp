@@ -89,17 +89,18 @@ void RunFlat(const Launch& launch, NpuOpsHostLoop loop, ParallelFor parallel_for
     const auto at_start = [&](const Operand& operand) -> NpuOpsSpanOperand {
       if (!operand.is_tensor()) return {};
       auto* data = static_cast<std::byte*>(operand.data) + start * ElementSize(operand.dtype);
-      return {data, operand.dtype, false};
+      return {data, operand.dtype, false, 0};
     };
     Value values[NPU_OPS_MAX_INPUTS];
     NpuOpsSpan span;
     span.count = (std::min(end * kChunk, count) - start) * unit;
+    span.rows = 1;
     span.streaming = streaming;
     for (int i = 0; i < NPU_OPS_MAX_INPUTS; ++i) {
       span.inputs[i] = at_start(launch.inputs[i]);
       if (launch.inputs[i].kind != Operand::Kind::kScalar) continue;
       values[i] = Value::Of(launch.inputs[i].value, launch.format);
-      span.inputs[i] = {&values[i], ComputeType(launch.format), true};
+      span.inputs[i] = {&values[i], ComputeType(launch.format), true, 0};
     }
     std::ranges::transform(launch.outputs, span.outputs, at_start);
     loop(&span);

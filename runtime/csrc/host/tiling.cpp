@@ -7,11 +7,13 @@ namespace {
 
 constexpr int64_t kStagedElements = 2048;   // a few such buffers share the first-level cache
 constexpr int64_t kDirectElements = 32768;  // nothing is staged, so only balance limits a tile
-constexpr int64_t kLongRow = 512;           // shorter rows are flattened together
 constexpr int64_t kTransposeRows = 16;      // a cache line of float32
 constexpr int64_t kWantedTasks = 64;
 
 int64_t DivideUp(int64_t a, int64_t b) { return (a + b - 1) / b; }
+
+// Other rows are flattened together, since a row's tail costs the loop more than a copy would.
+bool IsLongRow(int64_t size) { return size >= 512 || (size >= 128 && size % 32 == 0); }
 
 // The axis along which an operand that is strided along axis 0 lies closest in memory, or -1.
 int TransposedAxis(const Launch& launch) {
@@ -39,7 +41,11 @@ Tiling::Tiling(const Launch& launch) {
     outputs[i] = Classify(launch, launch.outputs[i], true);
     stages |= outputs[i] >= Access::kStaged;
   }
-  if (!stages && last_column_axis == 0) extents[0] = std::min(launch.sizes[0], kDirectElements);
+  if (last_column_axis == 0 && row_axis < 0) {
+    const int64_t capacity = stages ? kStagedElements : kDirectElements;
+    extents[0] = std::min(launch.sizes[0], capacity);
+    if (launch.rank > 1) extents[row_axis = 1] = std::min(launch.sizes[1], capacity / extents[0]);
+  }
   for (int axis = 0; axis < launch.rank; ++axis) {
     counts[axis] = DivideUp(launch.sizes[axis], extents[axis]);
     tile_elements *= extents[axis];
@@ -56,7 +62,7 @@ void Tiling::ChooseColumns(const Launch& launch, int64_t capacity) {
     // Whole vectors spare the loop a tail, and keep streamed stores aligned.
     if (extent < launch.sizes[axis] && extent > 32) extent -= extent % 32;
     columns *= extents[axis] = extent;
-    if (extent < launch.sizes[axis] || (axis == 0 && extent >= kLongRow)) break;
+    if (extent < launch.sizes[axis] || (axis == 0 && IsLongRow(extent))) break;
   }
 }
 

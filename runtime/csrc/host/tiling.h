@@ -29,8 +29,8 @@ struct Sums {
   int64_t size;
 };
 
-// A tile is rows of columns. The columns are axes 0 to `last_column_axis`, flattened, and one call
-// of the op's loop covers them. There are several rows only to read a transposed input in blocks.
+// A tile is rows of columns. The columns are axes 0 to `last_column_axis`, flattened, and the rows
+// run along `row_axis`: the next one, or the one that reads a transposed input in blocks.
 //
 // Tiles are visited along `order`, innermost first. Axes that some output is summed over come
 // first, and one pass over them is a sweep. A task is one of a sweep's `segments`.

@@ -106,55 +106,35 @@ void Worker::RunTile() {
   for (int axis = 0; axis <= tiling_.last_column_axis; ++axis) columns *= Extent(axis);
   const int64_t rows = tiling_.row_axis < 0 ? 1 : Extent(tiling_.row_axis);
 
-  // Where each operand's current row starts, and the bytes to the next.
-  struct Row {
-    std::byte* at = nullptr;
-    int64_t step = 0;
-    NpuOpsDType dtype = {};
-  };
   const auto in_memory = [&](const Operand& operand) {
     const int64_t stride = rows > 1 ? operand.strides[tiling_.row_axis] : 0;
-    return Row{Origin(operand), stride * ElementSize(operand.dtype), operand.dtype};
+    return NpuOpsSpanOperand{Origin(operand), operand.dtype, false,
+                             stride * ElementSize(operand.dtype)};
   };
   const auto in_buffer = [&](std::byte* buffer, NpuOpsDType dtype) {
     if (!LoopTakes(dtype, launch_.format)) dtype = compute_;
-    return Row{buffer, columns * ElementSize(dtype), dtype};
+    return NpuOpsSpanOperand{buffer, dtype, false, columns * ElementSize(dtype)};
   };
 
   const int input_count = launch_.kernel->abi.inputs, output_count = launch_.kernel->abi.outputs;
-  Row inputs[NPU_OPS_MAX_INPUTS], outputs[NPU_OPS_MAX_OUTPUTS];
-  Value values[NPU_OPS_MAX_INPUTS];
-  NpuOpsSpan span = {.count = columns, .streaming = job_.streaming, .inputs = {}, .outputs = {}};
+  NpuOpsSpan span = {columns, rows, job_.streaming, {}, {}};
   for (int i = 0; i < input_count; ++i) {
     const Operand& input = launch_.inputs[i];
-    if (input.is_tensor()) inputs[i] = in_memory(input);
-    if (input.kind == Operand::Kind::kScalar) values[i] = Value::Of(input.value, launch_.format);
+    if (tiling_.inputs[i] == Access::kDirect) span.inputs[i] = in_memory(input);
+    if (tiling_.inputs[i] == Access::kRepeated) span.inputs[i] = StageRepeated(i, rows);
     if (tiling_.inputs[i] != Access::kStaged) continue;
-    StageInput(i, inputs[i].at, columns, rows);
-    inputs[i] = in_buffer(buffers_.inputs[i], input.dtype);
+    StageInput(i, columns, rows);
+    span.inputs[i] = in_buffer(buffers_.inputs[i], input.dtype);
   }
   for (int i = 0; i < output_count; ++i) {
     const Operand& output = launch_.outputs[i];
-    if (tiling_.outputs[i] == Access::kDirect) outputs[i] = in_memory(output);
+    if (tiling_.outputs[i] == Access::kDirect) span.outputs[i] = in_memory(output);
     if (tiling_.outputs[i] < Access::kStaged) continue;
     const bool summed = tiling_.outputs[i] == Access::kSummed;
-    outputs[i] = in_buffer(buffers_.outputs[i], summed ? compute_ : output.dtype);
+    span.outputs[i] = in_buffer(buffers_.outputs[i], summed ? compute_ : output.dtype);
     span.streaming = false;
   }
-
-  for (int64_t row = 0; row < rows; ++row) {
-    for (int i = 0; i < input_count; ++i) {
-      std::byte* at = inputs[i].at + row * inputs[i].step;
-      span.inputs[i] = {at, inputs[i].dtype, false};
-      if (tiling_.inputs[i] != Access::kRepeated) continue;
-      if (at) job_.movers.convert(&values[i], compute_, at, inputs[i].dtype, 1);
-      span.inputs[i] = {&values[i], compute_, true};
-    }
-    for (int i = 0; i < output_count; ++i) {
-      span.outputs[i] = {outputs[i].at + row * outputs[i].step, outputs[i].dtype, false};
-    }
-    job_.loop(&span);
-  }
+  job_.loop(&span);
 
   for (int i = 0; i < output_count; ++i) {
     if (tiling_.outputs[i] == Access::kStaged) WriteStaged(i, columns * rows);
@@ -162,12 +142,28 @@ void Worker::RunTile() {
   }
 }
 
-void Worker::StageInput(int index, const std::byte* origin, int64_t columns, int64_t rows) {
+// One value of the compute type for each row.
+NpuOpsSpanOperand Worker::StageRepeated(int index, int64_t rows) {
+  const Operand& input = launch_.inputs[index];
+  std::byte* const values = buffers_.inputs[index];
+  if (!input.is_tensor()) {
+    new (values) Value(Value::Of(input.value, launch_.format));
+    return {values, compute_, true, 0};
+  }
+  const int64_t stride = rows > 1 ? input.strides[tiling_.row_axis] : 0;
+  job_.movers.gather(buffers_.unconverted, Origin(input), {rows, stride, 1, 0},
+                     ElementSize(input.dtype));
+  job_.movers.convert(values, compute_, buffers_.unconverted, input.dtype, rows);
+  return {values, compute_, true, ElementSize(compute_)};
+}
+
+void Worker::StageInput(int index, int64_t columns, int64_t rows) {
+  const Operand& input = launch_.inputs[index];
+  const std::byte* origin = Origin(input);
   Staged& staged = staged_[index];
   if (staged.origin == origin && staged.columns == columns && staged.rows == rows) return;
   staged = {origin, columns, rows};
 
-  const Operand& input = launch_.inputs[index];
   const int size = ElementSize(input.dtype);
   const bool converts = !LoopTakes(input.dtype, launch_.format);
   std::byte* const buffer = converts ? buffers_.unconverted : buffers_.inputs[index];

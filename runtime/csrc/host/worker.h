@@ -53,7 +53,8 @@ class Worker {
   Box TileBox(const int64_t* strides) const;
 
   void RunTile();
-  void StageInput(int index, const std::byte* origin, int64_t columns, int64_t rows);
+  NpuOpsSpanOperand StageRepeated(int index, int64_t rows);
+  void StageInput(int index, int64_t columns, int64_t rows);
   void WriteStaged(int index, int64_t count);
   void AddToSums(int index);
   void WriteSums(Sums::Scope scope);

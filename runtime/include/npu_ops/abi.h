@@ -22,15 +22,17 @@ typedef enum NpuOpsKernelKind {
   NPU_OPS_FILL = 1,         // no inputs; writes a bit pattern of any dtype
 } NpuOpsKernelKind;
 
-// Consecutive elements, of the loop's format or of its compute type.
+// Rows of consecutive elements, of the loop's format or of its compute type.
 typedef struct NpuOpsSpanOperand {
   void* data;       // null for an output that is not wanted, or an input that is not read
   int32_t dtype;    // NpuOpsDType
-  int32_t repeats;  // if set, data is one value of the compute type that stands for all
+  int32_t repeats;  // if set, a row is one value of the compute type that stands for all
+  int64_t pitch;    // bytes from one row to the next
 } NpuOpsSpanOperand;
 
 typedef struct NpuOpsSpan {
-  int64_t count;
+  int64_t count;  // in each row
+  int64_t rows;
   int32_t streaming;  // outputs should bypass the cache; the caller fences afterwards
   NpuOpsSpanOperand inputs[NPU_OPS_MAX_INPUTS];
   NpuOpsSpanOperand outputs[NPU_OPS_MAX_OUTPUTS];

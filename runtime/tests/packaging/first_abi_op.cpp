@@ -15,9 +15,10 @@ enum { kFloat32 = 0, kMulsOpcode = 7 };
 struct SpanOperand {
   void* data;
   int32_t dtype, repeats;
+  int64_t pitch;
 };
 struct Span {
-  int64_t count;
+  int64_t count, rows;
   int32_t streaming;
   SpanOperand inputs[4], outputs[3];
 };
@@ -55,9 +56,12 @@ struct Table {
 };
 
 void NegateOnHost(const Span* span) {
-  const auto* from = static_cast<const float*>(span->inputs[0].data);
-  auto* to = static_cast<float*>(span->outputs[0].data);
-  for (int64_t i = 0; i < span->count; ++i) to[i] = -from[span->inputs[0].repeats ? 0 : i];
+  const SpanOperand &input = span->inputs[0], &output = span->outputs[0];
+  for (int64_t row = 0; row < span->rows; ++row) {
+    const float* from = static_cast<const float*>(input.data) + row * input.pitch / 4;
+    float* to = static_cast<float*>(output.data) + row * output.pitch / 4;
+    for (int64_t i = 0; i < span->count; ++i) to[i] = -from[input.repeats ? 0 : i];
+  }
 }
 
 void NegateOnChecker(const Stage* stage) {

@@ -10,13 +10,18 @@ inline namespace NPU_OPS_HOST_ISA {
 
 using Words = Vec<uint32_t>;
 
-NPU_OPS_INLINE Words LoadHalfWords(const void* from) {
+// Each 16-bit value goes to the top half of a lane.
+NPU_OPS_INLINE Words LoadUpperHalves(const void* from) {
 #if defined(NPU_OPS_IS_avx512)
-  return (Words)_mm512_maskz_cvtepu16_epi32(0xffff, Load<__m256i>(from));
+  return (Words)_mm512_maskz_cvtepu16_epi32(0xffff, Load<__m256i>(from)) << 16;
 #elif defined(NPU_OPS_IS_avx2)
-  return (Words)_mm256_cvtepu16_epi32(Load<__m128i>(from));
+  // A byte of 0x80 gives zero. The broadcast is only a load, so this is one vector operation.
+  const Words order = {0x01008080, 0x03028080, 0x05048080, 0x07068080,
+                       0x09088080, 0x0b0a8080, 0x0d0c8080, 0x0f0e8080};
+  return (Words)_mm256_shuffle_epi8(_mm256_broadcastsi128_si256(Load<__m128i>(from)),
+                                    (__m256i)order);
 #else
-  return __builtin_convertvector((Load<Vec<uint16_t, kBytes / 2> >(from)), Words);
+  return __builtin_convertvector((Load<Vec<uint16_t, kBytes / 2> >(from)), Words) << 16;
 #endif
 }
 
@@ -33,9 +38,27 @@ NPU_OPS_INLINE Register PackHalfWords(Words low, Words high) {
 #endif
 }
 
-NPU_OPS_INLINE Words RoundToBfloat16(Vec<float> value) {
-  const auto bits = (Words)value;
-  return ((bits + 0x7fff + (bits >> 16 & 1)) | (Words)(value != value)) >> 16;
+NPU_OPS_INLINE Register NarrowToBfloat16(Vec<float> low, Vec<float> high) {
+#if defined(NPU_OPS_IS_avx2)
+  // Without NaNs, both vectors can be rounded at once in 16-bit lanes.
+  if (__builtin_expect(_mm256_movemask_ps(_mm256_cmp_ps(low, high, _CMP_UNORD_Q)) == 0, 1)) {
+    const auto split = (__m256i)Words{0x07060302, 0x0f0e0b0a, 0x05040100, 0x0d0c0908,
+                                      0x07060302, 0x0f0e0b0a, 0x05040100, 0x0d0c0908};
+    const __m256i a = _mm256_shuffle_epi8((__m256i)low, split);
+    const __m256i b = _mm256_shuffle_epi8((__m256i)high, split);
+    const auto kept = (Vec<uint16_t>)_mm256_unpacklo_epi64(a, b);
+    // The average's top bit is the carry out of dropped + 0x7fff + the lowest kept bit.
+    const __m256i average =
+        _mm256_avg_epu16(_mm256_unpackhi_epi64(a, b), (__m256i)((kept & 1) | 0x7ffe));
+    return (Register)_mm256_permute4x64_epi64((__m256i)(kept + ((Vec<uint16_t>)average >> 15)),
+                                              0xd8);
+  }
+#endif
+  const auto round = [](Vec<float> value) __attribute__((always_inline)) {
+    const auto bits = (Words)value;
+    return ((bits + 0x7fff + (bits >> 16 & 1)) | (Words)(value != value)) >> 16;
+  };
+  return PackHalfWords(round(low), round(high));
 }
 
 NPU_OPS_INLINE Words RoundToFloat16(Vec<float> value) {
@@ -52,7 +75,7 @@ NPU_OPS_INLINE Words RoundToFloat16(Vec<float> value) {
 // Reads one vector's worth of 16-bit values.
 template <NpuOpsDType Format>
 NPU_OPS_INLINE Vec<float> Widen(const void* from) {
-  if constexpr (Format == NPU_OPS_BFLOAT16) return (Vec<float>)(LoadHalfWords(from) << 16);
+  if constexpr (Format == NPU_OPS_BFLOAT16) return (Vec<float>)LoadUpperHalves(from);
 #if defined(NPU_OPS_IS_avx512)
   return _mm512_maskz_cvtph_ps(0xffff, Load<__m256i>(from));
 #elif defined(NPU_OPS_IS_avx2)
@@ -60,7 +83,7 @@ NPU_OPS_INLINE Vec<float> Widen(const void* from) {
 #elif defined(NPU_OPS_IS_neon)
   return vcvt_f32_f16(Load<float16x4_t>(from));
 #else
-  const Words bits = LoadHalfWords(from);
+  const Words bits = LoadUpperHalves(from) >> 16;
   const auto magnitude = (Register)(bits & 0x7fff);
   const Vec<float> subnormal = __builtin_convertvector(magnitude, Vec<float>) * 0x1p-24f;
   Register wide = (magnitude << 13) + (112 << 23);
@@ -73,9 +96,7 @@ NPU_OPS_INLINE Vec<float> Widen(const void* from) {
 // Two vectors become one register of 16-bit values.
 template <NpuOpsDType Format>
 NPU_OPS_INLINE Register Narrow(Vec<float> low, Vec<float> high) {
-  if constexpr (Format == NPU_OPS_BFLOAT16) {
-    return PackHalfWords(RoundToBfloat16(low), RoundToBfloat16(high));
-  }
+  if constexpr (Format == NPU_OPS_BFLOAT16) return NarrowToBfloat16(low, high);
 #if defined(NPU_OPS_IS_avx512)
   const __m512i lower = _mm512_castsi256_si512(_mm512_maskz_cvtps_ph(0xffff, low, 0));
   return (Register)_mm512_maskz_inserti64x4(0xff, lower, _mm512_maskz_cvtps_ph(0xffff, high, 0), 1);

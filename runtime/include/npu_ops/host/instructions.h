@@ -131,12 +131,7 @@ NPU_OPS_WITH_SCALAR(ShiftRight, T, a >> b)
 // One test for the whole tensor, so that the registers' long chains can be interleaved.
 template <typename T>
 NPU_OPS_INLINE void Ln(const LocalTensor<T>& dst, const LocalTensor<T>& src, int32_t count) {
-  simd::Register unusual = {};
-  NPU_OPS_UNROLL
-  for (int i = 0; i < count / simd::kLanes<T>; ++i) {
-    unusual |= simd::UnusualForLn((simd::Vec<T>)src.registers[i]);
-  }
-  if (__builtin_expect(simd::Any(unusual), 0)) {
+  if (__builtin_expect(!simd::AreModerate<T>(src.registers, count / simd::kLanes<T>), 0)) {
     lanes::Apply<T>(dst.registers, count, NPU_OPS_LAMBDA(auto a) { return simd::Ln(a); }, src);
   } else {
     lanes::Apply<T>(

@@ -10,11 +10,15 @@
 namespace npu_ops::simd {
 inline namespace NPU_OPS_HOST_ISA {
 
+// Two terms a step, which halves the chain of dependent instructions.
 template <typename T, int N>
 NPU_OPS_INLINE Vec<T> Polynomial(Vec<T> x, const T (&highest_first)[N]) {
+  static_assert(N % 2 == 1);
   Vec<T> sum = Splat(highest_first[0]);
   NPU_OPS_UNROLL
-  for (int i = 1; i < N; ++i) sum = MulAdd(sum, x, Splat(highest_first[i]));
+  for (int i = 1; i < N; i += 2) {
+    sum = MulAdd(sum, x * x, MulAdd(Splat(highest_first[i]), x, Splat(highest_first[i + 1])));
+  }
   return sum;
 }
 
@@ -25,9 +29,10 @@ NPU_OPS_INLINE Vec<float> LnOfNormal(Vec<float> x, Vec<float> shift) {
                             -0x1.000228p-2f, 0x1.555554p-2f,  -0.5f};
   const Vec<uint32_t> exponent = ((Vec<uint32_t>)x - 0x3f3504f3) & 0xff800000;
   const Vec<float> f = (Vec<float>)((Vec<uint32_t>)x - exponent) - 1;
-  const Vec<float> k = __builtin_convertvector((Register)exponent >> 23, Vec<float>) + shift;
-  const Vec<float> small = MulAdd(f * f, Polynomial(f, kFit), k * 0x1.7f7d1cp-20f);
-  return MulAdd(k, Splat(0x1.62e4p-1f), small + f);
+  // This is k 2^23, and the constants undo that, which saves a shift.
+  const Vec<float> k = __builtin_convertvector((Register)exponent, Vec<float>) + shift * 0x1p23f;
+  const Vec<float> small = MulAdd(f * f, Polynomial(f, kFit), k * 0x1.7f7d1cp-43f);
+  return MulAdd(k, Splat(0x1.62e4p-24f), small + f);
 }
 
 // Here ln(1 + f) = 2 atanh(s) with s = f / (2 + f), whose series is short enough for 53 bits.
@@ -46,17 +51,16 @@ NPU_OPS_INLINE Vec<double> LnOfNormal(Vec<double> x, Vec<double> shift) {
   return MulAdd(k, Splat(0x1.62e42fefa38p-1), small + f);
 }
 
+// A cheap test that LnOfNormal will do: whether all lanes are positive, with an exponent in the
+// middle half of the range.
 template <typename T>
-inline constexpr T kSmallestNormal = sizeof(T) == 4 ? 0x1p-126 : 0x1p-1022;
-
-// The lanes that are not positive normal numbers. One more in the exponent field wraps infinity
-// and NaN round to where the negative numbers are.
-template <typename V>
-NPU_OPS_INLINE Register UnusualForLn(V x) {
-  using T = std::decay_t<decltype(x[0])>;
-  using Unsigned = Vec<std::make_unsigned_t<Int<T>>>;
-  const auto step = (Unsigned)Splat(kSmallestNormal<T>);
-  return (Register)((Vec<Int<T>>)((Unsigned)x + step) < (Vec<Int<T>>)(step + step));
+NPU_OPS_INLINE bool AreModerate(const Register* registers, int count) {
+  using Unsigned = std::make_unsigned_t<Int<T>>;
+  constexpr Unsigned kQuarter = Unsigned{1} << (8 * sizeof(T) - 3);
+  Vec<Unsigned> offsets = {};
+  NPU_OPS_UNROLL
+  for (int i = 0; i < count; ++i) offsets |= (Vec<Unsigned>)registers[i] - kQuarter;
+  return !Overlap((Register)offsets, (Register)Splat<Unsigned>(6 * kQuarter));
 }
 
 template <typename V>
@@ -68,9 +72,8 @@ template <typename V>
 NPU_OPS_INLINE V Ln(V x) {
   using T = std::decay_t<decltype(x[0])>;
   constexpr T kInfinity = __builtin_inf();
-  if (!Any(UnusualForLn(x))) return LnOfNormal(x);
-
-  const auto subnormal = x < kSmallestNormal<T>;
+  constexpr T kSmallestNormal = sizeof(T) == 4 ? 0x1p-126 : 0x1p-1022;
+  const auto subnormal = x < kSmallestNormal;
   V result = LnOfNormal(subnormal ? x * T{0x1p64} : x, subnormal ? Splat(T{-64}) : -V{});
   result = x < kInfinity ? result : x;
   result = x == 0 ? Splat(-kInfinity) : result;

@@ -14,33 +14,17 @@ template <typename Kernel, NpuOpsDType Format, uint32_t Wanted>
 class Loop {
  public:
   static void Run(const NpuOpsSpan& span) {
-    Cursors cursors;
-    Block repeated[kInputs];
-    for (int i = 0; i < kInputs; ++i) {
-      if (!Reads(i)) continue;
-      cursors.input[i] = Start(span.inputs[i]);
-      if (!span.inputs[i].repeats) continue;
-      const auto value = (Register)simd::Splat(*static_cast<const T*>(span.inputs[i].data));
-      for (Register& vector : repeated[i]) vector = value;
-      cursors.input[i] = {reinterpret_cast<char*>(repeated[i]), 0, false};
+    const bool streams = span.streaming && span.count >= 4 * kCount;
+    if (!streams && span.count % kCount == 0) {
+      return RunBlocks(Start(span, 0), span.count / kCount, span.rows);
     }
-    for (int i = 0; i < kOutputs; ++i) {
-      if (Writes(i)) cursors.output[i] = Start(span.outputs[i]);
+    for (int64_t row = 0; row < span.rows; ++row) {
+      Cursors cursors = Start(span, row);
+      const int64_t left = span.count - (streams ? AlignForStreaming(cursors) : 0);
+      if (left >= kCount) RunBlocks(cursors, left / kCount, 1);
+      Advance(cursors, left - left % kCount);
+      if (left % kCount != 0) RunPart(cursors, left % kCount);
     }
-
-    int64_t left = span.count;
-    if (span.streaming && left >= 4 * kCount) {
-      const Cursor& first = cursors.output[__builtin_ctz(Wanted)];
-      const int head = -reinterpret_cast<uintptr_t>(first.at) % simd::kBytes / first.size;
-      RunPart(cursors, head);
-      left -= head;
-      for (int i = 0; i < kOutputs; ++i) {
-        Cursor& output = cursors.output[i];
-        if (Writes(i)) output.streams = reinterpret_cast<uintptr_t>(output.at) % simd::kBytes == 0;
-      }
-    }
-    RunBlocks(cursors, left / kCount);
-    RunPart(cursors, left % kCount);
   }
 
  private:
@@ -56,6 +40,7 @@ class Loop {
   struct Cursor {
     char* at;
     int64_t size;  // of an element, or 0 for an input that repeats
+    int64_t pitch;
     bool streams;
   };
   struct Cursors {
@@ -69,9 +54,35 @@ class Loop {
     return (bits >> input & 1) != 0;
   }
 
-  static NPU_OPS_INLINE Cursor Start(const NpuOpsSpanOperand& operand) {
-    const bool narrow = kHalf && operand.dtype == Format;
-    return {static_cast<char*>(operand.data), narrow ? 2 : int64_t{sizeof(T)}, false};
+  static NPU_OPS_INLINE Cursors Start(const NpuOpsSpan& span, int64_t row) {
+    const auto start = [row](const NpuOpsSpanOperand& operand) {
+      const int64_t size = operand.repeats ? 0 : kHalf && operand.dtype == Format ? 2 : sizeof(T);
+      return Cursor{static_cast<char*>(operand.data) + row * operand.pitch, size, operand.pitch,
+                    false};
+    };
+    Cursors cursors;
+    for (int i = 0; i < kInputs; ++i)
+      cursors.input[i] = Reads(i) ? start(span.inputs[i]) : Cursor{};
+    for (int i = 0; i < kOutputs; ++i)
+      cursors.output[i] = Writes(i) ? start(span.outputs[i]) : Cursor{};
+    return cursors;
+  }
+
+  static NPU_OPS_INLINE void Advance(Cursors& cursors, int64_t count) {
+    for (Cursor& input : cursors.input) input.at += count * input.size;
+    for (Cursor& output : cursors.output) output.at += count * output.size;
+  }
+
+  // Runs the elements before the first output is aligned, and returns how many those were.
+  static int AlignForStreaming(Cursors& cursors) {
+    const Cursor& first = cursors.output[__builtin_ctz(Wanted)];
+    const int head = -reinterpret_cast<uintptr_t>(first.at) % simd::kBytes / first.size;
+    if (head != 0) RunPart(cursors, head);
+    Advance(cursors, head);
+    for (Cursor& output : cursors.output) {
+      output.streams = reinterpret_cast<uintptr_t>(output.at) % simd::kBytes == 0;
+    }
+    return head;
   }
 
   static NPU_OPS_INLINE void Read(Block& block, Cursor& from) {
@@ -120,59 +131,71 @@ class Loop {
     for (int i = 0; i < N; ++i) tensors[i] = {blocks[i]};
   }
 
+  static NPU_OPS_INLINE void RunBlock(Cursors& now) {
+    Block input[kInputs], output[kOutputs], scratch[NPU_OPS_MAX_SCRATCH], mask[NPU_OPS_MAX_MASKS];
+    Tile<T> tile;
+    Bind<kInputs>(tile.input, input);
+    Bind<kOutputs>(tile.output, output);
+    Bind<Kernel::kScratch>(tile.scratch, scratch);
+    Bind<Kernel::kMasks>(tile.mask, mask);
+    tile.count = kCount;
+    tile.wanted = Wanted;
+    tile.format = Format;
+    NPU_OPS_UNROLL
+    for (int i = 0; i < kInputs; ++i) {
+      if (Reads(i)) Read(input[i], now.input[i]);
+    }
+    Kernel::Compute(tile);
+    NPU_OPS_UNROLL
+    for (int i = 0; i < kOutputs; ++i) {
+      if (Writes(i)) Write(output[i], now.output[i]);
+    }
+  }
+
   // Not inlined, so that whole blocks and padded ones run the very same instructions.
-  __attribute__((noinline)) static void RunBlocks(Cursors& cursors, int64_t blocks) {
-    Cursors now = cursors;
-    for (; blocks > 0; --blocks) {
-      Block input[kInputs], output[kOutputs], scratch[NPU_OPS_MAX_SCRATCH], mask[NPU_OPS_MAX_MASKS];
-      Tile<T> tile;
-      Bind<kInputs>(tile.input, input);
-      Bind<kOutputs>(tile.output, output);
-      Bind<Kernel::kScratch>(tile.scratch, scratch);
-      Bind<Kernel::kMasks>(tile.mask, mask);
-      tile.count = kCount;
-      tile.wanted = Wanted;
-      tile.format = Format;
+  __attribute__((noinline)) static void RunBlocks(const Cursors& first, int64_t blocks,
+                                                  int64_t rows) {
+    Block repeated[kInputs];
+    for (int64_t row = 0; row < rows; ++row) {
+      Cursors now = first;
       NPU_OPS_UNROLL
       for (int i = 0; i < kInputs; ++i) {
-        if (Reads(i)) Read(input[i], now.input[i]);
+        Cursor& input = now.input[i];
+        input.at += row * input.pitch;
+        if (!Reads(i) || input.size != 0) continue;
+        for (Register& vector : repeated[i])
+          vector = (Register)simd::Splat(simd::Load<T>(input.at));
+        input.at = reinterpret_cast<char*>(repeated[i]);
       }
-      Kernel::Compute(tile);
       NPU_OPS_UNROLL
-      for (int i = 0; i < kOutputs; ++i) {
-        if (Writes(i)) Write(output[i], now.output[i]);
-      }
+      for (Cursor& output : now.output) output.at += row * output.pitch;
+      for (int64_t left = blocks; left > 0; --left) RunBlock(now);
     }
-    cursors = now;
   }
 
   // Runs less than a block, through padded copies.
-  static void RunPart(Cursors& cursors, int count) {
-    if (count == 0) return;
+  static void RunPart(const Cursors& cursors, int count) {
     Block input[kInputs] = {}, output[kOutputs];
     Cursors padded = cursors;
     for (int i = 0; i < kInputs; ++i) {
-      Cursor& from = cursors.input[i];
-      if (!Reads(i) || from.size == 0) continue;
+      const Cursor& from = cursors.input[i];
+      if (from.size == 0) continue;
       __builtin_memcpy(input[i], from.at, count * from.size);
       padded.input[i].at = reinterpret_cast<char*>(input[i]);
-      from.at += count * from.size;
     }
     for (int i = 0; i < kOutputs; ++i) {
       padded.output[i].at = reinterpret_cast<char*>(output[i]);
       padded.output[i].streams = false;
     }
-    RunBlocks(padded, 1);
+    RunBlocks(padded, 1, 1);
     for (int i = 0; i < kOutputs; ++i) {
-      Cursor& to = cursors.output[i];
-      if (!Writes(i)) continue;
-      __builtin_memcpy(to.at, output[i], count * to.size);
-      to.at += count * to.size;
+      const Cursor& to = cursors.output[i];
+      if (Writes(i)) __builtin_memcpy(to.at, output[i], count * to.size);
     }
   }
 };
 
-// The span's count is in bytes, and its output starts on the 16-byte grid.
+// The span is one row, its count is in bytes, and its output starts on the 16-byte grid.
 template <typename Kernel>
 void RunFill(const NpuOpsSpan& span) {
   constexpr int kRepeatBytes = 256;

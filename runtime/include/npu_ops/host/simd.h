@@ -115,18 +115,15 @@ NPU_OPS_INLINE V Sqrt(V x) {
 #endif
 }
 
-// Whether a comparison held in any lane.
-NPU_OPS_INLINE bool Any(Register mask) {
+// Whether any bit is set in both.
+NPU_OPS_INLINE bool Overlap(Register a, Register b) {
 #if defined(NPU_OPS_IS_avx512)
-  return _mm512_movepi32_mask((__m512i)mask) != 0;
+  return _mm512_test_epi32_mask((__m512i)a, (__m512i)b) != 0;
 #elif defined(NPU_OPS_IS_avx2)
-  return _mm256_movemask_ps((__m256)mask) != 0;
-#elif defined(__SSE2__)
-  return _mm_movemask_ps((__m128)mask) != 0;
-#elif defined(__aarch64__)
-  return vmaxvq_u32((uint32x4_t)mask) != 0;
+  return !_mm256_testz_si256((__m256i)a, (__m256i)b);
 #else
-  return (mask[0] | mask[1] | mask[2] | mask[3]) != 0;
+  const auto both = (Vec<uint64_t>)(a & b);
+  return (both[0] | both[1]) != 0;
 #endif
 }
 

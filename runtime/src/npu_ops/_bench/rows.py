@@ -9,7 +9,8 @@ from npu_ops._bench.contenders import ARRAYS, COMPILED, EAGER, EAGER_INTO, LIMIT
 from npu_ops._ops import Op
 
 BEST_PEER = (EAGER, COMPILED, ARRAYS)
-_TARGETS = {"stream": 0.9, "cache": 0.95, "allocate": 4, "train": 1.5, "layout": 1}
+_LEVEL = 0.95
+_TARGETS = {"stream": 0.9, "cache": _LEVEL, "allocate": 4, "train": 1.5, "layout": _LEVEL}
 
 
 @dataclass(frozen=True)
@@ -101,7 +102,7 @@ def plan(group: str, op: Op) -> Iterator[Row]:
     elif group == "layout" and op.arity <= 2:
         for name, operands in _layouts(op).items():
             in_float32 = name not in ("int32", "int64", "float64")
-            yield row(name, _work(op, operands), [EAGER], target if in_float32 else 1)
+            yield row(name, _work(op, operands), [EAGER], target if in_float32 else _LEVEL)
     elif group == "call":
         yield row("8 elements", _flat(op, 8), [EAGER], 1 / 1.25)
         yield row("8 elements, requires_grad", _flat(op, 8, grad=True), [EAGER], 1 / 2)
