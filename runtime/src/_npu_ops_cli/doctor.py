@@ -84,8 +84,9 @@ def _add_packages(report: Report) -> None:
 
 
 def _examine(report: Report, *, warm: bool) -> None:
-    from _npu_ops_cli import kernel_checks
     from npu_ops import _backend, _ops
+
+    from _npu_ops_cli import kernel_checks
 
     choice = _backend.choice()
     report.backend, report.reason = choice.name, choice.reason
