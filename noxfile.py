@@ -10,6 +10,7 @@ import shutil
 import sys
 import sysconfig
 from collections.abc import Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import nox
@@ -105,12 +106,28 @@ def _install(session: nox.Session, packages: Iterable[str], sanitized: bool = Fa
 
 
 def _pytest(
-    session: nox.Session, backend: str, *arguments: str, env: Mapping[str, str] | None = None
-) -> None:
+    session: nox.Session,
+    backend: str,
+    *arguments: str,
+    env: Mapping[str, str] | None = None,
+    silent: bool = False,
+) -> object:
     # Beside an installed torch_npu, the embedded device needs torch not to load that.
     settings = {"NPU_OPS_BACKEND": backend, "TORCH_DEVICE_BACKEND_AUTOLOAD": "0", **(env or {})}
-    session.log(f"On the {backend} backend:")
-    session.run("python", "-m", "pytest", "-q", *arguments, env=settings)
+    return session.run("python", "-m", "pytest", "-q", *arguments, env=settings, silent=silent)
+
+
+def _pytest_on_both(session: nox.Session, *arguments: str) -> None:
+    """On host and on checked, side by side."""
+    # Spinning OpenMP threads would take the other run's core.
+    env = {"OMP_WAIT_POLICY": "passive"}
+    with ThreadPoolExecutor() as pool:
+        runs = {
+            backend: pool.submit(_pytest, session, backend, *arguments, env=env, silent=True)
+            for backend in ("host", "checked")
+        }
+        for backend, run in runs.items():
+            print(f"On the {backend} backend:\n{run.result()}", flush=True)
 
 
 @nox.session(venv_backend="none")
@@ -136,8 +153,7 @@ def typecheck(session: nox.Session) -> None:
 def _add_op_session(package: str) -> None:
     def test(session: nox.Session) -> None:
         _install(session, ["runtime", "testing-utils", package])
-        for backend in ("host", "checked"):
-            _pytest(session, backend, f"{package}/tests", *session.posargs)
+        _pytest_on_both(session, f"{package}/tests", *session.posargs)
 
     test.__doc__ = f"Test {package}'s wheel, with no other op installed, on host and checked."
     nox.session(name=package.replace("ops-", "test-", 1))(test)
@@ -180,15 +196,9 @@ def acceptance(session: nox.Session) -> None:
         session.error("name the folder that holds Huawei's tests: nox -s acceptance -- FOLDER")
     tests = str(Path(session.invoked_from, session.posargs[0]).resolve())
     _install(session, PACKAGES)
-    for backend in ("host", "checked"):
-        options = [
-            "-p",
-            "npu_ops_testing.acceptance",
-            "-p",
-            "no:cacheprovider",
-            *session.posargs[1:],
-        ]
-        _pytest(session, backend, tests, *options, env={"PYTHONDONTWRITEBYTECODE": "1"})
+    session.env["PYTHONDONTWRITEBYTECODE"] = "1"  # the folder is not ours to write to
+    options = ["-p", "npu_ops_testing.acceptance", "-p", "no:cacheprovider"]
+    _pytest_on_both(session, tests, *options, *session.posargs[1:])
 
 
 @nox.session(default=False)
