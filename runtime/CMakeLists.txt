@@ -22,6 +22,8 @@ install(TARGETS npu_ops DESTINATION npu_ops)
 function(npu_ops_add_extension name)
   Python_add_library(${name} MODULE WITH_SOABI ${ARGN})
   target_link_libraries(${name} PRIVATE npu_ops installed_torch)
+  # Most of a file's compile time goes to torch's headers, so read them once.
+  set_target_properties(${name} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
   install(TARGETS ${name} DESTINATION npu_ops)
 endfunction()
 

@@ -207,7 +207,7 @@ void Bind(py::module_& core) {
   });
 }
 
-const ModulePart part(Bind);
+const ModulePart ascend_part(Bind);
 
 }  // namespace
 }  // namespace npu_ops::ascend

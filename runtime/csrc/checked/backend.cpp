@@ -107,7 +107,7 @@ py::dict Simulate(const Kernel& kernel, int format, const std::vector<int64_t>& 
       py::arg("core_bytes") = cost.core_bytes, py::arg("core_cycles") = cost.core_cycles);
 }
 
-const ModulePart part([](py::module_& module) {
+const ModulePart checked_part([](py::module_& module) {
   module.def("use_checked_backend", [] { SetBackend(std::make_unique<CheckedBackend>()); });
   module.def("configure_checker", [](int core_count, int mode) {
     cores = core_count;

@@ -3,4 +3,4 @@ target_sources(_core PRIVATE autograd.cpp backend.cpp elementwise.cpp fill.cpp h
 
 # at::parallel_for is a template over OpenMP. It is not linked: the calls must reach the copy that
 # torch has loaded, whatever its file is called, or there would be two thread pools.
-set_source_files_properties(host_backend.cpp TARGET_DIRECTORY _core PROPERTIES COMPILE_OPTIONS -fopenmp)
+target_compile_options(_core PRIVATE -fopenmp)

@@ -27,7 +27,7 @@ class HostBackend final : public Backend {
   }
 };
 
-const ModulePart part([](pybind11::module_& module) {
+const ModulePart host_part([](pybind11::module_& module) {
   module.def("use_host_backend", [] { SetBackend(std::make_unique<HostBackend>()); });
   module.def("available_isas", host::AvailableIsas);
   module.def("active_isa", [] { return host::IsaName(host::ActiveIsa()); });

@@ -42,8 +42,8 @@ void Register(const Op& op, const std::string& name, const std::string& overload
   if (op.backward) RegisterAutograd(op, name, overload);
 }
 
-py::object Backward(const Op& op, const at::Tensor& grad, const py::sequence& saved,
-                    uint32_t wanted) {
+py::object BackwardFromPython(const Op& op, const at::Tensor& grad, const py::sequence& saved,
+                              uint32_t wanted) {
   const Tensors operands = FromPython(saved);
   std::optional<Tensors> gradients;
   {
@@ -56,7 +56,7 @@ py::object Backward(const Op& op, const at::Tensor& grad, const py::sequence& sa
 template <typename T>
 using Immortal = py::class_<T, std::unique_ptr<T, py::nodelete>>;
 
-const ModulePart part([](py::module_& module) {
+const ModulePart ops_part([](py::module_& module) {
   Immortal<Kernel>(module, "Kernel")
       .def_property_readonly("name", [](const Kernel& kernel) { return kernel.abi.name; })
       .def_property_readonly("inputs", [](const Kernel& kernel) { return kernel.abi.inputs; })
@@ -66,7 +66,7 @@ const ModulePart part([](py::module_& module) {
   Immortal<Op>(module, "Op")
       .def(py::init(&MakeOp))
       .def("register", Register)
-      .def("backward", Backward);
+      .def("backward", BackwardFromPython);
   module.def("load_kernels", LoadKernels, py::return_value_policy::reference);
   module.def("disable", Disable);
   module.def("enable", Enable);
