@@ -3,6 +3,7 @@
 #include <ATen/TensorIterator.h>
 
 #include "torch/backend.h"
+#include "torch/overlap.h"
 #include "torch/signature.h"
 
 namespace npu_ops {
@@ -82,7 +83,7 @@ class ElementwiseKernel final : public c10::OperatorKernel {
       : op_(op), signature_(op, handle.schema()), stock_(handle, c10::DispatchKey::PrivateUse1) {}
 
   void operator()(const c10::OperatorHandle&, c10::DispatchKeySet keys, torch::jit::Stack* stack) {
-    const Tensors operands = signature_.Operands(*stack);
+    Tensors operands = signature_.Operands(*stack);
     at::Tensor out;
     if (signature_.has_out()) out = stack->back().toTensor();
     if (signature_.in_place()) out = operands[0];
@@ -98,6 +99,9 @@ class ElementwiseKernel final : public c10::OperatorKernel {
                             : PrepareResult(op_, operands, format, out);
     TORCH_CHECK(result.device() == device, "Expected all tensors to be on the same device, but ",
                 "found at least two devices, ", device, " and ", result.device(), "!");
+    for (at::Tensor& operand : operands) {
+      if (out.defined() && MayClobber(out, operand)) operand = operand.clone();
+    }
     Compute(operands, format, result);
     torch::jit::drop(*stack, signature_.size());
     stack->emplace_back(out.defined() ? std::move(out) : std::move(result));

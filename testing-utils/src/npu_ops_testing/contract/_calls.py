@@ -131,6 +131,17 @@ class CallContract(Contract):
         x = positive([3, 700]).t()
         assert compare_with_cpu(self.op, self.op.into, *[x] * self.op.arity, x) is x
 
+    def test_overlap_that_torch_cannot_see_reads_the_old_values(self) -> None:
+        for shape in ([3, 40_000], [9000, 5]):
+            memory = positive(shape)
+            for out, last in [
+                (memory, memory[:, :1].expand(shape)),
+                (memory[:, 1:], memory[:, :-1]),
+                (memory[:, 1:-1:2], memory[:, 2::2][:, : (shape[1] - 1) // 2]),
+            ]:
+                memory.copy_(positive(shape))
+                compare_with_cpu(self.op, self.op.into, *[out, last.data][-self.op.arity :], out)
+
     def test_mistakes_raise_as_in_torch_and_change_nothing(self) -> None:
         operands, memory = self._operands([4, 6]), positive([25])
         mistakes: list[tuple[Any, ...]] = [
