@@ -124,13 +124,15 @@ struct Backward : Elementwise {
   __aicore__ static inline void Gradient(const Tile<T>& tile, int index,
                                          const RootDivider<T>& divider, bool reorders) {
     const auto &grad = tile.input[0], &operand = tile.input[1 + index], &out = tile.output[index];
-    const auto &ratio = tile.scratch[index], &scaled_grad = tile.scratch[3];
+    const auto &work = tile.scratch[index], &scaled_grad = tile.scratch[3];
     const auto& grad_first = tile.mask[1];
     const int32_t n = tile.count;
-    if (reorders) Select(ratio, grad_first, scaled_grad, ratio, kFromTensors, n);
-    divider.Divide(ratio, out);
-    if (reorders) Select(out, grad_first, operand, grad, kFromTensors, n);
-    Mul(out, ratio, reorders ? out : grad, n);
+    if (reorders) Select(work, grad_first, scaled_grad, work, kFromTensors, n);
+    // The other gradient is either not yet written, or done with its scratch.
+    divider.Divide(out, work,
+                   index == 0 && tile.Wants(1) ? tile.output[1] : tile.scratch[1 - index]);
+    if (reorders) Select(work, grad_first, operand, grad, kFromTensors, n);
+    Mul(out, out, reorders ? work : grad, n);
   }
 };
 

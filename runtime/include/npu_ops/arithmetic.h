@@ -50,7 +50,7 @@ __aicore__ inline AscendC::LocalTensor<typename Float<T>::Unsigned> UnsignedBits
 
 // Divides by a square root. A card's Sqrt and Div may each be over an ULP off, which adds up, so
 // for float32 results they get a Newton step there. It leaves a correctly rounded value alone.
-// Both methods overwrite the mask and their `spare`.
+// The mask and `spare` are overwritten.
 template <typename T>
 struct RootDivider {
   using Tensor = AscendC::LocalTensor<T>;
@@ -67,28 +67,20 @@ struct RootDivider {
     if (!Refines()) return;
     Muls(spare, root, T{-1}, n);
     FusedMulAdd(spare, root, square, n);
-    // Negating the bits gives 1 / root, never too large and at most a tenth too small.
-    using Int = typename Float<T>::Signed;
-    Muls(Bits(square), Bits(root), Int{-1}, n);
-    Adds(Bits(square), Bits(square), Int{0x7ee80000}, n);
-    Mul(spare, spare, square, n);
-    // NE is false for NaN, so here and below, infinities and signed zeros stay as they are.
-    CompareScalar(mask, spare, T{0}, CMPMODE::NE, n);
-    Select(spare, mask, spare, T{0}, kOrScalar, n);
-    Axpy(root, spare, T{0.5f}, n);
+    // Flipping the bits gives between -4 and -4.5 over the root, so a step never goes too far.
+    Not(square.template ReinterpretCast<uint16_t>(), root.template ReinterpretCast<uint16_t>(),
+        n * static_cast<int32_t>(sizeof(T) / 2));
+    Step(root, spare, T{-0.11f});
   }
 
-  __aicore__ inline void Divide(const Tensor& value, const Tensor& spare) const {
+  __aicore__ inline void Divide(const Tensor& quotient, const Tensor& dividend,
+                                const Tensor& spare) const {
     using namespace AscendC;
-    const int32_t n = tile.count;
-    if (!Refines()) return Div(value, value, root, n);
-    Div(spare, value, root, n);
-    Muls(value, value, T{-1}, n);
-    MulAddDst(value, spare, root, n);
-    Mul(value, value, square, n);
-    CompareScalar(mask, value, T{0}, CMPMODE::NE, n);
-    Sub(value, spare, value, n);
-    Select(value, mask, value, spare, kFromTensors, n);
+    Div(quotient, dividend, root, tile.count);
+    if (!Refines()) return;
+    Muls(spare, quotient, T{-1}, tile.count);
+    FusedMulAdd(spare, root, dividend, tile.count);
+    Step(quotient, spare, T{-0.22f});
   }
 
  private:
@@ -98,6 +90,15 @@ struct RootDivider {
 #else
     return tile.format == NPU_OPS_FLOAT32;
 #endif
+  }
+
+  // NE is false for NaN, and then the negative weight adds -0: infinities and signed zeros stay.
+  __aicore__ inline void Step(const Tensor& value, const Tensor& residual, T weight) const {
+    using namespace AscendC;
+    Mul(residual, residual, square, tile.count);
+    CompareScalar(mask, residual, T{0}, CMPMODE::NE, tile.count);
+    Select(residual, mask, residual, T{0}, kOrScalar, tile.count);
+    Axpy(value, residual, weight, tile.count);
   }
 };
 
