@@ -52,6 +52,8 @@ def line(result: Result) -> str:
 
 def summary(results: list[Result]) -> str:
     judged = [result for result in results if result.target is not None]
+    if not judged:
+        return f"{len(results)} rows measured; targets apply only to the host backend's table"
     return f"{sum(not _misses(result) for result in judged)} of {len(judged)} targets met"
 
 

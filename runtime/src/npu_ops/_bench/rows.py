@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
+import npu_ops
 import torch
 from npu_ops._bench.contenders import ARRAYS, COMPILED, EAGER, EAGER_INTO, LIMIT, Work, declared
 from npu_ops._ops import Op
@@ -64,6 +65,7 @@ def _layouts(op: Op) -> dict[str, Callable[[], Sequence[torch.Tensor]]]:
         "row broadcast": lambda: (square(), _values(1024)),
         "column broadcast": lambda: (square(), _values(1024, 1)),
     }
+    doubles = {"float64": lambda: (square(dtype=torch.float64), square(dtype=torch.float64))}
     return {
         **(broadcasts if op.arity == 2 else {}),
         "one transposed": lambda: (square().t(), square()),
@@ -71,7 +73,7 @@ def _layouts(op: Op) -> dict[str, Callable[[], Sequence[torch.Tensor]]]:
         "p[..., 0], p[..., 1]": lambda: _values(1024, 1024, 2).unbind(-1),
         "int32": lambda: integers(torch.int32),
         "int64": lambda: integers(torch.int64),
-        "float64": lambda: (square(dtype=torch.float64), square(dtype=torch.float64)),
+        **(doubles if npu_ops.backend() == "host" else {}),
     }
 
 

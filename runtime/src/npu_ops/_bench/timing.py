@@ -64,9 +64,9 @@ def _spread(samples: list[float]) -> float:
 
 
 def _check(work: Work, ours: Call) -> None:
-    with npu_ops.trace(strict=npu_ops.backend() == "host") as trace:
+    with npu_ops.trace(strict=True) as trace:
         actual = ours()
-    if not trace.launches and npu_ops.backend() == "host":
+    if not trace.launches:
         raise RuntimeError(f"{work.op.name} did not run on our kernel")
     # torch sums a gradient in float32, so its own error sets that tolerance.
     tolerance = {"rtol": 1e-4, "atol": 1e-6} if work.train else {}

@@ -44,7 +44,7 @@ class OpInfoContract(Contract):
         return [find_opinfo(name) for name in self.op.opinfos or [self.op.kernel]]
 
     @each_dtype
-    def test_opinfo_reference_inputs(self, dtype: torch.dtype) -> None:
+    def test_opinfo_reference_and_error_inputs(self, dtype: torch.dtype) -> None:
         for info in self._opinfos():
             # Where the CPU lacks a dtype, a few inputs show that the error is the same.
             supported = info.supports_dtype(dtype, "cpu")
@@ -54,6 +54,7 @@ class OpInfoContract(Contract):
             assert samples
             for sample in samples:
                 self._check_sample(info, [sample.input, *sample.args], sample.kwargs)
+            self._check_error_inputs(info)
 
     def _check_sample(self, info: Any, operands: list[Any], options: dict[str, Any]) -> None:
         if not any(getattr(operand, "is_npu", False) for operand in operands):
@@ -74,10 +75,9 @@ class OpInfoContract(Contract):
             own = first.clone() if torch.is_tensor(first) else first
             compare(functools.partial(form, **options), own, *rest)
 
-    def test_opinfo_error_inputs(self) -> None:
-        for info in self._opinfos():
-            for case in info.error_inputs("npu") if info.error_inputs_func else []:
-                sample = case.sample_input
-                with pytest.raises(case.error_type) as raised:
-                    info.op(sample.input, *sample.args, **sample.kwargs)
-                assert re.search(case.error_regex, str(raised.value))
+    def _check_error_inputs(self, info: Any) -> None:
+        for case in info.error_inputs("npu") if info.error_inputs_func else []:
+            sample = case.sample_input
+            with pytest.raises(case.error_type) as raised:
+                info.op(sample.input, *sample.args, **sample.kwargs)
+            assert re.search(case.error_regex, str(raised.value))
