@@ -100,7 +100,7 @@ def _install(session: nox.Session, packages: Iterable[str], sanitized: bool = Fa
     (_site_packages(environment) / "shared.pth").write_text(str(_site_packages(SHARED)))
     wheels = [_wheel(session, package, sanitized) for package in packages]
     state = " ".join((wheel.parent / "stamp").read_text() for wheel in wheels)
-    if not _is_current(environment / "stamp", state):
+    if wheels and not _is_current(environment / "stamp", state):
         session.install("--no-deps", "--force-reinstall", *map(str, wheels))
         (environment / "stamp").write_text(state)
 
