@@ -1,6 +1,12 @@
 cmake_minimum_required(VERSION 3.22)
 project(npu_ops_runtime LANGUAGES CXX)
 
+# Another compiler's OpenMP calls would not reach the thread pool that torch's wheels ship.
+if(NOT CMAKE_CXX_COMPILER_ID STREQUAL "GNU" OR CMAKE_CXX_COMPILER_VERSION VERSION_LESS 11)
+  message(FATAL_ERROR "npu-ops-runtime needs g++ 11 or later, not ${CMAKE_CXX_COMPILER_ID} "
+                      "${CMAKE_CXX_COMPILER_VERSION}. Set CXX to one.")
+endif()
+
 include(cmake/npu_ops-config.cmake)
 include(cmake/FindInstalledTorch.cmake)
 
