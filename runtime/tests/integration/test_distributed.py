@@ -84,7 +84,9 @@ def asynchronous_results_are_npu_tensors(rank):
     # Nothing but the work refers to the operand, and its block would be the next one handed out.
     work = dist.all_reduce(torch.ones(2**20, device="npu"), async_op=True)
     other = torch.zeros(2**20, device="npu")
-    for (result,) in work.get_future().wait(), work.result():
+    from_future = work.get_future().wait()
+    work.wait()  # gloo completes the future a moment before the work
+    for (result,) in from_future, work.result():
         assert result.is_npu
         assert result.unique().tolist() == [2]
     assert not other.any()
