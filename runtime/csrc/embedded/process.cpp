@@ -8,9 +8,9 @@
 #include <cstdlib>
 #include <exception>
 
-#include "device/device.h"
+#include "embedded/device.h"
 
-namespace npu_ops::device {
+namespace npu_ops::embedded {
 namespace {
 
 std::terminate_handler next_terminate_handler = nullptr;
@@ -39,4 +39,4 @@ void StopThreadPool() {
   if (pause != nullptr) pause(kPauseSoft);
 }
 
-}  // namespace npu_ops::device
+}  // namespace npu_ops::embedded

@@ -5,9 +5,9 @@
 
 #include <cstring>
 
-#include "device/device.h"
+#include "embedded/device.h"
 
-namespace npu_ops::device {
+namespace npu_ops::embedded {
 namespace {
 
 // torch expects an accelerator's offset to be a multiple of 4. The step is far larger than that,
@@ -89,4 +89,4 @@ at::Generator NextHostGenerator(const at::Generator& generator) {
   return host;
 }
 
-}  // namespace npu_ops::device
+}  // namespace npu_ops::embedded

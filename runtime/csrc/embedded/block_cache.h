@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <mutex>
 
-namespace npu_ops::device {
+namespace npu_ops::embedded {
 
 struct Block {
   struct Links {
@@ -94,4 +94,4 @@ class BlockCache {
 
 size_t PhysicalMemory();
 
-}  // namespace npu_ops::device
+}  // namespace npu_ops::embedded

@@ -8,10 +8,10 @@
 #include <map>
 #include <mutex>
 
-#include "device/block_cache.h"
-#include "device/device.h"
+#include "embedded/block_cache.h"
+#include "embedded/device.h"
 
-namespace npu_ops::device {
+namespace npu_ops::embedded {
 namespace {
 
 using c10::CachingAllocator::format_size;
@@ -191,4 +191,4 @@ void RegisterAllocators() {
   at::setHostAllocator(c10::kPrivateUse1, &NpuPinnedAllocator::Get());
 }
 
-}  // namespace npu_ops::device
+}  // namespace npu_ops::embedded

@@ -1,4 +1,4 @@
-#include "device/block_cache.h"
+#include "embedded/block_cache.h"
 
 #include <malloc.h>
 #include <pthread.h>
@@ -18,7 +18,7 @@
 #define ASAN_UNPOISON_MEMORY_REGION(data, bytes)
 #endif
 
-namespace npu_ops::device {
+namespace npu_ops::embedded {
 namespace {
 
 constexpr size_t kAlignment = 64;
@@ -254,4 +254,4 @@ void BlockCache::ResetTotals() {
   usage_.retries = usage_.failures = 0;
 }
 
-}  // namespace npu_ops::device
+}  // namespace npu_ops::embedded

@@ -5,12 +5,12 @@
 #include <span>
 #include <torch/csrc/distributed/c10d/Work.hpp>
 
-#include "device/device.h"
-#include "device/host_aliases.h"
-#include "device/library.h"
-#include "device/map_tensors.h"
+#include "embedded/device.h"
+#include "embedded/host_aliases.h"
+#include "embedded/library.h"
+#include "embedded/map_tensors.h"
 
-namespace npu_ops::device {
+namespace npu_ops::embedded {
 namespace {
 
 // Shared between the caller's thread and the backend's.
@@ -116,4 +116,4 @@ void RegisterCollectives() {
   }
 }
 
-}  // namespace npu_ops::device
+}  // namespace npu_ops::embedded

@@ -2,14 +2,14 @@
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <torch/library.h>
 
-#include "device/block_cache.h"
-#include "device/device.h"
-#include "device/host_aliases.h"
-#include "device/library.h"
-#include "device/map_tensors.h"
+#include "embedded/block_cache.h"
+#include "embedded/device.h"
+#include "embedded/host_aliases.h"
+#include "embedded/library.h"
+#include "embedded/map_tensors.h"
 #include "launch/trace.h"
 
-namespace npu_ops::device {
+namespace npu_ops::embedded {
 namespace {
 
 // For a device without its own kernel, torch gives these a composite one that is slower than the
@@ -121,4 +121,4 @@ void RegisterFallback() {
   for (const char* name : kPreferCpuKernel) aten.impl(name, FallbackKernel());
 }
 
-}  // namespace npu_ops::device
+}  // namespace npu_ops::embedded

@@ -3,7 +3,7 @@
 #include <ATen/core/ivalue.h>
 #include <ATen/core/jit_type.h>
 
-namespace npu_ops::device {
+namespace npu_ops::embedded {
 
 // `value` with each tensor replaced by `map(tensor)`, in lists of any depth too.
 template <typename Map>
@@ -16,4 +16,4 @@ c10::IValue MapTensors(const c10::IValue& value, const Map& map) {
   return mapped;
 }
 
-}  // namespace npu_ops::device
+}  // namespace npu_ops::embedded

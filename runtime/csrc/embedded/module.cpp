@@ -5,9 +5,9 @@
 #include <torch/csrc/Generator.h>
 #include <torch/csrc/autograd/engine.h>
 
-#include "device/device.h"
+#include "embedded/device.h"
 
-namespace npu_ops::device {
+namespace npu_ops::embedded {
 namespace {
 
 void Install() {
@@ -32,10 +32,10 @@ pybind11::object WrapDefaultGenerator() {
 }
 
 }  // namespace
-}  // namespace npu_ops::device
+}  // namespace npu_ops::embedded
 
 PYBIND11_MODULE(_device, module) {
-  using namespace npu_ops::device;
+  using namespace npu_ops::embedded;
   module.def("install", Install);
   module.def("start_autograd_without_worker", StartAutogradWithoutWorker);
   module.def("stop_thread_pool", StopThreadPool);

@@ -12,7 +12,7 @@ namespace at {
 struct Generator;
 }
 
-namespace npu_ops::device {
+namespace npu_ops::embedded {
 
 inline c10::Device Npu() { return {c10::kPrivateUse1, 0}; }
 
@@ -55,4 +55,4 @@ void RegisterAutocast();       // autocast.cpp
 void RegisterCollectives();    // collectives.cpp
 void RegisterFallback();       // fallback.cpp
 
-}  // namespace npu_ops::device
+}  // namespace npu_ops::embedded

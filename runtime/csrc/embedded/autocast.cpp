@@ -1,10 +1,10 @@
 // torch.autocast("npu"), with the op lists that torch keeps for accelerators. torch_npu's agree.
 #include <ATen/autocast_mode.h>
 
-#include "device/device.h"
-#include "device/library.h"
+#include "embedded/device.h"
+#include "embedded/library.h"
 
-namespace npu_ops::device {
+namespace npu_ops::embedded {
 namespace {
 
 at::Tensor RefuseBinaryCrossEntropy(const at::Tensor&, const at::Tensor&,
@@ -32,4 +32,4 @@ void RegisterAutocast() {
   m.impl("binary_cross_entropy", TORCH_FN(RefuseBinaryCrossEntropy));
 }
 
-}  // namespace npu_ops::device
+}  // namespace npu_ops::embedded

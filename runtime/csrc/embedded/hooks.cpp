@@ -6,9 +6,9 @@
 #include <atomic>
 #include <chrono>
 
-#include "device/device.h"
+#include "embedded/device.h"
 
-namespace npu_ops::device {
+namespace npu_ops::embedded {
 namespace {
 
 using Clock = std::chrono::steady_clock;
@@ -119,4 +119,4 @@ void RegisterHooks() {
   at::RegisterPrivateUse1HooksInterface(new Hooks);
 }
 
-}  // namespace npu_ops::device
+}  // namespace npu_ops::embedded

@@ -5,7 +5,7 @@
 #include <c10/util/SmallVector.h>
 #include <c10/util/flat_hash_map.h>
 
-namespace npu_ops::device {
+namespace npu_ops::embedded {
 
 // One object serves one call. Within it, what is one tensor or one storage on the device is one on
 // the host too, so torch's identity and overlap checks see what they would on the CPU.
@@ -47,4 +47,4 @@ class HostAliases {
   Pairs<at::Tensor> tensors_;
 };
 
-}  // namespace npu_ops::device
+}  // namespace npu_ops::embedded

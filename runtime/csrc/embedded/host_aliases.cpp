@@ -1,8 +1,8 @@
-#include "device/host_aliases.h"
+#include "embedded/host_aliases.h"
 
-#include "device/device.h"
+#include "embedded/device.h"
 
-namespace npu_ops::device {
+namespace npu_ops::embedded {
 namespace {
 
 constexpr c10::DispatchKeySet kLazyBits({c10::DispatchKey::Conjugate, c10::DispatchKey::Negative,
@@ -99,4 +99,4 @@ at::Tensor HostAliases::ToDevice(const at::Tensor& host) {
   return ViewOn(ToDevice(host.storage()), c10::DispatchKey::PrivateUse1, host);
 }
 
-}  // namespace npu_ops::device
+}  // namespace npu_ops::embedded

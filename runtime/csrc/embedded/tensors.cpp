@@ -12,11 +12,11 @@
 #include <ATen/ops/view_as_real_native.h>
 #include <ATen/ops/view_native.h>
 
-#include "device/device.h"
-#include "device/host_aliases.h"
-#include "device/library.h"
+#include "embedded/device.h"
+#include "embedded/host_aliases.h"
+#include "embedded/library.h"
 
-namespace npu_ops::device {
+namespace npu_ops::embedded {
 namespace {
 
 using std::optional;
@@ -147,4 +147,4 @@ void RegisterTensorKernels() {
   aten.impl("view_as_real", TORCH_FN(at::native::view_as_real));
 }
 
-}  // namespace npu_ops::device
+}  // namespace npu_ops::embedded
