@@ -2,18 +2,12 @@
 #pragma once
 
 #include <cstdint>
-#include <string>
 
 #include "launch/api.h"
-#include "npu_ops/abi.h"
+#include "launch/bounded_list.h"
+#include "launch/kernel.h"
 
 namespace npu_ops {
-
-// A kernel of a loaded op. It lives as long as the process.
-struct Kernel {
-  NpuOpsKernel abi;
-  std::string source;  // the op's kernel.h
-};
 
 // Axes of size 1 are dropped, and 64 longer ones would overflow a tensor's element count.
 inline constexpr int kMaxRank = 64;
@@ -33,15 +27,21 @@ struct Operand {
 
 // Axis 0 is the innermost. There is at least one axis and one element. An input is broadcast along
 // an axis where its stride is 0, and an output is summed along one. An output may be the very same
-// elements as an input, but overlaps nothing in part, and its dtype is one of the formats.
+// elements as an input, but overlaps nothing in part. Its dtype is a result type or, unless it is
+// summed, bool or a signed integer.
 // A fill has one axis and one dense output of any dtype.
 struct Launch {
+  // Every operand starts absent.
+  explicit Launch(const Kernel& of)
+      : kernel(&of), inputs(of.inputs), outputs(of.outputs), attributes(of.attributes) {}
+
   const Kernel* kernel;
-  NpuOpsDType format;  // the dtype of the op's result; float64 alone selects float64 arithmetic
+  NpuOpsDType result_type;  // float64 alone selects float64 arithmetic
   int rank;
   int64_t sizes[kMaxRank];
-  Operand inputs[NPU_OPS_MAX_INPUTS];
-  Operand outputs[NPU_OPS_MAX_OUTPUTS];
+  BoundedList<Operand, NPU_OPS_MAX_INPUTS> inputs;
+  BoundedList<Operand, NPU_OPS_MAX_OUTPUTS> outputs;
+  BoundedList<double, NPU_OPS_MAX_ATTRIBUTES> attributes;
 
   int64_t elements() const {
     int64_t count = 1;
@@ -51,7 +51,7 @@ struct Launch {
 
   uint32_t wanted() const {
     uint32_t bits = 0;
-    for (int i = 0; i < NPU_OPS_MAX_OUTPUTS; ++i) bits |= uint32_t{outputs[i].present()} << i;
+    for (int i = 0; i < outputs.size(); ++i) bits |= uint32_t{outputs[i].present()} << i;
     return bits;
   }
 };
@@ -59,6 +59,8 @@ struct Launch {
 // Orders the axes by stride, outputs deciding first, and merges those that every tensor steps
 // through evenly. Backends receive launches in this form.
 NPU_OPS_API void Simplify(Launch& launch);
+
+constexpr int64_t CeilDiv(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
 constexpr int ElementSize(NpuOpsDType dtype) {
   switch (dtype) {

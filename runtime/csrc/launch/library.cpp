@@ -2,17 +2,14 @@
 
 #include <dlfcn.h>
 
-#include <algorithm>
 #include <cstddef>
-#include <cstring>
+#include <span>
 #include <stdexcept>
+
+#include "launch/abi1.h"
 
 namespace npu_ops {
 namespace {
-
-// Where the first version of each struct ended. Members added since are zero in an older op.
-constexpr size_t kFirstTableSize = offsetof(NpuOpsTable, kernels) + sizeof(void*);
-constexpr size_t kFirstKernelSize = offsetof(NpuOpsKernel, checked) + sizeof(void*);
 
 [[noreturn]] void Reject(const std::string& reason) {
   throw std::runtime_error(reason + ". Reinstall the op.");
@@ -25,15 +22,55 @@ const NpuOpsTable& OpenTable(const std::string& path) {
       reinterpret_cast<const NpuOpsTable* (*)()>(dlsym(library, NPU_OPS_TABLE_SYMBOL));
   const NpuOpsTable* table = entry ? entry() : nullptr;
   if (table == nullptr) Reject(path + " has no kernel table");
-  if (table->abi_version != NPU_OPS_ABI_VERSION) {
+  if (table->abi_version < 1 || table->abi_version > NPU_OPS_ABI_VERSION) {
     throw std::runtime_error("it was built for ABI " + std::to_string(table->abi_version) +
-                             ", and this runtime knows ABI " + std::to_string(NPU_OPS_ABI_VERSION) +
+                             ", and this runtime knows ABI 1 to " +
+                             std::to_string(NPU_OPS_ABI_VERSION) +
                              ". Upgrade npu-ops-runtime, or rebuild the op against this one.");
   }
-  if (table->struct_size < kFirstTableSize || table->kernel_count == 0) {
+  if (table->struct_size < sizeof *table || table->kernel_count == 0 || !table->kernels) {
     Reject(path + " has a damaged kernel table");
   }
   return *table;
+}
+
+bool IsWithin(int value, int lowest, int highest) { return value >= lowest && value <= highest; }
+
+std::optional<Kernel> Adapt(const NpuOpsKernel& given) {
+  if (given.struct_size < sizeof given || !IsWithin(given.outputs, 1, NPU_OPS_MAX_OUTPUTS) ||
+      !IsWithin(given.kind, NPU_OPS_ELEMENTWISE, NPU_OPS_FILL) || !given.reads ||
+      given.host_loop_count < 0 || (given.host_loop_count > 0 && !given.host_loops)) {
+    return {};
+  }
+  Kernel kernel{given.name,
+                given.type_name,
+                {},
+                given.kind == NPU_OPS_FILL,
+                given.inputs,
+                given.outputs,
+                given.attributes,
+                given.scratch,
+                given.masks,
+                {},
+                {},
+                given.checked};
+  std::copy_n(given.reads, given.outputs, kernel.reads.begin());
+  for (const NpuOpsHostLoop& loop : std::span(given.host_loops, given.host_loop_count)) {
+    if (IsWithin(loop.isa, 0, NPU_OPS_ISA_COUNT - 1) &&
+        IsWithin(loop.result_type, 0, NPU_OPS_RESULT_TYPE_COUNT - 1)) {
+      kernel.host[loop.isa][loop.result_type] = loop.run;
+    }
+  }
+  return kernel;
+}
+
+bool IsSound(const Kernel& kernel) {
+  return kernel.name && kernel.type_name &&
+         IsWithin(kernel.inputs, !kernel.fills, kernel.fills ? 0 : NPU_OPS_MAX_INPUTS) &&
+         IsWithin(kernel.outputs, 1, kernel.fills ? 1 : NPU_OPS_MAX_OUTPUTS) &&
+         IsWithin(kernel.attributes, 0, NPU_OPS_MAX_ATTRIBUTES) &&
+         IsWithin(kernel.scratch, 0, NPU_OPS_MAX_SCRATCH) &&
+         IsWithin(kernel.masks, 0, NPU_OPS_MAX_MASKS);
 }
 
 }  // namespace
@@ -41,13 +78,13 @@ const NpuOpsTable& OpenTable(const std::string& path) {
 std::vector<const Kernel*> LoadKernels(const std::string& path, const std::string& source) {
   const NpuOpsTable& table = OpenTable(path);
   std::vector<const Kernel*> kernels;
-  for (uint32_t i = 0; i < table.kernel_count; ++i) {
-    const NpuOpsKernel* exported = table.kernels[i];
-    if (exported->struct_size < kFirstKernelSize) Reject(path + " has a damaged kernel table");
-    auto* kernel = new Kernel{{}, source};
-    std::memcpy(&kernel->abi, exported,
-                std::min<size_t>(exported->struct_size, sizeof kernel->abi));
-    kernels.push_back(kernel);
+  for (const NpuOpsKernel* given : std::span(table.kernels, table.kernel_count)) {
+    std::optional<Kernel> kernel;
+    if (given) kernel = table.abi_version == 1 ? AdaptAbi1(given) : Adapt(*given);
+    if (!kernel || !IsSound(*kernel)) Reject(path + " has a damaged kernel table");
+    for (uint32_t& bits : kernel->reads) bits &= (1u << kernel->inputs) - 1;
+    kernel->source = source;
+    kernels.push_back(new Kernel(std::move(*kernel)));
   }
   return kernels;
 }

@@ -1,5 +1,7 @@
 // The C table that an op's library exports. No torch symbol and no exception crosses it.
-// Within one ABI version a struct only grows at its end, and struct_size tells how far.
+//
+// A struct that starts with struct_size may grow at its end. Lists are pointers with counts, and
+// their elements never change: a later need gets a further list.
 #ifndef NPU_OPS_ABI_H_
 #define NPU_OPS_ABI_H_
 
@@ -7,8 +9,9 @@
 
 #include "npu_ops/dtype.h"
 
-#define NPU_OPS_ABI_VERSION 1
+#define NPU_OPS_ABI_VERSION 2
 
+// A runtime passes over the loops of a set that it does not know.
 typedef enum NpuOpsIsa {
   NPU_OPS_ISA_BASELINE = 0,
   NPU_OPS_ISA_AVX2 = 1,
@@ -22,7 +25,7 @@ typedef enum NpuOpsKernelKind {
   NPU_OPS_FILL = 1,         // no inputs; writes a bit pattern of any dtype
 } NpuOpsKernelKind;
 
-// Rows of consecutive elements, of the loop's format or of its compute type.
+// Rows of consecutive elements, of the loop's result type or of its compute type.
 typedef struct NpuOpsSpanOperand {
   void* data;       // null for an output that is not wanted, or an input that is not read
   int32_t dtype;    // NpuOpsDType
@@ -31,14 +34,20 @@ typedef struct NpuOpsSpanOperand {
 } NpuOpsSpanOperand;
 
 typedef struct NpuOpsSpan {
-  int64_t count;  // in each row
-  int64_t rows;
+  uint32_t struct_size;
   int32_t streaming;  // outputs should bypass the cache; the caller fences afterwards
-  NpuOpsSpanOperand inputs[NPU_OPS_MAX_INPUTS];
-  NpuOpsSpanOperand outputs[NPU_OPS_MAX_OUTPUTS];
+  int64_t count;      // in each row
+  int64_t rows;
+  const NpuOpsSpanOperand *inputs, *outputs;
+  const double* attributes;
+  int32_t input_count, output_count, attribute_count;
 } NpuOpsSpan;
 
-typedef void (*NpuOpsHostLoop)(const NpuOpsSpan* span);
+typedef struct NpuOpsHostLoop {
+  int32_t isa;          // NpuOpsIsa
+  int32_t result_type;  // NpuOpsDType. A fill's float32 loop serves every dtype
+  void (*run)(const NpuOpsSpan* span);
+} NpuOpsHostLoop;
 
 // One run of a compute stage under the checker; defined in npu_ops/checked/stage_abi.h.
 struct NpuOpsStage;
@@ -48,10 +57,11 @@ typedef struct NpuOpsKernel {
   int32_t kind;           // NpuOpsKernelKind
   const char* name;       // as traces show it
   const char* type_name;  // the struct in the op's kernel.h, for the run-time compiler
-  int32_t inputs, outputs, scratch, masks;
-  uint32_t reads[NPU_OPS_MAX_OUTPUTS];  // for each output, a bit for each input that it needs
-  // Null where the build lacks the instruction set. A fill kernel has one loop for all formats.
-  NpuOpsHostLoop host[NPU_OPS_ISA_COUNT][NPU_OPS_FORMAT_COUNT];
+  int32_t inputs, outputs, attributes;
+  int32_t scratch, masks;  // the numbered ones. The runtime counts named temporaries itself
+  int32_t host_loop_count;
+  const NpuOpsHostLoop* host_loops;
+  const uint32_t* reads;  // for each output, a bit for each input that it needs
   void (*checked)(const struct NpuOpsStage* stage);
 } NpuOpsKernel;
 

@@ -12,7 +12,7 @@
 namespace npu_ops {
 
 struct HostLoops {
-  NpuOpsHostLoop by_format[NPU_OPS_FORMAT_COUNT];
+  void (*by_result_type[NPU_OPS_RESULT_TYPE_COUNT])(const NpuOpsSpan*);
 };
 
 // One entry for each kernel. They are data, so reading them runs no instruction that a CPU lacks.
@@ -48,6 +48,7 @@ namespace npu_ops {
 template <typename Kernel>
 NpuOpsKernel Describe(const char* name, const char* type_name) {
   static_assert(Kernel::kInputs <= NPU_OPS_MAX_INPUTS && Kernel::kOutputs <= NPU_OPS_MAX_OUTPUTS &&
+                    Kernel::kAttributes <= NPU_OPS_MAX_ATTRIBUTES &&
                     Kernel::kScratch <= NPU_OPS_MAX_SCRATCH && Kernel::kMasks <= NPU_OPS_MAX_MASKS,
                 "the kernel declares more tensors than a Tile has: see npu_ops/dtype.h");
   NpuOpsKernel kernel = {};
@@ -59,9 +60,8 @@ NpuOpsKernel Describe(const char* name, const char* type_name) {
   kernel.outputs = Kernel::kOutputs;
   kernel.scratch = Kernel::kScratch;
   kernel.masks = Kernel::kMasks;
-  for (int i = 0; i < Kernel::kOutputs; ++i) {
-    kernel.reads[i] = Kernel::kReads[i] & ((1u << Kernel::kInputs) - 1);
-  }
+  kernel.attributes = Kernel::kAttributes;
+  kernel.reads = Kernel::kReads;
   kernel.checked = &checked::RunStage<Kernel>;
   return kernel;
 }
@@ -70,6 +70,7 @@ template <uint32_t N>
 struct Table {
   NpuOpsKernel kernels[N];
   const NpuOpsKernel* pointers[N] = {};
+  NpuOpsHostLoop host_loops[N][NPU_OPS_ISA_COUNT * NPU_OPS_RESULT_TYPE_COUNT] = {};
   NpuOpsTable table = {};
 
   const NpuOpsTable* Link() {
@@ -82,9 +83,11 @@ struct Table {
 #endif
     for (uint32_t i = 0; i < N; ++i) {
       pointers[i] = &kernels[i];
+      kernels[i].host_loops = host_loops[i];
       for (int isa = 0; isa < NPU_OPS_ISA_COUNT; ++isa) {
-        for (int format = 0; built[isa] && format < NPU_OPS_FORMAT_COUNT; ++format) {
-          kernels[i].host[isa][format] = built[isa][i].by_format[format];
+        for (int type = 0; built[isa] && type < NPU_OPS_RESULT_TYPE_COUNT; ++type) {
+          host_loops[i][kernels[i].host_loop_count++] = {isa, type,
+                                                         built[isa][i].by_result_type[type]};
         }
       }
     }

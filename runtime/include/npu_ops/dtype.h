@@ -4,7 +4,7 @@
 #define NPU_OPS_DTYPE_H_
 
 typedef enum NpuOpsDType {
-  // The first four are also the formats: the types that an op's result can have.
+  // The first four are also the result types, for which a kernel computes and rounds.
   NPU_OPS_FLOAT32 = 0,
   NPU_OPS_FLOAT16 = 1,
   NPU_OPS_BFLOAT16 = 2,
@@ -29,12 +29,15 @@ typedef enum NpuOpsDType {
   NPU_OPS_FLOAT8_E8M0FNU = 20,
 } NpuOpsDType;
 
+// The limits are the runtime's, and may rise: no struct of the ABI depends on them.
 enum {
-  NPU_OPS_FORMAT_COUNT = 4,
-  NPU_OPS_MAX_INPUTS = 4,
-  NPU_OPS_MAX_OUTPUTS = 3,
-  NPU_OPS_MAX_SCRATCH = 8,
-  NPU_OPS_MAX_MASKS = 2,
+  NPU_OPS_RESULT_TYPE_COUNT = 4,
+  NPU_OPS_FORMAT_COUNT = NPU_OPS_RESULT_TYPE_COUNT,
+  NPU_OPS_MAX_INPUTS = 16,
+  NPU_OPS_MAX_OUTPUTS = 8,
+  NPU_OPS_MAX_ATTRIBUTES = 8,
+  NPU_OPS_MAX_SCRATCH = 16,
+  NPU_OPS_MAX_MASKS = 6,
 };
 
 #endif  // NPU_OPS_DTYPE_H_

@@ -20,9 +20,11 @@ struct Tile {
   AscendC::LocalTensor<T> output[NPU_OPS_MAX_OUTPUTS];
   AscendC::LocalTensor<T> scratch[NPU_OPS_MAX_SCRATCH];
   AscendC::LocalTensor<uint8_t> mask[NPU_OPS_MAX_MASKS];  // only for Compare and Select
-  int32_t count;       // whole repeats on a card; lanes past the data hold garbage
-  uint32_t wanted;     // a bit for each output; touch no other, nor inputs that only others read
-  NpuOpsDType format;  // the dtype of the op's result
+  T attribute[NPU_OPS_MAX_ATTRIBUTES];
+  int32_t count;    // whole repeats on a card; lanes past the data hold garbage
+  uint32_t wanted;  // a bit for each output; touch no other, nor inputs that only others read
+  NpuOpsDType result_type;
+  NpuOpsDType format;  // the same, under its released name
 
   __aicore__ inline bool Wants(int index) const { return (wanted >> index & 1) != 0; }
 };
@@ -32,9 +34,9 @@ struct Tile {
 // Defines `template <typename T> static void Compute(const Tile<T>&)`.
 struct Elementwise {
   static constexpr bool kFills = false;
-  static constexpr int kInputs = 1, kOutputs = 1, kScratch = 0, kMasks = 0;
+  static constexpr int kInputs = 1, kOutputs = 1, kAttributes = 0, kScratch = 0, kMasks = 0;
   // For each output, a bit for each input that it needs. Autograd saves only those.
-  static constexpr uint32_t kReads[NPU_OPS_MAX_OUTPUTS] = {~0u, ~0u, ~0u};
+  static constexpr uint32_t kReads[NPU_OPS_MAX_OUTPUTS] = {~0u, ~0u, ~0u, ~0u, ~0u, ~0u, ~0u, ~0u};
 };
 
 // Defines `static void Fill(const LocalTensor<uint32_t>& words, NpuOpsDType, int32_t count)`,

@@ -2,7 +2,7 @@
 #include <type_traits>
 
 #include "acl/acl.h"
-#include "ascend/acl.h"
+#include "backends/ascend/acl.h"
 
 namespace ours = npu_ops::acl;
 

@@ -5,8 +5,8 @@ import types
 
 import npu_ops
 import torch
+from _npu_ops_cli.bench import rows, timing
 from npu_ops import _ops
-from npu_ops._bench import rows, timing
 
 OPS = {op.name: op for op in _ops.import_installed()}
 

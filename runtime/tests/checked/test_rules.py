@@ -71,7 +71,9 @@ def test_wrong_stage_raises(stages, struct, rule, line, core):
 
 def test_every_rule_is_tripped_and_documented():
     runtime = HERE.parents[1]
-    rules = set(re.findall(r'\[\] = "(.+)"', (runtime / "csrc/checked/fault.h").read_text()))
+    rules = set(
+        re.findall(r'\[\] = "(.+)"', (runtime / "csrc/backends/checked/fault.h").read_text())
+    )
     assert {case.values[1] for case in WRONG_PROGRAMS + WRONG_STAGES} == rules
     page = (runtime.parent / "docs/checker.md").read_text()
     assert set(re.findall(r"^\| `([a-z-]+)` \|", page, re.MULTILINE)) >= rules

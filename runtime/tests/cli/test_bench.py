@@ -5,8 +5,8 @@ import json
 
 import pytest
 from _npu_ops_cli import main
+from _npu_ops_cli.bench import report, rows, timing
 from npu_ops import _ops, disabled
-from npu_ops._bench import report, rows, timing
 
 OPS = {op.name: op for op in _ops.import_installed()}
 

@@ -4,16 +4,16 @@
 #include <string>
 #include <vector>
 
-#include "host/isa.h"
-#include "host/run.h"
+#include "backends/host/isa.h"
+#include "backends/host/run.h"
 #include "launch/library.h"
 
 int main(int, char** arguments) {
   using namespace npu_ops;
-  Launch launch;
-  launch.kernel = LoadKernels(arguments[1], "").at(std::stoi(arguments[2]));
+  const Kernel& kernel = *LoadKernels(arguments[1], "").at(std::stoi(arguments[2]));
+  Launch launch(kernel);
   host::SetIsa(arguments[3]);
-  const auto dtype = launch.format = static_cast<NpuOpsDType>(std::stoi(arguments[4]));
+  const auto dtype = launch.result_type = static_cast<NpuOpsDType>(std::stoi(arguments[4]));
   const int64_t rows = std::stoi(arguments[5]), columns = std::stoi(arguments[6]);
   launch.rank = 2;
   launch.sizes[0] = columns;
@@ -25,7 +25,6 @@ int main(int, char** arguments) {
     operand = {Operand::Kind::kTensor, dtype, bytes.data(), 0, {1, one_row ? 0 : columns}};
     return bytes;
   };
-  const NpuOpsKernel& kernel = launch.kernel->abi;
   for (int i = 0; i < kernel.inputs; ++i) {
     auto& bytes = add(launch.inputs[i], i > 0 && i == kernel.inputs - 1);
     if (std::fread(bytes.data(), bytes.size(), 1, stdin) != 1) return 1;

@@ -15,9 +15,9 @@ void Unpack(AscendC::LocalTensor<T>* tensors, const NpuOpsLocal* locals, int cou
 template <typename Kernel>
 void RunStage(const NpuOpsStage* stage) {
   port = stage->port;
-  const auto format = static_cast<NpuOpsDType>(stage->format);
+  const auto result_type = static_cast<NpuOpsDType>(stage->result_type);
   if constexpr (Kernel::kFills) {
-    Kernel::Fill(AscendC::LocalTensor<uint32_t>(stage->outputs[0]), format, stage->count);
+    Kernel::Fill(AscendC::LocalTensor<uint32_t>(stage->outputs[0]), result_type, stage->count);
   } else {
     Tile<float> tile;
     Unpack(tile.input, stage->inputs, Kernel::kInputs);
@@ -26,7 +26,8 @@ void RunStage(const NpuOpsStage* stage) {
     Unpack(tile.mask, stage->masks, Kernel::kMasks);
     tile.count = stage->count;
     tile.wanted = stage->wanted;
-    tile.format = format;
+    tile.result_type = tile.format = result_type;
+    for (int i = 0; i < Kernel::kAttributes; ++i) tile.attribute[i] = stage->attributes[i];
     Kernel::Compute(tile);
   }
 }

@@ -67,13 +67,15 @@ typedef struct NpuOpsLocal {
 } NpuOpsLocal;
 
 typedef struct NpuOpsInstruction {
+  uint32_t struct_size;
   int32_t opcode;  // NpuOpsOpcode
-  int32_t line;
   const char* file;
-  NpuOpsLocal tensors[4];
+  int32_t line;
+  int16_t tensor_count, parameter_count;
+  const NpuOpsLocal* tensors;
+  const int64_t* parameters;  // as listed beside the opcode
   int64_t count;
-  uint64_t scalar;        // in the low bytes, of the same dtype as the data
-  int64_t parameters[8];  // as listed beside the opcode
+  uint64_t scalar;  // in the low bytes, of the same dtype as the data
 } NpuOpsInstruction;
 
 // The checker never throws through this. After a fault it ignores the rest and returns 0.
@@ -84,11 +86,14 @@ typedef struct NpuOpsPort {
 
 // One Tile, or the arguments of a fill, whose words are outputs[0].
 typedef struct NpuOpsStage {
-  NpuOpsPort port;
+  uint32_t struct_size;
   int32_t count;
+  NpuOpsPort port;
   uint32_t wanted;
-  int32_t format;                                         // NpuOpsDType
-  const NpuOpsLocal *inputs, *outputs, *scratch, *masks;  // as many as the kernel declares
+  int32_t result_type;  // NpuOpsDType
+  const NpuOpsLocal *inputs, *outputs, *scratch, *masks;
+  const float* attributes;
+  int32_t input_count, output_count, scratch_count, mask_count, attribute_count;
 } NpuOpsStage;
 
 #endif  // NPU_OPS_CHECKED_STAGE_ABI_H_

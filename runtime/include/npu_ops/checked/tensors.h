@@ -61,11 +61,16 @@ __attribute__((noinline)) inline int64_t Issue(Site site, NpuOpsOpcode opcode,
                                                std::initializer_list<NpuOpsLocal> tensors = {},
                                                int64_t count = 0, uint64_t scalar = 0,
                                                std::initializer_list<int64_t> parameters = {}) {
-  NpuOpsInstruction instruction{opcode, site.line, site.file, {}, count, scalar, {}};
-  NpuOpsLocal* tensor = instruction.tensors;
-  for (const NpuOpsLocal& given : tensors) *tensor++ = given;
-  int64_t* parameter = instruction.parameters;
-  for (const int64_t given : parameters) *parameter++ = given;
+  const NpuOpsInstruction instruction{sizeof instruction,
+                                      opcode,
+                                      site.file,
+                                      site.line,
+                                      int16_t(tensors.size()),
+                                      int16_t(parameters.size()),
+                                      tensors.begin(),
+                                      parameters.begin(),
+                                      count,
+                                      scalar};
   return port.issue(port.machine, &instruction);
 }
 

@@ -9,8 +9,8 @@
 namespace npu_ops::host {
 inline namespace NPU_OPS_HOST_ISA {
 
-// Runs Kernel for results of dtype Format, computing the outputs whose bit is set in Wanted.
-template <typename Kernel, NpuOpsDType Format, uint32_t Wanted>
+// Runs Kernel for results of dtype ResultType, computing the outputs whose bit is set in Wanted.
+template <typename Kernel, NpuOpsDType ResultType, uint32_t Wanted>
 class Loop {
  public:
   static void Run(const NpuOpsSpan& span) {
@@ -28,11 +28,11 @@ class Loop {
   }
 
  private:
-  using T = std::conditional_t<Format == NPU_OPS_FLOAT64, double, float>;
+  using T = std::conditional_t<ResultType == NPU_OPS_FLOAT64, double, float>;
   using Register = simd::Register;
 
   static constexpr int kInputs = Kernel::kInputs, kOutputs = Kernel::kOutputs;
-  static constexpr bool kHalf = Format == NPU_OPS_FLOAT16 || Format == NPU_OPS_BFLOAT16;
+  static constexpr bool kHalf = ResultType == NPU_OPS_FLOAT16 || ResultType == NPU_OPS_BFLOAT16;
   static constexpr int kVectors = simd::kBytes == 16 ? 4 : 2;
   static constexpr int kCount = kVectors * simd::kLanes<T>;
   using Block = Register[kVectors];
@@ -56,7 +56,9 @@ class Loop {
 
   static NPU_OPS_INLINE Cursors Start(const NpuOpsSpan& span, int64_t row) {
     const auto start = [row](const NpuOpsSpanOperand& operand) {
-      const int64_t size = operand.repeats ? 0 : kHalf && operand.dtype == Format ? 2 : sizeof(T);
+      const int64_t size = operand.repeats                        ? 0
+                           : kHalf && operand.dtype == ResultType ? 2
+                                                                  : sizeof(T);
       return Cursor{static_cast<char*>(operand.data) + row * operand.pitch, size, operand.pitch,
                     false};
     };
@@ -89,7 +91,7 @@ class Loop {
     if (kHalf && __builtin_expect(from.size == 2, 1)) {
       NPU_OPS_UNROLL
       for (int v = 0; v < kVectors; ++v) {
-        block[v] = (Register)simd::Widen<Format>(from.at + v * simd::kBytes / 2);
+        block[v] = (Register)simd::Widen<ResultType>(from.at + v * simd::kBytes / 2);
       }
     } else {
       NPU_OPS_UNROLL
@@ -104,8 +106,8 @@ class Loop {
       Register narrow[kVectors / 2];
       NPU_OPS_UNROLL
       for (int v = 0; v < kVectors / 2; ++v) {
-        narrow[v] = simd::Narrow<Format>((simd::Vec<float>)block[2 * v],
-                                         (simd::Vec<float>)block[2 * v + 1]);
+        narrow[v] = simd::Narrow<ResultType>((simd::Vec<float>)block[2 * v],
+                                             (simd::Vec<float>)block[2 * v + 1]);
       }
       Put(narrow, to);
     } else {
@@ -140,7 +142,7 @@ class Loop {
     Bind<Kernel::kMasks>(tile.mask, mask);
     tile.count = kCount;
     tile.wanted = Wanted;
-    tile.format = Format;
+    tile.result_type = tile.format = ResultType;
     NPU_OPS_UNROLL
     for (int i = 0; i < kInputs; ++i) {
       if (Reads(i)) Read(input[i], now.input[i]);
@@ -215,15 +217,15 @@ void RunFill(const NpuOpsSpan& span) {
 }
 
 // Tries each set of outputs from Wanted down, so that every loop has its set as a constant.
-template <typename Kernel, NpuOpsDType Format, uint32_t Wanted = (1u << Kernel::kOutputs) - 1>
+template <typename Kernel, NpuOpsDType ResultType, uint32_t Wanted = (1u << Kernel::kOutputs) - 1>
 void RunSpan(const NpuOpsSpan* span) {
   if constexpr (Kernel::kFills) {
     RunFill<Kernel>(*span);
   } else if constexpr (Wanted != 0) {
     uint32_t wanted = 0;
     for (int i = 0; i < Kernel::kOutputs; ++i) wanted |= (span->outputs[i].data != nullptr) << i;
-    if (wanted == Wanted) return Loop<Kernel, Format, Wanted>::Run(*span);
-    RunSpan<Kernel, Format, Wanted - 1>(span);
+    if (wanted == Wanted) return Loop<Kernel, ResultType, Wanted>::Run(*span);
+    RunSpan<Kernel, ResultType, Wanted - 1>(span);
   }
 }
 

@@ -87,7 +87,7 @@ class ElementwiseCore {
       tile_.scratch[i] = work_.Scratch(i);
     }
     for (int32_t i = 0; i < Kernel::kMasks; ++i) tile_.mask[i] = work_.Mask(i);
-    tile_.format = static_cast<NpuOpsDType>(tiling_.format);
+    tile_.result_type = tile_.format = static_cast<NpuOpsDType>(tiling_.format);
   }
 
   __aicore__ inline void CopyIn(const Turn& turn) {

@@ -1,0 +1,3 @@
+add_subdirectory(ascend)
+add_subdirectory(checked)
+add_subdirectory(host)

@@ -1,0 +1,188 @@
+#include "backends/ascend/known_answer.h"
+
+#include <c10/util/BFloat16.h>
+#include <c10/util/Half.h>
+#include <c10/util/StringUtil.h>
+
+#include <cmath>
+#include <cstring>
+#include <memory>
+#include <random>
+#include <span>
+
+#include "backends/host/run.h"
+
+namespace npu_ops::ascend {
+namespace {
+
+using Bytes = std::vector<std::byte>;
+
+// Few cores, so that each has several tiles in flight.
+constexpr int kCores = 2;
+constexpr int kTimeoutMs = 30'000;
+// Output buffers are this much longer than their elements, and must stay untouched there.
+constexpr size_t kMargin = 64;
+
+enum class Layout { kDense, kRow, kColumn, kStrided, kScalar };  // that of the last input
+
+struct Case {
+  const char* name;
+  NpuOpsDType format, input_dtype;
+  Layout layout;
+  int64_t columns, rows;
+};
+
+constexpr Case kElementwiseCases[] = {
+    {"dense float32", NPU_OPS_FLOAT32, NPU_OPS_FLOAT32, Layout::kDense, 50'021, 1},
+    {"dense float16", NPU_OPS_FLOAT16, NPU_OPS_FLOAT16, Layout::kDense, 1'201, 1},
+    {"dense bfloat16", NPU_OPS_BFLOAT16, NPU_OPS_BFLOAT16, Layout::kDense, 1'201, 1},
+    {"a broadcast row", NPU_OPS_FLOAT32, NPU_OPS_FLOAT32, Layout::kRow, 3, 171},
+    {"a broadcast column", NPU_OPS_FLOAT32, NPU_OPS_FLOAT32, Layout::kColumn, 75, 19},
+    {"a strided input", NPU_OPS_FLOAT32, NPU_OPS_FLOAT32, Layout::kStrided, 301, 1},
+    {"a scalar", NPU_OPS_FLOAT16, NPU_OPS_FLOAT16, Layout::kScalar, 301, 1},
+    {"uint8 inputs", NPU_OPS_FLOAT32, NPU_OPS_UINT8, Layout::kDense, 301, 1},
+    {"int32 inputs", NPU_OPS_FLOAT32, NPU_OPS_INT32, Layout::kDense, 301, 1},
+    {"int64 inputs", NPU_OPS_FLOAT32, NPU_OPS_INT64, Layout::kDense, 301, 1},
+};
+
+constexpr Case kFillCases[] = {
+    {"float32", NPU_OPS_FLOAT32, {}, Layout::kDense, 50'021, 1},
+    {"bool", NPU_OPS_BOOL, {}, Layout::kDense, 301, 1},
+    {"int64", NPU_OPS_INT64, {}, Layout::kDense, 301, 1},
+};
+
+// Calls `visit` with the buffer as an array of its dtype.
+template <typename Visit>
+auto AsArray(Bytes& bytes, NpuOpsDType dtype, Visit visit) {
+  void* data = bytes.data();
+  if (dtype == NPU_OPS_FLOAT32) return visit(static_cast<float*>(data));
+  if (dtype == NPU_OPS_FLOAT16) return visit(static_cast<c10::Half*>(data));
+  if (dtype == NPU_OPS_BFLOAT16) return visit(static_cast<c10::BFloat16*>(data));
+  if (dtype == NPU_OPS_INT32) return visit(static_cast<int32_t*>(data));
+  if (dtype == NPU_OPS_INT64) return visit(static_cast<int64_t*>(data));
+  return visit(static_cast<uint8_t*>(data));
+}
+
+// Ordinary values. Dense floats start with every combination of the special ones.
+Bytes Sample(const Case& test, int input, size_t count) {
+  constexpr float kSpecial[] = {1.5f, 0.0f, -2.0f, INFINITY, NAN};
+  constexpr size_t kKinds = std::size(kSpecial);
+  const bool has_special = test.layout == Layout::kDense && test.input_dtype == test.format;
+  const size_t special = has_special ? std::pow(kKinds, 4) : 0;
+  const size_t period = std::pow(kKinds, input % 4);
+  std::minstd_rand random(input + 1);
+  Bytes bytes(count * ElementSize(test.input_dtype));
+  AsArray(bytes, test.input_dtype, [&]<typename T>(T* values) {
+    for (size_t i = 0; i < count; ++i) {
+      values[i] = T(i < special ? kSpecial[i / period % kKinds] : 1 + random() % 4096 / 1024.0f);
+    }
+  });
+  return bytes;
+}
+
+// Makes `operand` a tensor, and returns how many elements it spans.
+size_t Lay(Operand& operand, NpuOpsDType dtype, Layout layout, const Case& test) {
+  operand.kind = Operand::Kind::kTensor;
+  operand.dtype = dtype;
+  const int64_t step = layout == Layout::kColumn ? 0 : layout == Layout::kStrided ? 2 : 1;
+  operand.strides[0] = step;
+  operand.strides[1] = layout == Layout::kRow ? 0 : std::max<int64_t>(step * test.columns, 1);
+  return (test.columns - 1) * operand.strides[0] + (test.rows - 1) * operand.strides[1] + 1;
+}
+
+// A launch on host memory.
+struct Trial {
+  Launch launch;
+  Bytes inputs[NPU_OPS_MAX_INPUTS], outputs[NPU_OPS_MAX_OUTPUTS];
+
+  Trial(const Kernel& kernel, const Case& test) : launch(kernel) {
+    std::ranges::fill(launch.attributes, 1);
+    launch.result_type = test.format;
+    launch.rank = 2;
+    launch.sizes[0] = test.columns;
+    launch.sizes[1] = test.rows;
+    uint32_t read = 0;
+    for (int i = 0; i < kernel.outputs; ++i) {
+      // The second output of a backward kernel is the gradient of the broadcast input.
+      const bool summed = i > 0 && (test.layout == Layout::kRow || test.layout == Layout::kColumn);
+      const size_t count =
+          Lay(launch.outputs[i], test.format, summed ? test.layout : Layout::kDense, test);
+      outputs[i].assign(count * ElementSize(test.format) + kMargin, std::byte{0x5a});
+      launch.outputs[i].data = outputs[i].data();
+      read |= kernel.reads[i];
+    }
+    for (int i = 0; i < kernel.inputs; ++i) {
+      if ((read >> i & 1) == 0) continue;
+      Operand& operand = launch.inputs[i];
+      const Layout layout = i + 1 == kernel.inputs ? test.layout : Layout::kDense;
+      if (layout == Layout::kScalar && i > 0) {
+        operand = {Operand::Kind::kScalar, NPU_OPS_FLOAT32, nullptr, 2.75, {}};
+      } else {
+        inputs[i] = Sample(test, i, Lay(operand, test.input_dtype, layout, test));
+        operand.data = inputs[i].data();
+      }
+    }
+    Simplify(launch);
+  }
+};
+
+// Far wider than any rounding, which is unstated for A2, and far narrower than a fault.
+bool Close(double got, double want, NpuOpsDType format) {
+  if (!std::isfinite(want)) return std::isnan(want) ? std::isnan(got) : got == want;
+  const double tolerance = format == NPU_OPS_FLOAT32 ? 1e-4 : 1e-2;
+  return std::abs(got - want) <= tolerance * (1 + std::abs(want));
+}
+
+std::optional<std::string> Compare(Bytes& got, Bytes& want, NpuOpsDType format) {
+  const size_t size = got.size() - kMargin;
+  if (std::memcmp(&got[size], &want[size], kMargin) != 0) return "it wrote past the end";
+  for (size_t i = 0; i < size / ElementSize(format); ++i) {
+    const auto element = [i](const auto* values) { return static_cast<double>(values[i]); };
+    const double actual = AsArray(got, format, element), expected = AsArray(want, format, element);
+    if (!Close(actual, expected, format)) {
+      return c10::str("element ", i, " is ", actual, " and should be ", expected);
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+std::optional<std::string> FindWrongAnswer(const Kernel& kernel, const LoadedKernel& loaded,
+                                           const planner::AllocateWorkspace& allocate) {
+  void* stream;
+  NPU_OPS_ACL(runtime, aclrtCreateStream, &stream);
+  const std::unique_ptr<void, acl::Status (*)(void*)> owner(stream,
+                                                            acl::runtime().aclrtDestroyStreamForce);
+  const auto upload = [&](Operand& operand, const Bytes& bytes) {
+    if (!operand.is_tensor()) return;
+    operand.data = allocate(bytes.size());
+    NPU_OPS_ACL(runtime, aclrtMemcpy, operand.data, bytes.size(), bytes.data(), bytes.size(),
+                acl::kHostToDevice);
+  };
+
+  using Cases = std::span<const Case>;
+  const bool fills = kernel.fills;
+  for (const Case& test : fills ? Cases(kFillCases) : Cases(kElementwiseCases)) {
+    if (!planner::Supports(kernel, test.input_dtype)) continue;
+    Trial trial(kernel, test);
+    Launch launch = trial.launch;
+    for (int i = 0; i < kernel.inputs; ++i) upload(launch.inputs[i], trial.inputs[i]);
+    for (int i = 0; i < kernel.outputs; ++i) upload(launch.outputs[i], trial.outputs[i]);
+    loaded.Enqueue(planner::Plan(launch, kCores, allocate), stream);
+    NPU_OPS_ACL(runtime, aclrtSynchronizeStreamWithTimeout, stream, kTimeoutMs);
+
+    host::Run(trial.launch);
+    for (int i = 0; i < kernel.outputs; ++i) {
+      Bytes got(trial.outputs[i].size());
+      NPU_OPS_ACL(runtime, aclrtMemcpy, got.data(), got.size(), launch.outputs[i].data, got.size(),
+                  acl::kDeviceToHost);
+      if (const auto difference = Compare(got, trial.outputs[i], test.format)) {
+        return c10::str("with ", test.name, ", in output ", i, ", ", *difference);
+      }
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace npu_ops::ascend

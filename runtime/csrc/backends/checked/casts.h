@@ -1,0 +1,15 @@
+// The Cast instruction: which conversions an A2 has, and their values.
+#pragma once
+
+#include "backends/checked/arithmetic.h"
+
+namespace npu_ops::checked {
+
+const char* DTypeName(int64_t dtype);
+
+void RequireCast(NpuOpsDType to, NpuOpsDType from, int64_t mode);
+
+// Converts data[1], of dtype `from`, to data[0], of lanes.dtype, in the RoundMode lanes.mode.
+void Cast(const Lanes& lanes, NpuOpsDType from, const Arithmetic& arithmetic);
+
+}  // namespace npu_ops::checked

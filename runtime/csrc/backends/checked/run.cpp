@@ -1,0 +1,114 @@
+#include "backends/checked/run.h"
+
+#include <memory>
+
+#include "backends/checked/machine.h"
+#include "npu_ops/checked/run.h"
+#include "npu_ops/pipeline/pipeline.h"
+#include "planner/steps.h"
+
+namespace npu_ops::checked {
+namespace {
+
+// The pipeline is built once for all ops, around these two, which call the kernel in its table.
+thread_local const Kernel* forwarded_to;
+
+void Forward(const NpuOpsStage& stage) {
+  static_cast<Machine*>(port.machine)->RunStage(*forwarded_to, stage);
+}
+
+struct AnyElementwise : Elementwise {
+  static constexpr int kInputs = NPU_OPS_MAX_INPUTS, kOutputs = NPU_OPS_MAX_OUTPUTS;
+  static constexpr int kScratch = NPU_OPS_MAX_SCRATCH, kMasks = NPU_OPS_MAX_MASKS;
+
+  static void Compute(const Tile<float>& tile) {
+    NpuOpsLocal inputs[kInputs], outputs[kOutputs], scratch[kScratch], masks[kMasks];
+    std::ranges::copy(tile.input, inputs);
+    std::ranges::copy(tile.output, outputs);
+    std::ranges::copy(tile.scratch, scratch);
+    std::ranges::copy(tile.mask, masks);
+    Forward({sizeof(NpuOpsStage), tile.count, port, tile.wanted, tile.result_type, inputs, outputs,
+             scratch, masks, tile.attribute, kInputs, kOutputs, kScratch, kMasks,
+             NPU_OPS_MAX_ATTRIBUTES});
+  }
+};
+
+struct AnyFill : Filling {
+  static void Fill(const AscendC::LocalTensor<uint32_t>& words, NpuOpsDType dtype, int32_t count) {
+    const NpuOpsLocal output = words;
+    Forward({sizeof(NpuOpsStage), count, port, 1, dtype, nullptr, &output, nullptr, nullptr,
+             nullptr, 0, 1, 0, 0, 0});
+  }
+};
+
+void AddTensors(const Launch& launch, std::span<const Operand> operands, const std::string& noun,
+                Region::Use use, GlobalMemory& global) {
+  for (size_t i = 0; i < operands.size(); ++i) {
+    const Operand& operand = operands[i];
+    if (!operand.is_tensor()) continue;
+    const int size = ElementSize(operand.dtype);
+    Region region{
+        noun + std::to_string(i), use, reinterpret_cast<uintptr_t>(operand.data), size, {}};
+    for (int axis = 0; axis < launch.rank; ++axis) {
+      if (operand.strides[axis] == 0) continue;
+      region.axes.push_back({launch.sizes[axis], operand.strides[axis] * size});
+    }
+    global.Add(std::move(region));
+  }
+}
+
+}  // namespace
+
+Outcome Run(const Launch& launch, const Options& options) {
+  GlobalMemory global;
+  AddTensors(launch, launch.inputs, "input ", Region::Use::kInput, global);
+  AddTensors(launch, launch.outputs, "output ", Region::Use::kOutput, global);
+
+  Outcome result;
+  std::vector<std::unique_ptr<std::byte[]>> workspaces;
+  result.steps = planner::LaySteps(launch, options.cores, [&](size_t bytes) {
+    constexpr uintptr_t kNowhere = uintptr_t{1} << 62;
+    uintptr_t address = kNowhere + result.workspace_bytes;
+    if (options.has_values) {
+      address = reinterpret_cast<uintptr_t>(workspaces.emplace_back(new std::byte[bytes]).get());
+    }
+    result.workspace_bytes += bytes;
+    global.Add({"the workspace", Region::Use::kWorkspace, address, int64_t(bytes), {}});
+    return reinterpret_cast<void*>(address);
+  });
+
+  forwarded_to = launch.kernel;
+  const auto entry = forwarded_to->fills ? pipeline::Run<AnyFill> : pipeline::Run<AnyElementwise>;
+  // The text that a card compiles has a barrier after each vector instruction: pipeline/ordered.h.
+  Machine machine(forwarded_to->name, global, {options.rounding, options.has_values, true});
+  for (const planner::Layout& step : result.steps) {
+    machine.RunStep(step.blocks, [&](const NpuOpsPort& given) {
+      port = given;
+      entry(step.tiling);
+    });
+  }
+  result.cost = machine.Finish();
+  return result;
+}
+
+}  // namespace npu_ops::checked
+
+const char* npu_ops_checked_run(const NpuOpsRun* run, NpuOpsBlock block) {
+  using namespace npu_ops::checked;
+  thread_local std::string fault;
+  try {
+    GlobalMemory global(run->host_offset);
+    for (uint64_t i = 0; i < run->allocation_count; ++i) {
+      const NpuOpsAllocation& given = run->allocations[i];
+      const auto use = i < run->outputs ? Region::Use::kOutput : Region::Use::kAllocation;
+      global.Add({"allocation " + std::to_string(i), use, given.address, int64_t(given.bytes), {}});
+    }
+    Machine machine(run->kernel, global, {});
+    machine.RunStep(run->blocks, [&](const NpuOpsPort& given) { block(&given, run->arguments); });
+    machine.Finish();
+    return nullptr;
+  } catch (const std::exception& error) {
+    fault = error.what();
+    return fault.c_str();
+  }
+}

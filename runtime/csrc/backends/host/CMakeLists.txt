@@ -1,0 +1,2 @@
+target_sources(npu_ops PRIVATE backend.cpp isa.cpp run.cpp tiling.cpp worker.cpp)
+npu_ops_add_isa_sources(npu_ops movers movers.cpp)

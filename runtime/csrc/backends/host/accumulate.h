@@ -1,0 +1,84 @@
+// Adds a tile's terms to float64 sums. Compiled for each instruction set, but the order of the
+// additions depends on the shape alone, so all sets give the same bits.
+#pragma once
+
+#include "backends/host/movers.h"
+#include "npu_ops/host/simd.h"
+
+namespace npu_ops::host {
+inline namespace NPU_OPS_HOST_ISA {
+
+template <typename T>
+NPU_OPS_INLINE void AddRow(double* __restrict sums, const T* __restrict terms, int64_t count) {
+  for (int64_t i = 0; i < count; ++i) sums[i] += terms[i];
+}
+
+template <typename T>
+NPU_OPS_INLINE simd::Vec<double> LoadAsDoubles(const T* from) {
+#if defined(NPU_OPS_IS_avx512)
+  if constexpr (sizeof(T) == 4) return _mm512_maskz_cvtps_pd(0xff, simd::Load<__m256>(from));
+#elif defined(NPU_OPS_IS_avx2)
+  if constexpr (sizeof(T) == 4) return _mm256_cvtps_pd(simd::Load<__m128>(from));
+#endif
+  using Narrow = simd::Vec<T, simd::kLanes<double> * sizeof(T)>;
+  return __builtin_convertvector(simd::Load<Narrow>(from), simd::Vec<double>);
+}
+
+// Adds term i to sums[i % Period], through Width partial sums that stay in registers.
+template <int Period, int Width, typename T>
+void AddPeriodic(double* sums, const T* terms, int64_t count) {
+  constexpr int kLanes = simd::kLanes<double>;
+  int64_t i = 0;
+  double totals[Period] = {};
+  if (count >= Width) {
+    simd::Vec<double> partial[Width / kLanes] = {};
+    for (; i + Width <= count; i += Width) {
+      NPU_OPS_UNROLL
+      for (int v = 0; v < Width / kLanes; ++v) partial[v] += LoadAsDoubles(terms + i + v * kLanes);
+    }
+    _Pragma("GCC unroll 24") for (int lane = 0; lane < Width; ++lane) {
+      totals[lane % Period] += partial[lane / kLanes][lane % kLanes];
+    }
+  }
+  for (; i < count; i += Period) {
+    NPU_OPS_UNROLL
+    for (int column = 0; column < Period; ++column) totals[column] += terms[i + column];
+  }
+  for (int column = 0; column < Period; ++column) sums[column] += totals[column];
+}
+
+template <int Columns, typename T>
+void SumShortRows(double* __restrict sums, const T* __restrict terms, int64_t rows) {
+  for (int64_t row = 0; row < rows; ++row) {
+    double total = 0;
+    for (int i = 0; i < Columns; ++i) total += terms[row * Columns + i];
+    sums[row] += total;
+  }
+}
+
+template <typename T>
+void Accumulate(double* sums, const T* terms, const Plane& plane) {
+  const int64_t columns = plane.columns, rows = plane.rows, count = columns * rows;
+  if (plane.column_stride == 1 && plane.row_stride == 0) {
+    if (columns == 2) return AddPeriodic<2, 16>(sums, terms, count);
+    if (columns == 3) return AddPeriodic<3, 24>(sums, terms, count);
+    if (columns == 4) return AddPeriodic<4, 16>(sums, terms, count);
+  }
+  if (plane.column_stride == 0 && plane.row_stride == 1) {
+    if (columns == 2) return SumShortRows<2>(sums, terms, rows);
+    if (columns == 3) return SumShortRows<3>(sums, terms, rows);
+    if (columns == 4) return SumShortRows<4>(sums, terms, rows);
+  }
+  for (int64_t row = 0; row < rows; ++row, sums += plane.row_stride, terms += columns) {
+    if (plane.column_stride == 0) {
+      AddPeriodic<1, 16>(sums, terms, columns);
+    } else if (plane.column_stride == 1) {
+      AddRow(sums, terms, columns);
+    } else {
+      for (int64_t i = 0; i < columns; ++i) sums[i * plane.column_stride] += terms[i];
+    }
+  }
+}
+
+}  // namespace NPU_OPS_HOST_ISA
+}  // namespace npu_ops::host

@@ -1,0 +1,142 @@
+#include "backends/host/run.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <stdexcept>
+
+#include "backends/host/isa.h"
+#include "backends/host/worker.h"
+
+namespace npu_ops::host {
+namespace {
+
+constexpr int64_t kGrainElements = 16384;  // less is not worth waking a thread for
+constexpr int64_t kChunk = 1024;           // threads meet on cache-line boundaries
+
+const Movers& MoversFor([[maybe_unused]] NpuOpsIsa isa) {
+#if defined(NPU_OPS_HAS_avx2)
+  if (isa == NPU_OPS_ISA_AVX2) return movers::avx2;
+  if (isa == NPU_OPS_ISA_AVX512) return movers::avx512;
+#elif defined(NPU_OPS_HAS_neon)
+  if (isa == NPU_OPS_ISA_NEON) return movers::neon;
+#endif
+  return movers::baseline;
+}
+
+// Bounded, because a virtual machine reports no cache at all, or the whole socket's.
+int64_t CacheBytes() {
+  long reported = 0;
+#if defined(_SC_LEVEL3_CACHE_SIZE)
+  reported = sysconf(_SC_LEVEL3_CACHE_SIZE);
+#endif
+  return std::clamp<int64_t>(reported, int64_t{16} << 20, int64_t{32} << 20);
+}
+
+// Results that the cache cannot keep should bypass it, which saves reading the lines first.
+// In place, they have been read anyway.
+bool ShouldStream(const Launch& launch) {
+  static const int64_t cache_bytes = CacheBytes();
+  int64_t bytes = 0;
+  const auto add = [&](const Operand& operand) {
+    int64_t size = operand.is_tensor() ? ElementSize(operand.dtype) : 0;
+    for (int axis = 0; size != 0 && axis < launch.rank; ++axis) {
+      if (operand.strides[axis] != 0) size *= launch.sizes[axis];
+    }
+    bytes += size;
+  };
+  for (const Operand& output : launch.outputs) add(output);
+  for (const Operand& input : launch.inputs) {
+    const Operand& first = launch.outputs[0];
+    if (input.is_tensor() && first.is_tensor() && input.data == first.data) return false;
+    add(input);
+  }
+  return bytes > cache_bytes;
+}
+
+template <typename Body>
+void Split(int64_t count, int64_t grain, bool streaming, ParallelFor parallel_for, Body body) {
+  const auto run = [&](int64_t begin, int64_t end) {
+    body(begin, end);
+#if defined(__SSE2__)
+    if (streaming) __builtin_ia32_sfence();  // streamed stores are otherwise unordered
+#else
+    (void)streaming;
+#endif
+  };
+  if (parallel_for == nullptr || count < 2 * grain) return run(0, count);
+  parallel_for(count, grain, std::cref(run));
+}
+
+// Whether the op's loop can take the whole launch as it lies.
+bool IsFlat(const Launch& launch) {
+  const auto flat = [&](const Operand& operand) {
+    return !operand.is_tensor() ||
+           (operand.strides[0] == 1 && LoopTakes(operand.dtype, launch.result_type));
+  };
+  return launch.rank == 1 && std::ranges::all_of(launch.inputs, flat) &&
+         std::ranges::all_of(launch.outputs, flat);
+}
+
+void RunFlat(const Launch& launch, const HostLoop& loop, ParallelFor parallel_for) {
+  const bool fills = launch.kernel->fills;
+  const int64_t count = launch.sizes[0];
+  const bool streaming = count > kGrainElements && ShouldStream(launch);
+  // A fill's loop counts bytes, and is so cheap that a thread needs more of them.
+  const int64_t unit = fills ? ElementSize(launch.outputs[0].dtype) : 1;
+  const int64_t grain = kGrainElements / kChunk * (fills ? 4 : 1);
+  Split((count + kChunk - 1) / kChunk, grain, streaming, parallel_for, [&](auto begin, auto end) {
+    const int64_t start = begin * kChunk;
+    const auto at_start = [&](const Operand& operand) -> NpuOpsSpanOperand {
+      if (!operand.is_tensor()) return {};
+      auto* data = static_cast<std::byte*>(operand.data) + start * ElementSize(operand.dtype);
+      return {data, operand.dtype, false, 0};
+    };
+    Value values[NPU_OPS_MAX_INPUTS];
+    NpuOpsSpanOperand inputs[NPU_OPS_MAX_INPUTS], outputs[NPU_OPS_MAX_OUTPUTS];
+    for (int i = 0; i < launch.inputs.size(); ++i) {
+      inputs[i] = at_start(launch.inputs[i]);
+      if (launch.inputs[i].kind != Operand::Kind::kScalar) continue;
+      values[i] = Value::Of(launch.inputs[i].value, launch.result_type);
+      inputs[i] = {&values[i], ComputeType(launch.result_type), true, 0};
+    }
+    std::ranges::transform(launch.outputs, outputs, at_start);
+    const int64_t length = (std::min(end * kChunk, count) - start) * unit;
+    const NpuOpsSpan span = MakeSpan(launch, length, 1, streaming, inputs, outputs);
+    loop(&span);
+  });
+}
+
+void RunTiled(const Launch& launch, const HostLoop& loop, ParallelFor parallel_for) {
+  const Tiling tiling(launch);
+  Job job = {launch, tiling, MoversFor(ActiveIsa()), loop, ShouldStream(launch), {}};
+  for (int i = 0; tiling.segments > 1 && i < launch.outputs.size(); ++i) {
+    if (tiling.outputs[i] == Access::kSummed && tiling.sums[i].scope == Sums::Scope::kTask) {
+      job.segment_sums[i].resize(tiling.tasks * tiling.sums[i].size);
+    }
+  }
+  const int64_t task_elements = tiling.sweep / tiling.segments * tiling.tile_elements;
+  const int64_t grain = std::max<int64_t>(kGrainElements / 2 / task_elements, 1);
+  Split(tiling.tasks, grain, job.streaming, parallel_for,
+        [&](int64_t begin, int64_t end) { Worker(job).RunTasks(begin, end); });
+  if (tiling.segments > 1) Worker(job).FinishSweeps();
+}
+
+}  // namespace
+
+const HostLoop* FindLoop(const Kernel& kernel, NpuOpsDType result_type) {
+  for (const NpuOpsIsa isa : {ActiveIsa(), NPU_OPS_ISA_BASELINE}) {
+    const HostLoop& loop = kernel.host[isa][kernel.fills ? NPU_OPS_FLOAT32 : result_type];
+    if (loop) return &loop;
+  }
+  return nullptr;
+}
+
+void Run(const Launch& launch, ParallelFor parallel_for) {
+  const HostLoop* loop = FindLoop(*launch.kernel, launch.result_type);
+  if (loop == nullptr) throw std::runtime_error("the op has no host loop for the dtype");
+  if (launch.kernel->fills || IsFlat(launch)) return RunFlat(launch, *loop, parallel_for);
+  RunTiled(launch, *loop, parallel_for);
+}
+
+}  // namespace npu_ops::host

@@ -1,0 +1,149 @@
+#include "backends/host/tiling.h"
+
+#include <algorithm>
+
+namespace npu_ops::host {
+namespace {
+
+constexpr int64_t kStagedElements = 2048;   // a few such buffers share the first-level cache
+constexpr int64_t kDirectElements = 32768;  // nothing is staged, so only balance limits a tile
+constexpr int64_t kTransposeRows = 16;      // a cache line of float32
+constexpr int64_t kWantedTasks = 64;
+
+// Other rows are flattened together, since a row's tail costs the loop more than a copy would.
+bool IsLongRow(int64_t size) { return size >= 512 || (size >= 128 && size % 32 == 0); }
+
+// The axis along which an operand that is strided along axis 0 lies closest in memory, or -1.
+int TransposedAxis(const Launch& launch) {
+  for (const Operand& input : launch.inputs) {
+    if (!input.is_tensor()) continue;
+    int closest = 0;
+    for (int axis = 1; axis < launch.rank; ++axis) {
+      if (input.strides[axis] != 0 && input.strides[axis] < input.strides[closest]) closest = axis;
+    }
+    if (closest != 0) return closest;
+  }
+  return -1;
+}
+
+}  // namespace
+
+Tiling::Tiling(const Launch& launch) {
+  ChooseShape(launch);
+  bool stages = false;
+  for (int i = 0; i < launch.inputs.size(); ++i) {
+    inputs[i] = Classify(launch, launch.inputs[i], false);
+    stages |= inputs[i] >= Access::kStaged;
+  }
+  for (int i = 0; i < launch.outputs.size(); ++i) {
+    outputs[i] = Classify(launch, launch.outputs[i], true);
+    stages |= outputs[i] >= Access::kStaged;
+  }
+  if (last_column_axis == 0 && row_axis < 0) {
+    const int64_t capacity = stages ? kStagedElements : kDirectElements;
+    extents[0] = std::min(launch.sizes[0], capacity);
+    if (launch.rank > 1) extents[row_axis = 1] = std::min(launch.sizes[1], capacity / extents[0]);
+  }
+  for (int axis = 0; axis < launch.rank; ++axis) {
+    counts[axis] = CeilDiv(launch.sizes[axis], extents[axis]);
+    tile_elements *= extents[axis];
+  }
+  ChooseOrder(launch);
+}
+
+void Tiling::ChooseColumns(const Launch& launch, int64_t capacity) {
+  std::fill_n(extents, launch.rank, 1);
+  int64_t columns = 1;
+  for (int axis = 0; axis < launch.rank && capacity / columns > 1; ++axis) {
+    last_column_axis = axis;
+    int64_t extent = std::min(launch.sizes[axis], capacity / columns);
+    // Whole vectors spare the loop a tail, and keep streamed stores aligned.
+    if (extent < launch.sizes[axis] && extent > 32) extent -= extent % 32;
+    columns *= extents[axis] = extent;
+    if (extent < launch.sizes[axis] || (axis == 0 && IsLongRow(extent))) break;
+  }
+}
+
+void Tiling::ChooseShape(const Launch& launch) {
+  if (const int axis = TransposedAxis(launch); axis > 0) {
+    ChooseColumns(launch, kTileCapacity / kTransposeRows);
+    if (axis > last_column_axis) {
+      row_axis = axis;
+      extents[axis] = std::min(launch.sizes[axis], kTransposeRows);
+      return;
+    }
+  }
+  ChooseColumns(launch, kStagedElements);
+}
+
+Access Tiling::Classify(const Launch& launch, const Operand& operand, bool is_output) const {
+  if (!operand.is_tensor()) return operand.present() ? Access::kRepeated : Access::kNone;
+  const int64_t* strides = operand.strides;
+  if (is_output && std::count(strides, strides + launch.rank, 0) > 0) return Access::kSummed;
+  bool dense = true, constant = true;
+  int64_t dense_stride = 1;
+  for (int axis = 0; axis <= last_column_axis; dense_stride *= launch.sizes[axis++]) {
+    dense &= strides[axis] == dense_stride;
+    constant &= strides[axis] == 0;
+  }
+  if (constant) return Access::kRepeated;
+  return dense && LoopTakes(operand.dtype, launch.result_type) ? Access::kDirect : Access::kStaged;
+}
+
+void Tiling::ChooseOrder(const Launch& launch) {
+  // For each output, the axes that it is summed over from one tile to another.
+  uint64_t summed[NPU_OPS_MAX_OUTPUTS] = {}, swept = 0, inner = 0;
+  int64_t inner_size = INT64_MAX;
+  for (int i = 0; i < launch.outputs.size(); ++i) {
+    int64_t size = 1;
+    for (int axis = 0; outputs[i] == Access::kSummed && axis < launch.rank; ++axis) {
+      if (launch.outputs[i].strides[axis] != 0 || counts[axis] == 1) continue;
+      summed[i] |= uint64_t{1} << axis;
+      size *= launch.sizes[axis];
+    }
+    swept |= summed[i];
+    // Other outputs keep sums all along the inner sweep, so take the shortest.
+    if (summed[i] != 0 && size < inner_size) inner = summed[i], inner_size = size;
+  }
+  if (inner == swept) inner = 0;
+
+  const auto visit = [&](uint64_t axes) {
+    int64_t tiles = 1;
+    for (int axis = 0; axis < launch.rank; ++axis) {
+      if ((axes >> axis & 1) == 0 || counts[axis] == 1) continue;
+      order[order_size++] = axis;
+      tiles *= counts[axis];
+    }
+    return tiles;
+  };
+  inner_sweep = visit(inner);
+  sweep = inner_sweep * visit(swept & ~inner);
+  const int64_t sweeps = visit(~swept);
+
+  int64_t task_sums = 1;
+  for (int i = 0; i < launch.outputs.size(); ++i) {
+    if (outputs[i] != Access::kSummed) continue;
+    using enum Sums::Scope;
+    sums[i].scope = summed[i] == 0 ? kTile : summed[i] == inner ? kInnerSweep : kTask;
+    LayOutSums(launch, i, swept);
+    if (sums[i].scope == kTask) task_sums += sums[i].size;
+  }
+  // Each segment keeps sums of its own; together they stay under a sixteenth of the result's size.
+  const int64_t affordable = sweep * tile_elements / (32 * task_sums);
+  segments = std::min({CeilDiv(kWantedTasks, sweeps), sweep / inner_sweep, affordable});
+  segments = std::max<int64_t>(segments, 1);
+  tasks = sweeps * segments;
+}
+
+void Tiling::LayOutSums(const Launch& launch, int output, uint64_t swept) {
+  Sums& layout = sums[output];
+  layout.spanned = layout.scope == Sums::Scope::kTask ? swept : 0;
+  layout.size = 1;
+  for (int axis = 0; axis < launch.rank; ++axis) {
+    const bool kept = launch.outputs[output].strides[axis] != 0;
+    layout.strides[axis] = kept ? layout.size : 0;
+    if (kept) layout.size *= (layout.spanned >> axis & 1) ? launch.sizes[axis] : extents[axis];
+  }
+}
+
+}  // namespace npu_ops::host

@@ -1,0 +1,246 @@
+#include "backends/host/worker.h"
+
+#include <algorithm>
+#include <memory>
+
+namespace npu_ops::host {
+
+struct Buffers {
+  // The extra bytes also keep the buffers out of each other's cache sets.
+  using Buffer = std::byte[kTileCapacity * sizeof(double) + 7 * kSlackBytes];
+  alignas(64) Buffer inputs[NPU_OPS_MAX_INPUTS], outputs[NPU_OPS_MAX_OUTPUTS], unconverted;
+};
+
+namespace {
+
+Buffers& ThreadBuffers() {
+  thread_local const auto buffers = std::make_unique_for_overwrite<Buffers>();
+  return *buffers;
+}
+
+}  // namespace
+
+Worker::Worker(Job& job)
+    : job_(job),
+      launch_(job.launch),
+      tiling_(job.tiling),
+      compute_(ComputeType(job.launch.result_type)),
+      buffers_(ThreadBuffers()) {}
+
+void Worker::RunTasks(int64_t begin, int64_t end) {
+  for (int i = 0; i < launch_.outputs.size(); ++i) {
+    if (tiling_.outputs[i] != Access::kSummed || !job_.segment_sums[i].empty()) continue;
+    own_sums_[i].resize(tiling_.sums[i].size);
+    sums_[i] = own_sums_[i].data();
+  }
+  int64_t tile = tiling_.FirstTile(begin);
+  Seek(tile);
+  for (int64_t task = begin; task < end; ++task) {
+    for (int i = 0; i < launch_.outputs.size(); ++i) {
+      auto& kept = job_.segment_sums[i];
+      if (!kept.empty()) sums_[i] = kept.data() + task * tiling_.sums[i].size;
+    }
+    const int64_t last = tiling_.sweep == 1 ? task + 1 : tiling_.FirstTile(task + 1);
+    for (; tile < last; ++tile, Advance()) {
+      RunTile();
+      if (tiling_.sweep == 1) continue;
+      if ((tile + 1) % tiling_.inner_sweep == 0) WriteSums(Sums::Scope::kInnerSweep);
+      if (tile + 1 == last && tiling_.segments == 1) WriteSums(Sums::Scope::kTask);
+    }
+  }
+}
+
+void Worker::FinishSweeps() {
+  for (int64_t task = 0; task < tiling_.tasks; task += tiling_.segments) {
+    Seek(tiling_.FirstTile(task));
+    for (int i = 0; i < launch_.outputs.size(); ++i) {
+      if (job_.segment_sums[i].empty()) continue;
+      const int64_t size = tiling_.sums[i].size;
+      double* sums = job_.segment_sums[i].data() + task * size;
+      job_.movers.accumulate(sums, sums + size, NPU_OPS_FLOAT64,
+                             {size, 1, tiling_.segments - 1, 0});
+      WriteSums(i, sums);
+    }
+  }
+}
+
+void Worker::Seek(int64_t tile) {
+  std::fill_n(start_, launch_.rank, 0);
+  for (int i = 0; tile != 0; ++i) {
+    const int axis = tiling_.order[i];
+    start_[axis] = tile % tiling_.counts[axis] * tiling_.extents[axis];
+    tile /= tiling_.counts[axis];
+  }
+}
+
+void Worker::Advance() {
+  for (int i = 0; i < tiling_.order_size; ++i) {
+    const int axis = tiling_.order[i];
+    if ((start_[axis] += tiling_.extents[axis]) < launch_.sizes[axis]) return;
+    start_[axis] = 0;
+  }
+}
+
+int64_t Worker::Extent(int axis) const {
+  return std::min(tiling_.extents[axis], launch_.sizes[axis] - start_[axis]);
+}
+
+std::byte* Worker::Origin(const Operand& operand) const {
+  int64_t offset = 0;
+  for (int axis = 0; axis < launch_.rank; ++axis) offset += start_[axis] * operand.strides[axis];
+  return static_cast<std::byte*>(operand.data) + offset * ElementSize(operand.dtype);
+}
+
+Box Worker::TileBox(const int64_t* strides) const {
+  Box box;
+  int64_t packed = 1;
+  for (int axis = 0; axis <= tiling_.last_column_axis; packed *= Extent(axis++)) {
+    box.Add(Extent(axis), strides[axis], packed);
+  }
+  if (const int axis = tiling_.row_axis; axis >= 0) box.Add(Extent(axis), strides[axis], packed);
+  return box;
+}
+
+void Worker::RunTile() {
+  int64_t columns = 1;
+  for (int axis = 0; axis <= tiling_.last_column_axis; ++axis) columns *= Extent(axis);
+  const int64_t rows = tiling_.row_axis < 0 ? 1 : Extent(tiling_.row_axis);
+
+  const auto in_memory = [&](const Operand& operand) {
+    const int64_t stride = rows > 1 ? operand.strides[tiling_.row_axis] : 0;
+    return NpuOpsSpanOperand{Origin(operand), operand.dtype, false,
+                             stride * ElementSize(operand.dtype)};
+  };
+  const auto in_buffer = [&](std::byte* buffer, NpuOpsDType dtype) {
+    if (!LoopTakes(dtype, launch_.result_type)) dtype = compute_;
+    return NpuOpsSpanOperand{buffer, dtype, false, columns * ElementSize(dtype)};
+  };
+
+  const int input_count = launch_.kernel->inputs, output_count = launch_.kernel->outputs;
+  NpuOpsSpanOperand inputs[NPU_OPS_MAX_INPUTS], outputs[NPU_OPS_MAX_OUTPUTS];
+  std::fill_n(inputs, input_count, NpuOpsSpanOperand{});
+  std::fill_n(outputs, output_count, NpuOpsSpanOperand{});
+  NpuOpsSpan span = MakeSpan(launch_, columns, rows, job_.streaming, inputs, outputs);
+  for (int i = 0; i < input_count; ++i) {
+    const Operand& input = launch_.inputs[i];
+    if (tiling_.inputs[i] == Access::kDirect) inputs[i] = in_memory(input);
+    if (tiling_.inputs[i] == Access::kRepeated) inputs[i] = StageRepeated(i, rows);
+    if (tiling_.inputs[i] != Access::kStaged) continue;
+    StageInput(i, columns, rows);
+    inputs[i] = in_buffer(buffers_.inputs[i], input.dtype);
+  }
+  for (int i = 0; i < output_count; ++i) {
+    const Operand& output = launch_.outputs[i];
+    if (tiling_.outputs[i] == Access::kDirect) outputs[i] = in_memory(output);
+    if (tiling_.outputs[i] < Access::kStaged) continue;
+    const bool summed = tiling_.outputs[i] == Access::kSummed;
+    outputs[i] = in_buffer(buffers_.outputs[i], summed ? compute_ : output.dtype);
+    span.streaming = false;
+  }
+  job_.loop(&span);
+
+  for (int i = 0; i < output_count; ++i) {
+    if (tiling_.outputs[i] == Access::kStaged) WriteStaged(i, columns * rows);
+    if (tiling_.outputs[i] == Access::kSummed) AddToSums(i);
+  }
+}
+
+// One value of the compute type for each row.
+NpuOpsSpanOperand Worker::StageRepeated(int index, int64_t rows) {
+  const Operand& input = launch_.inputs[index];
+  std::byte* const values = buffers_.inputs[index];
+  if (!input.is_tensor()) {
+    new (values) Value(Value::Of(input.value, launch_.result_type));
+    return {values, compute_, true, 0};
+  }
+  const int64_t stride = rows > 1 ? input.strides[tiling_.row_axis] : 0;
+  job_.movers.gather(buffers_.unconverted, Origin(input), {rows, stride, 1, 0},
+                     ElementSize(input.dtype));
+  job_.movers.convert(values, compute_, buffers_.unconverted, input.dtype, rows);
+  return {values, compute_, true, ElementSize(compute_)};
+}
+
+void Worker::StageInput(int index, int64_t columns, int64_t rows) {
+  const Operand& input = launch_.inputs[index];
+  const std::byte* origin = Origin(input);
+  Staged& staged = staged_[index];
+  if (staged.origin == origin && staged.columns == columns && staged.rows == rows) return;
+  staged = {origin, columns, rows};
+
+  const int size = ElementSize(input.dtype);
+  const bool converts = !LoopTakes(input.dtype, launch_.result_type);
+  std::byte* const buffer = converts ? buffers_.unconverted : buffers_.inputs[index];
+  const std::byte* dense = buffer;
+  TileBox(input.strides).ForEachPlane([&](int64_t from, int64_t to, int64_t, const Plane& plane) {
+    if (converts && plane.column_stride == 1 && plane.columns == columns * rows) {
+      dense = origin;
+    } else {
+      job_.movers.gather(buffer + to * size, origin + from * size, plane, size);
+    }
+  });
+  if (converts) {
+    job_.movers.convert(buffers_.inputs[index], compute_, dense, input.dtype, columns * rows);
+  }
+}
+
+void Worker::WriteStaged(int index, int64_t count) {
+  const Operand& output = launch_.outputs[index];
+  const std::byte* dense = buffers_.outputs[index];
+  if (!LoopTakes(output.dtype, launch_.result_type)) {
+    job_.movers.convert(buffers_.unconverted, output.dtype, dense, compute_, count);
+    dense = buffers_.unconverted;
+  }
+  const int size = ElementSize(output.dtype);
+  std::byte* origin = Origin(output);
+  TileBox(output.strides).ForEachPlane([&](int64_t to, int64_t from, int64_t pitch, auto& plane) {
+    job_.movers.scatter(origin + to * size, dense + from * size, pitch, plane, size);
+  });
+}
+
+void Worker::AddToSums(int index) {
+  const Sums& layout = tiling_.sums[index];
+  double* sums = sums_[index];
+  for (int axis = 0; axis < launch_.rank; ++axis) {
+    if (layout.spanned >> axis & 1) sums += start_[axis] * layout.strides[axis];
+  }
+  const std::byte* terms = buffers_.outputs[index];
+  TileBox(layout.strides).ForEachPlane([&](int64_t to, int64_t from, int64_t, const Plane& plane) {
+    job_.movers.accumulate(sums + to, terms + from * ElementSize(compute_), compute_, plane);
+  });
+  if (layout.scope == Sums::Scope::kTile) WriteSums(index, sums_[index]);
+}
+
+void Worker::WriteSums(Sums::Scope scope) {
+  for (int i = 0; i < launch_.outputs.size(); ++i) {
+    if (tiling_.outputs[i] == Access::kSummed && tiling_.sums[i].scope == scope) {
+      WriteSums(i, sums_[i]);
+    }
+  }
+}
+
+// Leaves the sums zeroed for the next scope.
+void Worker::WriteSums(int index, double* sums) {
+  const Operand& output = launch_.outputs[index];
+  const Sums& layout = tiling_.sums[index];
+  Box box;
+  int64_t offset = 0;
+  for (int axis = 0; axis < launch_.rank; ++axis) {
+    const int64_t stride = output.strides[axis];
+    const bool whole = layout.spanned >> axis & 1;
+    if (stride != 0)
+      box.Add(whole ? launch_.sizes[axis] : Extent(axis), stride, layout.strides[axis]);
+    if (!whole) offset += start_[axis] * stride;
+  }
+  if (output.dtype != NPU_OPS_FLOAT64) {
+    job_.movers.convert(sums, output.dtype, sums, NPU_OPS_FLOAT64, layout.size);
+  }
+  const int size = ElementSize(output.dtype);
+  auto* origin = static_cast<std::byte*>(output.data) + offset * size;
+  const auto* rounded = reinterpret_cast<const std::byte*>(sums);
+  box.ForEachPlane([&](int64_t to, int64_t from, int64_t pitch, const Plane& plane) {
+    job_.movers.scatter(origin + to * size, rounded + from * size, pitch, plane, size);
+  });
+  std::fill_n(sums, layout.size, 0.0);
+}
+
+}  // namespace npu_ops::host

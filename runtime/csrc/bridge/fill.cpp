@@ -1,0 +1,99 @@
+// The path from a `*_like` factory to the launch of a fill kernel.
+#include <ATen/ops/empty_like.h>
+
+#include "bridge/device.h"
+#include "bridge/operands.h"
+#include "bridge/override.h"
+
+namespace npu_ops {
+namespace {
+
+template <typename T>
+using Maybe = std::optional<T>;
+
+struct Request {
+  const at::Tensor& self;
+  Maybe<at::ScalarType> dtype;
+  Maybe<at::Layout> layout;
+  Maybe<at::Device> device;
+  Maybe<bool> pin_memory;
+  Maybe<at::MemoryFormat> memory_format;
+
+  at::ScalarType type() const { return dtype.value_or(self.scalar_type()); }
+  at::Device target() const { return device.value_or(self.device()); }
+  bool IsForUs() const {
+    return target().is_privateuseone() && self.layout() == at::kStrided && !self.is_nested() &&
+           layout.value_or(at::kStrided) == at::kStrided;
+  }
+};
+
+at::Tensor AllocateLike(const Request& request) {
+  const at::Tensor& self = request.self;
+  const bool on_device = self.is_privateuseone();
+  if (on_device && !request.device && !request.memory_format &&
+      !request.pin_memory.value_or(false)) {
+    if (!CurrentDevice().IsPlain(self)) {
+      return Allocate(self.sizes(), std::nullopt, request.type(), self.device());
+    }
+    if (self.is_non_overlapping_and_dense()) {
+      return Allocate(self.sizes(), self.strides(), request.type(), self.device());
+    }
+  }
+  at::Tensor result = at::empty_like(self, request.dtype, request.layout, request.device,
+                                     request.pin_memory, request.memory_format);
+  if (CurrentDevice().IsPlain(result)) return result;
+  return Allocate(result.sizes(), std::nullopt, request.type(), result.device());
+}
+
+// Gives the filled tensor, or leaves it undefined and returns the reason.
+const char* TryFill(const Kernel& kernel, const Request& request, at::Tensor& filled) {
+  if (IsDisabled()) return kDisabledReason;
+  const auto dtype = ToDType(request.type());
+  if (!dtype) return "the dtype has no kernel";
+  // Allocating first settles which device an index-less one means.
+  at::Tensor result = AllocateLike(request);
+  if (const char* reason = CurrentBackend().Refusal(kernel, {&*dtype, 1}, result.device().index()))
+    return reason;
+  if (result.numel() > 0) {
+    Launch launch(kernel);
+    launch.result_type = NPU_OPS_FLOAT32;
+    launch.rank = 1;
+    launch.sizes[0] = result.numel();
+    Operand& output = launch.outputs[0];
+    output.kind = Operand::Kind::kTensor;
+    output.dtype = *dtype;
+    output.data = result.mutable_data_ptr();
+    output.strides[0] = 1;
+    Submit(launch, result.device());
+  }
+  filled = std::move(result);
+  return nullptr;
+}
+
+using Factory = at::Tensor(const at::Tensor&, Maybe<at::ScalarType>, Maybe<at::Layout>,
+                           Maybe<at::Device>, Maybe<bool>, Maybe<at::MemoryFormat>);
+
+}  // namespace
+
+void RegisterFill(const Op& op, const std::string& name, const std::string& overload) {
+  const auto handle = FindOverload(name, overload).typed<Factory>();
+  auto kernel = [&op, handle](c10::DispatchKeySet keys, const at::Tensor& self,
+                              Maybe<at::ScalarType> dtype, Maybe<at::Layout> layout,
+                              Maybe<at::Device> device, Maybe<bool> pin_memory,
+                              Maybe<at::MemoryFormat> memory_format) {
+    const Request request{self, dtype, layout, device, pin_memory, memory_format};
+    if (request.IsForUs()) {
+      at::Tensor filled;
+      const char* reason = TryFill(*op.forward, request, filled);
+      if (reason == nullptr) return filled;
+      TraceRefusal(handle, reason);
+    }
+    constexpr c10::DispatchKeySet kBelow(c10::DispatchKeySet::FULL_AFTER,
+                                         c10::DispatchKey::BackendSelect);
+    return handle.redispatch(keys & kBelow, self, dtype, layout, device, pin_memory, memory_format);
+  };
+  // This is where torch picks a factory's backend, so `self` may be on any device.
+  Override(handle, c10::DispatchKey::BackendSelect, torch::CppFunction(std::move(kernel)));
+}
+
+}  // namespace npu_ops

@@ -1,0 +1,151 @@
+#include "bridge/operands.h"
+
+#include <ATen/EmptyTensor.h>
+#include <ATen/ops/empty.h>
+#include <ATen/ops/empty_strided.h>
+#include <ATen/record_function.h>
+#include <c10/util/Load.h>
+
+#include "bridge/device.h"
+
+namespace npu_ops {
+namespace {
+
+// One rounding, straight from the stored type to the compute type.
+template <typename Compute>
+double ValueAs(const at::Tensor& scalar) {
+  const void* data = scalar.const_data_ptr();
+  switch (scalar.scalar_type()) {
+    case at::kDouble:
+      return static_cast<Compute>(c10::load<double>(data));
+    case at::kLong:
+      return static_cast<Compute>(c10::load<int64_t>(data));
+    case at::kUInt64:
+      return static_cast<Compute>(c10::load<uint64_t>(data));
+    default:
+      return static_cast<Compute>(scalar.item().toDouble());
+  }
+}
+
+void Describe(Operand& operand, const at::Tensor& tensor, c10::IntArrayRef shape) {
+  operand.kind = Operand::Kind::kTensor;
+  operand.dtype = *ToDType(tensor.scalar_type());
+  const c10::IntArrayRef sizes = tensor.sizes(), strides = tensor.strides();
+  int axis = 0;
+  for (size_t from_end = 1; from_end <= shape.size(); ++from_end) {
+    if (shape[shape.size() - from_end] == 1) continue;
+    const bool broadcast = from_end > sizes.size() || sizes[sizes.size() - from_end] == 1;
+    operand.strides[axis++] = broadcast ? 0 : strides[sizes.size() - from_end];
+  }
+}
+
+}  // namespace
+
+std::optional<NpuOpsDType> ToDType(at::ScalarType type) {
+  // In the order of NpuOpsDType.
+  static constexpr at::ScalarType kTypes[] = {at::kFloat,
+                                              at::kHalf,
+                                              at::kBFloat16,
+                                              at::kDouble,
+                                              at::kBool,
+                                              at::kByte,
+                                              at::kChar,
+                                              at::kShort,
+                                              at::kInt,
+                                              at::kLong,
+                                              at::kUInt16,
+                                              at::kUInt32,
+                                              at::kUInt64,
+                                              at::kComplexHalf,
+                                              at::kComplexFloat,
+                                              at::kComplexDouble,
+                                              at::kFloat8_e4m3fn,
+                                              at::kFloat8_e5m2,
+                                              at::kFloat8_e4m3fnuz,
+                                              at::kFloat8_e5m2fnuz,
+                                              at::kFloat8_e8m0fnu};
+  const auto* found = std::find(std::begin(kTypes), std::end(kTypes), type);
+  if (found == std::end(kTypes)) return std::nullopt;
+  return static_cast<NpuOpsDType>(found - kTypes);
+}
+
+const at::Tensor* FindOnDevice(c10::ArrayRef<at::Tensor> operands) {
+  for (const at::Tensor& operand : operands) {
+    if (operand.defined() && operand.is_privateuseone()) return &operand;
+  }
+  return nullptr;
+}
+
+const char* Refusal(const Kernel& kernel, at::ScalarType format, c10::ArrayRef<at::Tensor> operands,
+                    c10::Device device) {
+  if (!IsFormat(format)) return "the result is not a real floating-point type";
+  c10::SmallVector<NpuOpsDType, NPU_OPS_MAX_INPUTS + 1> dtypes = {*ToDType(format)};
+  for (const at::Tensor& operand : operands) {
+    if (!operand.defined()) continue;
+    const auto dtype = ToDType(operand.scalar_type());
+    if (!dtype || *dtype > NPU_OPS_UINT64) return "an operand's dtype has no arithmetic";
+    if (!operand.is_cpu()) dtypes.push_back(*dtype);
+  }
+  return CurrentBackend().Refusal(kernel, dtypes, device.index());
+}
+
+at::Tensor Allocate(c10::IntArrayRef sizes, std::optional<c10::IntArrayRef> strides,
+                    at::ScalarType type, c10::Device device) {
+  if (!CurrentDevice().IsEmbedded()) {
+    const auto options = at::dtype(type).device(device);
+    return strides ? at::empty_strided(sizes, *strides, options) : at::empty(sizes, options);
+  }
+  // Skipping the dispatcher is a fair share of a small call.
+  static c10::Allocator* const allocator = c10::GetAllocator(c10::kPrivateUse1);
+  constexpr c10::DispatchKeySet kKeys(c10::DispatchKey::PrivateUse1);
+  return strides ? at::detail::empty_strided_generic(sizes, *strides, allocator, kKeys, type)
+                 : at::detail::empty_generic(sizes, allocator, kKeys, type, std::nullopt);
+}
+
+void RunKernel(const Kernel& kernel, at::ScalarType format, c10::IntArrayRef shape,
+               c10::ArrayRef<at::Tensor> inputs, c10::ArrayRef<at::Tensor> outputs,
+               c10::Device device) {
+  if (std::ranges::count(shape, 0) > 0) return;
+  Launch launch(kernel);
+  launch.result_type = *ToDType(format);
+  launch.rank = 0;
+  for (auto size = shape.rbegin(); size != shape.rend(); ++size) {
+    if (*size != 1) launch.sizes[launch.rank++] = *size;
+  }
+  // Outputs first: writing to a copy-on-write tensor moves its data, and it may be an input too.
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    if (!outputs[i].defined()) continue;
+    Describe(launch.outputs[i], outputs[i], shape);
+    launch.outputs[i].data = outputs[i].mutable_data_ptr();
+  }
+  at::Tensor plain[NPU_OPS_MAX_INPUTS];
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const at::Tensor* input = &inputs[i];
+    if (!input->defined()) continue;
+    Operand& operand = launch.inputs[i];
+    if (input->is_cpu()) {
+      operand.kind = Operand::Kind::kScalar;
+      operand.dtype = format == at::kDouble ? NPU_OPS_FLOAT64 : NPU_OPS_FLOAT32;
+      operand.value = format == at::kDouble ? ValueAs<double>(*input) : ValueAs<float>(*input);
+      continue;
+    }
+    if (!CurrentDevice().IsPlain(*input)) {
+      plain[i] = Allocate(input->sizes(), std::nullopt, input->scalar_type(), device).copy_(*input);
+      input = &plain[i];
+    }
+    Describe(operand, *input, shape);
+    operand.data = const_cast<void*>(input->const_data_ptr());
+  }
+  Simplify(launch);
+  Submit(launch, device);
+}
+
+void Submit(const Launch& launch, c10::Device device) {
+  const char* name = launch.kernel->name;
+  at::RecordFunction profiled(at::RecordScope::FUNCTION);
+  if (profiled.isActive()) profiled.before(std::string("npu_ops::") + name);
+  auto cost = CurrentBackend().Run(launch, device.index());
+  if (Tracing()) RecordLaunch({name, std::move(cost)});
+}
+
+}  // namespace npu_ops

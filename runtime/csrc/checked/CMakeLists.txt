@@ -1,9 +1,0 @@
-target_sources(npu_ops PRIVATE casts.cpp global_memory.cpp machine.cpp pipes.cpp queues.cpp run.cpp
-                               unified_buffer.cpp vector_unit.cpp)
-npu_ops_add_isa_sources(npu_ops checked_arithmetic arithmetic.cpp)
-
-# Reports name the pipeline's headers as an op would include them.
-target_compile_options(npu_ops PRIVATE -fmacro-prefix-map=${PROJECT_SOURCE_DIR}/include/=)
-
-target_sources(_core PRIVATE backend.cpp)
-target_include_directories(_core PRIVATE ${PROJECT_SOURCE_DIR}/include/npu_ops/checked)

@@ -1,2 +1,0 @@
-target_sources(npu_ops PRIVATE isa.cpp run.cpp tiling.cpp worker.cpp)
-npu_ops_add_isa_sources(npu_ops movers movers.cpp)

@@ -1,0 +1,14 @@
+// Decides how to cut a launch into tiles and in which order to visit them.
+#pragma once
+
+#include "planner/layout.h"
+
+namespace npu_ops::planner {
+
+// The layout that looks fastest, of those whose partial sums of any one output take at most
+// `workspace_floats`. With one output there is always one. The rank is at most kMaxAxes.
+std::optional<Layout> Search(const Launch& launch, int cores, int64_t workspace_floats);
+
+Layout LayFill(const Launch& launch, int cores);
+
+}  // namespace npu_ops::planner

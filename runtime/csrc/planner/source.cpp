@@ -1,0 +1,58 @@
+#include <map>
+#include <set>
+#include <sstream>
+#include <string_view>
+
+#include "planner/plan.h"
+
+namespace npu_ops::planner {
+namespace {
+
+// Writes text with each of the runtime's headers in the place of its first #include.
+class Flattener {
+ public:
+  void Add(std::string_view text) {
+    static const std::map<std::string_view, std::string_view> kHeaders = {
+#include "embedded_headers.inc"
+    };
+    constexpr std::string_view kDirective = "#include \"";
+    std::istringstream lines{std::string(text)};
+    for (std::string line; std::getline(lines, line);) {
+      if (line.starts_with("#pragma once")) continue;
+      if (!line.starts_with(kDirective)) {
+        flat += line + '\n';
+        continue;
+      }
+      const size_t length = line.find('"', kDirective.size()) - kDirective.size();
+      const std::string name = line.substr(kDirective.size(), length);
+      if (name.starts_with("npu_ops/host/") || !included_.insert(name).second) continue;
+      const auto header = kHeaders.find(name);
+      if (header == kHeaders.end()) {
+        flat += line + '\n';
+      } else {
+        Add(header->second);
+      }
+    }
+  }
+
+  std::string flat;
+
+ private:
+  std::set<std::string> included_;
+};
+
+}  // namespace
+
+std::string Source(const Kernel& kernel) {
+  Flattener text;
+  text.Add(
+      "#include \"kernel_operator.h\"\n"
+      "#include \"npu_ops/pipeline/ordered.h\"\n"
+      "#include \"npu_ops/pipeline/pipeline.h\"\n");
+  text.Add(kernel.source);
+  return text.flat + "\nextern \"C\" __global__ __vector__ void " + kEntryName +
+         "(npu_ops::pipeline::Tiling tiling) {\n  npu_ops::pipeline::Run<" + kernel.type_name +
+         ">(tiling);\n}\n";
+}
+
+}  // namespace npu_ops::planner

@@ -1,0 +1,11 @@
+// A launch as runs of the device program, before their parameter is turned into bytes.
+#pragma once
+
+#include "planner/layout.h"
+#include "planner/plan.h"
+
+namespace npu_ops::planner {
+
+std::vector<Layout> LaySteps(const Launch& launch, int cores, const AllocateWorkspace& allocate);
+
+}  // namespace npu_ops::planner

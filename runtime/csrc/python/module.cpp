@@ -1,0 +1,10 @@
+#include "python/module.h"
+
+PYBIND11_MODULE(_core, module) {
+  using namespace npu_ops::python;
+  BindTrace(module);
+  BindOps(module);
+  BindHost(module);
+  BindChecked(module);
+  BindAscend(module);
+}

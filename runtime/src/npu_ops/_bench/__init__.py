@@ -1,1 +1,0 @@
-"""What `npu-ops bench` measures (rows), how (timing), and what it prints (report)."""
