@@ -84,6 +84,7 @@ std::vector<const Kernel*> LoadKernels(const std::string& path, const std::strin
     if (!kernel || !IsSound(*kernel)) Reject(path + " has a damaged kernel table");
     for (uint32_t& bits : kernel->reads) bits &= (1u << kernel->inputs) - 1;
     kernel->source = source;
+    kernel->library = path;
     kernels.push_back(new Kernel(std::move(*kernel)));
   }
   return kernels;

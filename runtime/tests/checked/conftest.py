@@ -18,7 +18,7 @@ class Allocation(ctypes.Structure):
 
 
 class Run(ctypes.Structure):
-    """NpuOpsRun, of npu_ops/checked/run.h."""
+    """NpuOpsRun, of npu_ops/simulator.h."""
 
     _fields_ = (
         ("kernel", ctypes.c_char_p),
@@ -29,6 +29,7 @@ class Run(ctypes.Structure):
         ("allocation_count", ctypes.c_uint64),
         ("host_offset", ctypes.c_int64),
         ("outputs", ctypes.c_uint64),
+        ("chip", ctypes.c_char_p),
     )
 
 

@@ -12,7 +12,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-_EXPORT = '\n#include "npu_ops/checked/run.h"\nNPU_OPS_EXPORT_RUN(npu_ops_entry)\n'
+_EXPORT = '\n#include "npu_ops/checked/run.h"\nNPU_OPS_SIMULATE(npu_ops_entry)\n'
 
 
 def main(cache: Path, runtime: Path, source: Path, binary: Path) -> int:

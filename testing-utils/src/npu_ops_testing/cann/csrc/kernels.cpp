@@ -24,7 +24,7 @@ struct Binary {
     const NpuOpsRun launch{entry.c_str(),    arguments.data(), arguments.size(), blocks,
                            reachable.data(), reachable.size(), kBackingOffset};
     const auto run =
-        reinterpret_cast<const char* (*)(const NpuOpsRun*)>(dlsym(library, "npu_ops_run"));
+        reinterpret_cast<const char* (*)(const NpuOpsRun*)>(dlsym(library, "npu_ops_simulate_npu_ops_entry"));
     if (const char* fault = run(&launch)) throw Failure{ACL_ERROR_RT_VECTOR_CORE_EXCEPTION, fault};
   }
 };
