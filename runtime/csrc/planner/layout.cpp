@@ -88,7 +88,7 @@ int64_t PlacePartials(const Launch& launch, const Operand& output, const Choice&
 
 // Decides the copies, which decide where each element lies in the slot. Returns false if the slot
 // could not fit. An input's row takes in gaps that are no longer than a row's padding would be.
-bool Stage(const Tiling& tiling, bool is_input, Stream& stream) {
+bool Stage(const Chip& chip, const Tiling& tiling, bool is_input, Stream& stream) {
   const auto cut = [&](int k) -> const Cut& { return tiling.cuts[tiling.tile_axes[k].axis]; };
   const auto stride = [&](int k) { return stream.strides[tiling.tile_axes[k].axis]; };
   int moving = 0;
@@ -109,7 +109,7 @@ bool Stage(const Tiling& tiling, bool is_input, Stream& stream) {
 
   int i = 0;
   int64_t span = stream.element_bytes;
-  for (; i < moving && span <= kBufferBudget; ++i) {
+  for (; i < moving && span <= chip.buffer_bytes; ++i) {
     const int k = stream.order[i];
     const bool dense = i == 0 ? stride(k) == span : continues(i);
     if (!dense && !(is_input && stride(k) <= padded(span))) break;
@@ -119,7 +119,7 @@ bool Stage(const Tiling& tiling, bool is_input, Stream& stream) {
   stream.row_axes = stream.copy_axes = i;
   const int64_t gap = i < moving ? stride(stream.order[i]) - span : 0;
   bool as_rows = gap >= 0 && gap + span <= std::numeric_limits<uint32_t>::max();
-  for (int64_t pitch = padded(span); i < moving && span <= kBufferBudget; ++i) {
+  for (int64_t pitch = padded(span); i < moving && span <= chip.buffer_bytes; ++i) {
     const int k = stream.order[i];
     as_rows = as_rows && (i == stream.row_axes || continues(i));
     if (as_rows) stream.copy_axes = i + 1;
@@ -127,7 +127,7 @@ bool Stage(const Tiling& tiling, bool is_input, Stream& stream) {
     span += (cut(k).extent - 1) * pitch;
     pitch *= cut(k).extent;
   }
-  if (span > kBufferBudget) return false;
+  if (span > chip.buffer_bytes) return false;
   stream.staged = span / stream.element_bytes;
   stream.slot_bytes = RoundUp(stream.staged, kRepeatLanes) * stream.element_bytes;
   return true;
@@ -185,14 +185,14 @@ class WorkBuffer {
   }
 
   // Returns whether everything fits.
-  bool Finish() {
+  bool Finish(const Chip& chip) {
     tiling_.spare = AddFloats(tiling_.spare_lanes);
     tiling_.ramp = kNone;
     if (ramp_) AddChunk(tiling_.ramp);
     tiling_.in_bytes = std::max(tiling_.in_bytes, kBlockBytes);
     const int32_t lanes = RoundUp(tiling_.lanes, kRepeatLanes);
-    const int32_t left =
-        kBufferBudget - 2 * (tiling_.in_bytes + tiling_.out_bytes) - used_ - masks_ * kBlockBytes;
+    const int32_t left = chip.buffer_bytes - 2 * (tiling_.in_bytes + tiling_.out_bytes) - used_ -
+                         masks_ * kBlockBytes;
     const int32_t bits_per_lane = std::max(1, 32 * (chunk_count_ + scratch_) + masks_);
     const int32_t room = std::min(8 * left / bits_per_lane, kLongestChunk);
     if (room < std::min(lanes, kShortestChunk)) return false;
@@ -280,17 +280,17 @@ Operand Densely(const Launch& launch, const Operand& output, int64_t& size) {
   return dense;
 }
 
-std::optional<Layout> Lay(const Launch& launch, const Choice& choice, int cores) {
+std::optional<Layout> Lay(const Launch& launch, const Choice& choice, const Chip& chip) {
   std::optional<Layout> layout(std::in_place);
   Tiling& tiling = layout->tiling;
   tiling.format = launch.result_type;
   CutTiles(launch, choice, tiling);
-  if (tiling.lanes > kBufferBudget / 4) return std::nullopt;
+  if (tiling.lanes > chip.buffer_bytes / 4) return std::nullopt;
   for (int i = 0; i < launch.outputs.size(); ++i) {
     if (launch.outputs[i].present())
       SetStrides(launch.outputs[i], choice, tiling, tiling.outputs[i]);
   }
-  ShareTiles(choice, cores, *layout);
+  ShareTiles(choice, chip.cores, *layout);
 
   WorkBuffer work(*launch.kernel, tiling);
   for (int i = 0; i < launch.inputs.size(); ++i) {
@@ -300,7 +300,7 @@ std::optional<Layout> Lay(const Launch& launch, const Choice& choice, int cores)
     stream.route = input.is_tensor() ? Route::kDirect : Route::kScalar;
     if (input.is_tensor()) {
       SetStrides(input, choice, tiling, stream);
-      if (!Stage(tiling, true, stream)) return std::nullopt;
+      if (!Stage(chip, tiling, true, stream)) return std::nullopt;
     }
     work.AddInput(stream);
   }
@@ -309,10 +309,10 @@ std::optional<Layout> Lay(const Launch& launch, const Choice& choice, int cores)
     if (!launch.outputs[i].present()) continue;
     stream.route = Route::kDirect;
     layout->partials[i] = PlacePartials(launch, launch.outputs[i], choice, tiling, stream);
-    if (!Stage(tiling, false, stream)) return std::nullopt;
+    if (!Stage(chip, tiling, false, stream)) return std::nullopt;
     work.AddOutput(stream);
   }
-  if (!work.Finish()) return std::nullopt;
+  if (!work.Finish(chip)) return std::nullopt;
   return layout;
 }
 

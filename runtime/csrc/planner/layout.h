@@ -6,11 +6,9 @@
 
 #include "launch/launch.h"
 #include "npu_ops/pipeline/tiling.h"
+#include "planner/chip.h"
 
 namespace npu_ops::planner {
-
-// A core has 192 KiB, of which CANN keeps the top 8.
-inline constexpr int kBufferBudget = 184 * 1024;
 
 struct Choice {
   std::array<pipeline::Cut, pipeline::kMaxAxes> cuts;  // for each of the launch's axes
@@ -26,7 +24,7 @@ struct Layout {
 };
 
 // Nothing, if UB cannot hold such a tile.
-std::optional<Layout> Lay(const Launch& launch, const Choice& choice, int cores);
+std::optional<Layout> Lay(const Launch& launch, const Choice& choice, const Chip& chip);
 
 bool IsSummed(const Launch& launch, const Operand& output);
 

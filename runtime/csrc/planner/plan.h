@@ -8,11 +8,12 @@
 #include <vector>
 
 #include "launch/launch.h"
+#include "planner/chip.h"
 
 namespace npu_ops::planner {
 
-// Whether an Atlas A2 can read or write `dtype` in this kernel. It can fill any dtype.
-NPU_OPS_API bool Supports(const Kernel& kernel, NpuOpsDType dtype);
+// Whether the chip can read or write `dtype` in this kernel. It can fill any dtype.
+NPU_OPS_API bool Supports(const Chip& chip, const Kernel& kernel, NpuOpsDType dtype);
 
 // The whole text for the run-time compiler: it includes "kernel_operator.h" and nothing else, and
 // defines the one `extern "C"` entry kEntryName, which serves every dtype and layout.
@@ -28,8 +29,8 @@ struct Step {
 // Returns device memory, aligned to 512 bytes, that lasts until the steps have run.
 using AllocateWorkspace = std::function<void*(size_t bytes)>;
 
-// Tiles a launch over `cores` vector cores. The steps run in order on one stream.
-NPU_OPS_API std::vector<Step> Plan(const Launch& launch, int cores,
+// Tiles a launch over the chip's cores. The steps run in order on one stream.
+NPU_OPS_API std::vector<Step> Plan(const Launch& launch, const Chip& chip,
                                    const AllocateWorkspace& allocate);
 
 }  // namespace npu_ops::planner

@@ -40,7 +40,8 @@ std::vector<const Operand*> Tensors(const Launch& launch) {
   return tensors;
 }
 
-Layout LayOneAxis(const Launch& launch, int cores) {
+Layout LayOneAxis(const Launch& launch, const Chip& chip) {
+  const int cores = chip.cores;
   int narrowest = sizeof(float);
   for (const Operand* tensor : Tensors(launch)) {
     narrowest = std::min(narrowest, ElementSize(tensor->dtype));
@@ -49,7 +50,7 @@ Layout LayOneAxis(const Launch& launch, int cores) {
   for (int64_t pieces = EvenPieces(launch.sizes[0], narrowest, cores);;) {
     for (const int alignment : {kGoodAlignment, kBlockBytes}) {
       choice.cuts[0] = CutEvenly(launch.sizes[0], pieces, alignment / narrowest);
-      if (auto layout = Lay(launch, choice, cores)) return *layout;
+      if (auto layout = Lay(launch, choice, chip)) return *layout;
     }
     pieces += 1 + pieces / 16;
     if (pieces > cores) pieces = CeilDiv(pieces, cores) * cores;
@@ -98,8 +99,8 @@ double Estimate(const Launch& launch, const Layout& layout) {
 
 class Searcher {
  public:
-  Searcher(const Launch& launch, int cores, int64_t workspace_floats)
-      : launch_(launch), cores_(cores), workspace_floats_(workspace_floats) {
+  Searcher(const Launch& launch, const Chip& chip, int64_t workspace_floats)
+      : launch_(launch), chip_(chip), cores_(chip.cores), workspace_floats_(workspace_floats) {
     std::iota(natural_.begin(), natural_.end(), 0);
     AddOnce(loop_orders_, natural_);
     for (const Operand* tensor : Tensors(launch)) {
@@ -182,7 +183,7 @@ class Searcher {
     for (const Axes& loops : loop_orders_) {
       choice.loops = loops;
       choice.parts = 1;
-      const std::optional<Layout> whole = Lay(launch_, choice, cores_);
+      const std::optional<Layout> whole = Lay(launch_, choice, chip_);
       fits = fits && whole;
       if (!whole) continue;
       Consider(*whole);
@@ -191,7 +192,7 @@ class Searcher {
       for (const int64_t parts : {cores_ / groups, cores_ / std::gcd<int64_t>(groups, cores_)}) {
         if (parts <= choice.parts) continue;
         choice.parts = parts;
-        if (const auto parted = Lay(launch_, choice, cores_)) Consider(*parted);
+        if (const auto parted = Lay(launch_, choice, chip_)) Consider(*parted);
       }
     }
     return fits;
@@ -211,6 +212,7 @@ class Searcher {
   }
 
   const Launch& launch_;
+  const Chip& chip_;
   const int cores_;
   const int64_t workspace_floats_;
   Axes natural_;
@@ -220,10 +222,10 @@ class Searcher {
 };
 
 // All that a search depends on.
-std::vector<int64_t> Signature(const Launch& launch, int cores, int64_t workspace_floats) {
+std::vector<int64_t> Signature(const Launch& launch, const Chip& chip, int64_t workspace_floats) {
   const Kernel& kernel = *launch.kernel;
-  std::vector<int64_t> key{kernel.scratch, kernel.masks,     launch.result_type,
-                           cores,          workspace_floats, launch.rank};
+  std::vector<int64_t> key{kernel.scratch,    kernel.masks,     launch.result_type, chip.cores,
+                           chip.buffer_bytes, workspace_floats, launch.rank};
   key.insert(key.end(), launch.sizes, launch.sizes + launch.rank);
   const auto add = [&](const Operand& operand) {
     key.push_back(int64_t(operand.kind));
@@ -238,18 +240,18 @@ std::vector<int64_t> Signature(const Launch& launch, int cores, int64_t workspac
 
 }  // namespace
 
-std::optional<Layout> Search(const Launch& launch, int cores, int64_t workspace_floats) {
+std::optional<Layout> Search(const Launch& launch, const Chip& chip, int64_t workspace_floats) {
   const auto summed = [&](const Operand& output) { return IsSummed(launch, output); };
   if (launch.rank == 1 && std::ranges::none_of(launch.outputs, summed)) {
-    return LayOneAxis(launch, cores);
+    return LayOneAxis(launch, chip);
   }
   // A search takes longer than a small launch does, and programs repeat their shapes.
   constexpr size_t kRemembered = 256;
   thread_local std::map<std::vector<int64_t>, std::optional<Layout>> found;
-  std::vector<int64_t> key = Signature(launch, cores, workspace_floats);
+  std::vector<int64_t> key = Signature(launch, chip, workspace_floats);
   if (const auto known = found.find(key); known != found.end()) return known->second;
   if (found.size() == kRemembered) found.clear();
-  return found[std::move(key)] = Searcher(launch, cores, workspace_floats).Run();
+  return found[std::move(key)] = Searcher(launch, chip, workspace_floats).Run();
 }
 
 Layout LayFill(const Launch& launch, int cores) {

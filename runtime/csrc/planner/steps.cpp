@@ -18,12 +18,12 @@ void* Advance(const Operand& tensor, int64_t elements) {
 
 class Planner {
  public:
-  Planner(int cores, const AllocateWorkspace& allocate) : cores_(cores), allocate_(allocate) {}
+  Planner(const Chip& chip, const AllocateWorkspace& allocate) : chip_(chip), allocate_(allocate) {}
 
   void Add(const Launch& launch, bool only_sums) {
     if (launch.rank > pipeline::kMaxAxes) return AddEachSlice(launch, only_sums);
     const int64_t workspace = only_sums ? 0 : launch.elements() / kElementsPerPartial;
-    std::optional<Layout> layout = Search(launch, cores_, workspace);
+    std::optional<Layout> layout = Search(launch, chip_, workspace);
     if (!layout) return AddEachOutput(launch);
 
     pipeline::Tiling& tiling = layout->tiling;
@@ -129,30 +129,31 @@ class Planner {
     }
   }
 
-  const int cores_;
+  const Chip& chip_;
   const AllocateWorkspace& allocate_;
 };
 
 }  // namespace
 
-bool Supports(const Kernel& kernel, NpuOpsDType dtype) {
-  return kernel.fills || (dtype != NPU_OPS_FLOAT64 && dtype <= NPU_OPS_UINT64);
+bool Supports(const Chip& chip, const Kernel& kernel, NpuOpsDType dtype) {
+  return kernel.fills || chip.Converts(dtype);
 }
 
-std::vector<Layout> LaySteps(const Launch& launch, int cores, const AllocateWorkspace& allocate) {
+std::vector<Layout> LaySteps(const Launch& launch, const Chip& chip,
+                             const AllocateWorkspace& allocate) {
   if (launch.kernel->fills) {
-    Layout layout = LayFill(launch, cores);
+    Layout layout = LayFill(launch, chip.cores);
     layout.tiling.outputs[0].address = reinterpret_cast<uintptr_t>(launch.outputs[0].data);
     return {layout};
   }
-  Planner planner(cores, allocate);
+  Planner planner(chip, allocate);
   planner.Add(launch, false);
   return std::move(planner.steps);
 }
 
-std::vector<Step> Plan(const Launch& launch, int cores, const AllocateWorkspace& allocate) {
+std::vector<Step> Plan(const Launch& launch, const Chip& chip, const AllocateWorkspace& allocate) {
   std::vector<Step> steps;
-  for (const Layout& layout : LaySteps(launch, cores, allocate)) {
+  for (const Layout& layout : LaySteps(launch, chip, allocate)) {
     const auto* bytes = reinterpret_cast<const std::byte*>(&layout.tiling);
     steps.push_back({layout.blocks, {{bytes, bytes + sizeof layout.tiling}}});
   }

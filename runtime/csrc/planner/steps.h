@@ -6,6 +6,7 @@
 
 namespace npu_ops::planner {
 
-std::vector<Layout> LaySteps(const Launch& launch, int cores, const AllocateWorkspace& allocate);
+std::vector<Layout> LaySteps(const Launch& launch, const Chip& chip,
+                             const AllocateWorkspace& allocate);
 
 }  // namespace npu_ops::planner

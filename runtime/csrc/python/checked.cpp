@@ -17,7 +17,8 @@ namespace py = pybind11;
 using Described = std::variant<double, std::tuple<int, uintptr_t, std::vector<int64_t>>>;
 using Operands = std::vector<std::optional<Described>>;
 
-void SetOperands(const Launch& launch, const Operands& described, Operand* operands) {
+void SetOperands(const planner::Chip& chip, const Launch& launch, const Operands& described,
+                 Operand* operands) {
   for (size_t i = 0; i < described.size(); ++i) {
     if (!described[i]) continue;
     if (const double* value = std::get_if<double>(&*described[i])) {
@@ -26,8 +27,8 @@ void SetOperands(const Launch& launch, const Operands& described, Operand* opera
     }
     const auto& [dtype, address, strides] = std::get<1>(*described[i]);
     if (std::ssize(strides) != launch.rank) throw py::value_error("each axis needs a stride");
-    if (!planner::Supports(*launch.kernel, NpuOpsDType(dtype))) {
-      throw py::value_error("an Atlas A2 has no arithmetic for the dtype");
+    if (!planner::Supports(chip, *launch.kernel, NpuOpsDType(dtype))) {
+      throw py::value_error("the chip has no arithmetic for the dtype");
     }
     operands[i] = {
         Operand::Kind::kTensor, NpuOpsDType(dtype), reinterpret_cast<void*>(address), 0, {}};
@@ -65,9 +66,9 @@ py::dict Describe(const planner::Layout& step) {
 
 // Axes are innermost first.
 py::dict Simulate(const Kernel& kernel, int format, const std::vector<int64_t>& sizes,
-                  const Operands& inputs, const Operands& outputs, int core_count,
+                  const Operands& inputs, const Operands& outputs, const planner::Chip& chip,
                   bool has_values) {
-  if (sizes.empty() || sizes.size() > kMaxRank || std::ranges::min(sizes) < 1 || core_count < 1 ||
+  if (sizes.empty() || sizes.size() > kMaxRank || std::ranges::min(sizes) < 1 || chip.cores < 1 ||
       std::ssize(inputs) != kernel.inputs || std::ssize(outputs) != kernel.outputs) {
     throw py::value_error(std::string("that is no launch of ") + kernel.name);
   }
@@ -75,11 +76,10 @@ py::dict Simulate(const Kernel& kernel, int format, const std::vector<int64_t>& 
   launch.result_type = NpuOpsDType(format);
   launch.rank = sizes.size();
   std::ranges::copy(sizes, launch.sizes);
-  SetOperands(launch, inputs, launch.inputs.begin());
-  SetOperands(launch, outputs, launch.outputs.begin());
+  SetOperands(chip, launch, inputs, launch.inputs.begin());
+  SetOperands(chip, launch, outputs, launch.outputs.begin());
   Simplify(launch);
-  const auto outcome =
-      checked::Run(launch, {core_count, checked::Configured().rounding, has_values});
+  const auto outcome = checked::Run(launch, {chip, checked::Configured().rounding, has_values});
   const Cost& cost = outcome.cost;
   py::list steps;
   for (const planner::Layout& step : outcome.steps) steps.append(Describe(step));
@@ -93,10 +93,21 @@ py::dict Simulate(const Kernel& kernel, int format, const std::vector<int64_t>& 
 }  // namespace
 
 void BindChecked(py::module_& module) {
+  using planner::Chip;
+  py::class_<Chip>(module, "Chip")
+      .def_readonly("name", &Chip::name)
+      .def_readonly("architecture", &Chip::architecture)
+      .def_readonly("cores", &Chip::cores)
+      .def_readonly("hertz", &Chip::hertz)
+      .def_readonly("buffer_bytes", &Chip::buffer_bytes)
+      .def_readonly("bytes_per_second", &Chip::bytes_per_second)
+      .def("with_cores", &Chip::WithCores);
+  module.def("chips", [] { return std::vector(planner::Chips().begin(), planner::Chips().end()); });
+  module.def("find_chip", planner::FindChip, py::return_value_policy::reference);
   module.def("use_checked_backend",
              [] { Install(std::make_unique<Device>(), checked::MakeBackend()); });
-  module.def("configure_checker", [](int cores, int rounding) {
-    checked::Configure({cores, checked::Rounding(rounding), true});
+  module.def("configure_checker", [](int chip, int rounding) {
+    checked::Configure(planner::Chips()[chip], checked::Rounding(rounding));
   });
   module.def("simulate", Simulate);
   module.def("device_source", planner::Source);

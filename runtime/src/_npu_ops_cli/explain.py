@@ -13,7 +13,6 @@ if TYPE_CHECKING:
     from npu_ops._model import Model
 
 _NUMBER = "number"
-_UB_BYTES = 184 * 1024
 # The model steps through every tile, a few billion elements in a second.
 _MOST_ELEMENTS = 2**38
 
@@ -27,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help=f"for each operand: sizes as 64,128, sizes and strides as 64,128:1,64, or '{_NUMBER}'",
     )
     parser.add_argument("--dtype", choices=("float32", "float16", "bfloat16"), default="float32")
-    parser.add_argument("--chip", help="910B1 (the default) or 910B3")
+    parser.add_argument("--chip", help="910B1 (the default), 910B3 or 950")
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -132,7 +131,10 @@ def _tiling(model: Model, fills: bool) -> Iterator[tuple[str, str]]:
             tiles += f", of up to {step['tile'] or [1]} elements, {step['chunk']} at a time"
         yield "then sums" if step["only_sums"] else "tiles", tiles
         queues, work = step["queue_bytes"], step["work_bytes"]
-        yield "UB", f"{_size(queues + work)} of {_size(_UB_BYTES)}, {_size(queues)} of it in queues"
+        yield (
+            "UB",
+            f"{_size(queues + work)} of {_size(model.chip.buffer_bytes)}, {_size(queues)} in queues",
+        )
         for noun in () if step["only_sums"] else ("input", "output"):
             for index, stream in enumerate(step[f"{noun}s"]):
                 notes = ["summed"] if stream["summed"] else []

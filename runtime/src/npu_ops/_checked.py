@@ -2,21 +2,13 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import Any, TypeAlias
 
 from npu_ops._native import core
 
+Chip: TypeAlias = Any  # core.Chip, which is planner::Chip
 
-@dataclass(frozen=True)
-class Chip:
-    """What the tiling and the cost model need to know of a card."""
-
-    cores: int
-    hertz: float
-    bytes_per_second: float = 1.8e12
-
-
-CHIPS = {"910B1": Chip(48, 1.85e9), "910B3": Chip(40, 1.8e9)}
+CHIPS: dict[str, Chip] = {chip.name: chip for chip in core.chips()}
 ROUNDINGS = ("nearest", "up", "down", "mixed")  # in the order of checked::Rounding
 
 
@@ -34,7 +26,7 @@ def chip_name() -> str:
 def configure() -> None:
     """Take the chip and the rounding from the environment."""
     rounding = _setting("NPU_OPS_CHECKED_ROUNDING", ROUNDINGS)
-    core.configure_checker(CHIPS[chip_name()].cores, ROUNDINGS.index(rounding))
+    core.configure_checker(list(CHIPS).index(chip_name()), ROUNDINGS.index(rounding))
 
 
 def install() -> None:

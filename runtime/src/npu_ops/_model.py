@@ -95,7 +95,7 @@ def simulate(
         shape[::-1],
         described[: len(inputs)],
         described[len(inputs) :],
-        chip.cores,
+        chip,
         has_values,
     )
     return Model(chip, sum(map(_distinct_bytes, tensors)), **fields)

@@ -5,7 +5,7 @@ import random
 
 import pytest
 import torch
-from npu_ops._checked import CHIPS, Chip
+from npu_ops._checked import CHIPS
 from npu_ops._model import DTYPES, simulate
 
 FORMATS = [torch.float32, torch.float16, torch.bfloat16]
@@ -80,7 +80,7 @@ def test_any_layout_dtype_and_sum(stages, seed):
             view.copy_(torch.randint(-3 if dtype.is_signed else 0, 4, view.shape))
             operand = 2.0 if rng.random() < 0.1 else view.expand(shape)
             inputs.append(operand if wanted & readers else None)
-        chip = rng.choice([*CHIPS.values(), Chip(3, 1.0)])
+        chip = rng.choice([*CHIPS.values(), CARD.with_cores(3)])
         check_widest(stages, inputs, [view for view, _ in views], chip)
         for view, storage in views:
             if view is not None:
@@ -141,7 +141,9 @@ def test_sums_that_cannot_share_a_pass(stages):
 def test_long_sums_lose_no_accuracy(stages, shape, cores):
     # Equal terms are the worst case: their rounding errors all have one sign.
     term, sums = torch.tensor(0.1), torch.empty(shape[1])
-    simulate(stages["identity"], torch.float32, [term.expand(shape)], [sums], Chip(cores, 1.0))
+    simulate(
+        stages["identity"], torch.float32, [term.expand(shape)], [sums], CARD.with_cores(cores)
+    )
     assert (sums.double() / (term.double() * shape[0]) - 1).abs().max() < 4 * 2**-24
 
 
@@ -152,7 +154,7 @@ def test_long_sums_lose_no_accuracy(stages, shape, cores):
 def test_long_sums_keep_infinities(stages, terms, total):
     x, sums = torch.ones(100, 4096), torch.empty(4096)
     x[50 : 50 + len(terms), 7] = torch.tensor(terms)
-    simulate(stages["identity"], torch.float32, [x], [sums], Chip(1, 1.0))
+    simulate(stages["identity"], torch.float32, [x], [sums], CARD.with_cores(1))
     assert repr(sums[6:9].tolist()) == repr([100.0, total, 100.0])
 
 

@@ -138,7 +138,9 @@ class AscendBackend final : public Backend {
   const char* Refusal(const Kernel& kernel, std::span<const NpuOpsDType> dtypes,
                       int device) override {
     for (const NpuOpsDType dtype : dtypes) {
-      if (!planner::Supports(kernel, dtype)) return "the card has no arithmetic for this dtype";
+      const auto supports = [&](auto& chip) { return planner::Supports(chip, kernel, dtype); };
+      if (!std::ranges::all_of(planner::Chips(), supports))
+        return "the card has no arithmetic for this dtype";
     }
     Slot& slot = Find(kernel, device);
     if (!slot.settled()) {
@@ -155,7 +157,8 @@ class AscendBackend final : public Backend {
     const Slot& slot = Find(*launch.kernel, device);
     const OnDevice scope(slot.device());
     Workspace workspace;
-    const auto steps = planner::Plan(launch, slot.loaded().cores(), std::ref(workspace));
+    const auto steps =
+        planner::Plan(launch, Target().WithCores(slot.loaded().cores()), std::ref(workspace));
     try {
       slot.loaded().Enqueue(steps, scope.DrainedStream());
     } catch (const acl::Error& error) {

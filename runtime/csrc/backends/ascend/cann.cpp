@@ -10,6 +10,11 @@ std::string Chip() {
   return name;
 }
 
+const planner::Chip& Target() {
+  static const planner::Chip* const chip = planner::FindChip(Chip());
+  return *chip;
+}
+
 std::string PackageVersion(std::string package) {
   char version[acl::kVersionSize] = {};
   NPU_OPS_ACL(runtime, aclsysGetVersionStr, package.data(), version);

@@ -11,6 +11,8 @@
 namespace npu_ops::ascend {
 
 std::string Chip();
+// Its description. Only for a chip that is supported.
+const planner::Chip& Target();
 std::string PackageVersion(std::string package);
 bool IsCapturing(void* stream);
 

@@ -164,12 +164,12 @@ std::optional<std::string> FindWrongAnswer(const Kernel& kernel, const LoadedKer
   using Cases = std::span<const Case>;
   const bool fills = kernel.fills;
   for (const Case& test : fills ? Cases(kFillCases) : Cases(kElementwiseCases)) {
-    if (!planner::Supports(kernel, test.input_dtype)) continue;
+    if (!planner::Supports(Target(), kernel, test.input_dtype)) continue;
     Trial trial(kernel, test);
     Launch launch = trial.launch;
     for (int i = 0; i < kernel.inputs; ++i) upload(launch.inputs[i], trial.inputs[i]);
     for (int i = 0; i < kernel.outputs; ++i) upload(launch.outputs[i], trial.outputs[i]);
-    loaded.Enqueue(planner::Plan(launch, kCores, allocate), stream);
+    loaded.Enqueue(planner::Plan(launch, Target().WithCores(kCores), allocate), stream);
     NPU_OPS_ACL(runtime, aclrtSynchronizeStreamWithTimeout, stream, kTimeoutMs);
 
     host::Run(trial.launch);

@@ -7,14 +7,15 @@
 namespace npu_ops::checked {
 namespace {
 
-std::atomic<int> cores;
+std::atomic<const planner::Chip*> chip = planner::Chips().data();
 std::atomic<Rounding> rounding;
 
 class CheckedBackend final : public Backend {
  public:
   const char* Refusal(const Kernel& kernel, std::span<const NpuOpsDType> dtypes, int) override {
     for (const NpuOpsDType dtype : dtypes) {
-      if (!planner::Supports(kernel, dtype)) return "an Atlas A2 has no arithmetic for the dtype";
+      if (!planner::Supports(*chip, kernel, dtype))
+        return "the chip has no arithmetic for the dtype";
     }
     return kernel.issue_instructions ? nullptr : "the op was built without its checked stage";
   }
@@ -28,11 +29,11 @@ class CheckedBackend final : public Backend {
 
 std::unique_ptr<Backend> MakeBackend() { return std::make_unique<CheckedBackend>(); }
 
-void Configure(const Options& options) {
-  cores = options.cores;
-  rounding = options.rounding;
+void Configure(const planner::Chip& new_chip, Rounding new_rounding) {
+  chip = &new_chip;
+  rounding = new_rounding;
 }
 
-Options Configured() { return {cores, rounding, true}; }
+Options Configured() { return {*chip, rounding, true}; }
 
 }  // namespace npu_ops::checked

@@ -10,8 +10,8 @@ namespace npu_ops::checked {
 
 NPU_OPS_API std::unique_ptr<Backend> MakeBackend();
 
-// What the backend's launches run with, on every thread.
-NPU_OPS_API void Configure(const Options& options);
+// What the backend's launches run with, on every thread. The chip is one of planner::Chips().
+NPU_OPS_API void Configure(const planner::Chip& chip, Rounding rounding);
 NPU_OPS_API Options Configured();
 
 }  // namespace npu_ops::checked

@@ -5,6 +5,7 @@
 
 #include "backends/checked/casts.h"
 #include "launch/launch.h"
+#include "planner/cost.h"
 
 namespace npu_ops::checked {
 namespace {
@@ -21,7 +22,7 @@ Machine::Machine(std::string kernel, GlobalMemory& global, const MachineOptions&
     : kernel_(std::move(kernel)),
       options_(options),
       global_(global),
-      memory_(pipes_, options.has_values),
+      memory_(pipes_, options.chip.buffer_bytes, options.has_values),
       queues_(pipes_, memory_),
       vector_unit_(memory_, queues_, options.rounding) {}
 
@@ -136,7 +137,8 @@ int64_t Machine::Run(const Instruction& instruction) {
       return blocks_;
     default:
       pipes_.Begin(kVector);
-      const int64_t cycles = vector_unit_.Run(instruction);
+      vector_unit_.Run(instruction);
+      const int64_t cycles = planner::VectorCycles(options_.chip, instruction);
       TraceGarbage(instruction);
       if (options_.orders_vectors) pipes_.Barrier(kVector);
       cost_.vector_cycles += cycles;

@@ -10,6 +10,7 @@
 #include "backends/checked/vector_unit.h"
 #include "launch/kernel.h"
 #include "launch/trace.h"
+#include "planner/chip.h"
 
 namespace npu_ops::checked {
 
@@ -19,6 +20,7 @@ class NPU_OPS_API Fault : public std::runtime_error {
 };
 
 struct MachineOptions {
+  planner::Chip chip;
   Rounding rounding = Rounding::kNearest;
   bool has_values = true;       // without them it only checks addresses and counts the cost
   bool orders_vectors = false;  // as if each vector instruction ended with a barrier

@@ -66,7 +66,7 @@ Outcome Run(const Launch& launch, const Options& options) {
 
   Outcome result;
   std::vector<std::unique_ptr<std::byte[]>> workspaces;
-  result.steps = planner::LaySteps(launch, options.cores, [&](size_t bytes) {
+  result.steps = planner::LaySteps(launch, options.chip, [&](size_t bytes) {
     constexpr uintptr_t kNowhere = uintptr_t{1} << 62;
     uintptr_t address = kNowhere + result.workspace_bytes;
     if (options.has_values) {
@@ -80,7 +80,8 @@ Outcome Run(const Launch& launch, const Options& options) {
   forwarded_to = launch.kernel;
   const auto entry = forwarded_to->fills ? pipeline::Run<AnyFill> : pipeline::Run<AnyElementwise>;
   // The text that a card compiles has a barrier after each vector instruction: pipeline/ordered.h.
-  Machine machine(forwarded_to->name, global, {options.rounding, options.has_values, true});
+  Machine machine(forwarded_to->name, global,
+                  {options.chip, options.rounding, options.has_values, true});
   for (const planner::Layout& step : result.steps) {
     machine.RunStep(step.blocks, [&](const NpuOpsPort& given) {
       port = given;
@@ -97,13 +98,16 @@ const char* npu_ops_checked_run(const NpuOpsRun* run, NpuOpsBlock block) {
   using namespace npu_ops::checked;
   thread_local std::string fault;
   try {
+    const std::string soc_name = run->chip ? run->chip : "Ascend910B3";
+    const npu_ops::planner::Chip* chip = npu_ops::planner::FindChip(soc_name);
+    if (!chip) throw std::invalid_argument("npu_ops: the checker has no chip " + soc_name);
     GlobalMemory global(run->host_offset);
     for (uint64_t i = 0; i < run->allocation_count; ++i) {
       const NpuOpsAllocation& given = run->allocations[i];
       const auto use = i < run->outputs ? Region::Use::kOutput : Region::Use::kAllocation;
       global.Add({"allocation " + std::to_string(i), use, given.address, int64_t(given.bytes), {}});
     }
-    Machine machine(run->kernel, global, {});
+    Machine machine(run->kernel, global, {*chip});
     machine.RunStep(run->blocks, [&](const NpuOpsPort& given) { block(&given, run->arguments); });
     machine.Finish();
     return nullptr;

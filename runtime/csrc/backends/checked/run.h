@@ -9,7 +9,7 @@
 namespace npu_ops::checked {
 
 struct Options {
-  int cores;
+  planner::Chip chip;
   Rounding rounding;
   bool has_values;  // without them the addresses need not exist, though copies are still checked
 };

@@ -15,20 +15,25 @@ int64_t Blocks(int64_t bytes) { return (bytes + kBlock - 1) / kBlock; }
 }  // namespace
 
 // The storage is left as it comes, so that a small launch touches little of it.
-UnifiedBuffer::UnifiedBuffer(const Pipes& pipes, bool has_values)
-    : pipes_(pipes), has_values_(has_values), storage_(new Storage) {}
+UnifiedBuffer::UnifiedBuffer(const Pipes& pipes, int64_t budget, bool has_values)
+    : pipes_(pipes),
+      budget_(budget),
+      has_values_(has_values),
+      data_(new uint8_t[budget + kSlack]),
+      garbage_(new uint8_t[budget + kSlack]),
+      touched_(new int32_t[2 * kPipeCount * (budget / kBlock)]) {}
 
 int64_t UnifiedBuffer::Allocate(int64_t bytes) {
   RequireRange("the buffer's size", bytes, 1, INT32_MAX);
   if (++buffers_ > kMostBuffers) Violate(rule::kBudget, "more than ", kMostBuffers, " buffers");
-  if (used_ + bytes > kBudget) {
-    Violate(rule::kBudget, "the buffers take ", used_ + bytes, " bytes, of ", kBudget);
+  if (used_ + bytes > budget_) {
+    Violate(rule::kBudget, "the buffers take ", used_ + bytes, " bytes, of ", budget_);
   }
   const int64_t address = used_;
   used_ += bytes;
   for (int pipe = 0; pipe < kPipeCount; ++pipe) {
-    std::fill_n(storage_->read[pipe] + address / kBlock, Blocks(bytes), 0);
-    std::fill_n(storage_->written[pipe] + address / kBlock, Blocks(bytes), 0);
+    std::fill_n(touched(pipe, false) + address / kBlock, Blocks(bytes), 0);
+    std::fill_n(touched(pipe, true) + address / kBlock, Blocks(bytes), 0);
   }
   if (has_values_) std::memset(data(address), 0x5a, bytes);
   Spoil(address, bytes);
@@ -41,7 +46,7 @@ void UnifiedBuffer::Spoil(int64_t address, int64_t bytes) {
 
 bool UnifiedBuffer::IsDefined(int64_t address, int64_t bytes) const {
   uint8_t any = 0;
-  for (int64_t i = 0; i < bytes; ++i) any |= storage_->garbage[address + i];
+  for (int64_t i = 0; i < bytes; ++i) any |= garbage_[address + i];
   return any == 0;
 }
 
@@ -62,10 +67,10 @@ void UnifiedBuffer::RequireFinished(Pipe pipe, bool writes, Pipe other, bool oth
   // An instruction need not wait for itself.
   const int32_t last = pipes_.current(other) - (pipe == other);
   if (finished >= last) return;
-  const int32_t* touched = (other_wrote ? storage_->written : storage_->read)[other];
+  const int32_t* last_use = touched(other, other_wrote);
   int32_t pending = 0;
   for (int64_t block = address / kBlock, end = block + Blocks(bytes); block < end; ++block) {
-    pending |= (touched[block] > finished) & (touched[block] <= last);
+    pending |= (last_use[block] > finished) & (last_use[block] <= last);
   }
   if (pending) {
     Violate(rule::kMissingSync, PipeName(pipe), writes ? " writes" : " reads", " UB that ",
@@ -80,7 +85,7 @@ void UnifiedBuffer::Read(Pipe pipe, int64_t address, int64_t bytes) {
   for (const Pipe writer : {kCopyIn, kVector}) {
     RequireFinished(pipe, false, writer, true, address, bytes);
   }
-  std::fill_n(storage_->read[pipe] + address / kBlock, Blocks(bytes), pipes_.current(pipe));
+  std::fill_n(touched(pipe, false) + address / kBlock, Blocks(bytes), pipes_.current(pipe));
 }
 
 void UnifiedBuffer::Write(Pipe pipe, int64_t address, int64_t bytes) {
@@ -91,7 +96,7 @@ void UnifiedBuffer::Write(Pipe pipe, int64_t address, int64_t bytes) {
   for (const Pipe reader : {kVector, kCopyOut}) {
     RequireFinished(pipe, true, reader, false, address, bytes);
   }
-  std::fill_n(storage_->written[pipe] + address / kBlock, Blocks(bytes), pipes_.current(pipe));
+  std::fill_n(touched(pipe, true) + address / kBlock, Blocks(bytes), pipes_.current(pipe));
 }
 
 }  // namespace npu_ops::checked

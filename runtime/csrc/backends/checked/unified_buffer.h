@@ -4,19 +4,19 @@
 #include <cstddef>
 #include <memory>
 
-#include "backends/checked/instruction.h"
 #include "backends/checked/pipes.h"
+#include "planner/instruction.h"
 
 namespace npu_ops::checked {
 
-inline constexpr int64_t kBlock = 32, kRepeat = 256;
+using planner::Instruction;
+using planner::kBlock;
+using planner::kRepeat;
 
 class UnifiedBuffer {
  public:
-  static constexpr int64_t kBudget = 184 * 1024;
-
   // Without values, only addresses are checked.
-  UnifiedBuffer(const Pipes& pipes, bool has_values);
+  UnifiedBuffer(const Pipes& pipes, int64_t budget, bool has_values);
 
   bool has_values() const { return has_values_; }
   int64_t used() const { return used_; }
@@ -24,9 +24,9 @@ class UnifiedBuffer {
   void Clear() { used_ = buffers_ = 0; }
   int64_t Allocate(int64_t bytes);
 
-  uint8_t* data(int64_t address) { return storage_->data + address; }
+  uint8_t* data(int64_t address) { return data_.get() + address; }
   // A set bit says that the same bit of the data is garbage.
-  uint8_t* garbage(int64_t address) { return storage_->garbage + address; }
+  uint8_t* garbage(int64_t address) { return garbage_.get() + address; }
   void Spoil(int64_t address, int64_t bytes);
   bool IsDefined(int64_t address, int64_t bytes) const;
 
@@ -38,21 +38,21 @@ class UnifiedBuffer {
   void Write(Pipe pipe, int64_t address, int64_t bytes);
 
  private:
-  static constexpr int64_t kBlocks = kBudget / kBlock;
   static constexpr int64_t kSlack = 256;  // arithmetic reads whole registers
 
-  struct Storage {
-    alignas(64) uint8_t data[kBudget + kSlack];
-    alignas(64) uint8_t garbage[kBudget + kSlack];
-    int32_t read[kPipeCount][kBlocks], written[kPipeCount][kBlocks];
-  };
+  // For each block, the pipe's last instruction that wrote it, or that read it.
+  int32_t* touched(int pipe, bool written) const {
+    return touched_.get() + (2 * pipe + written) * (budget_ / kBlock);
+  }
 
   void RequireFinished(Pipe pipe, bool writes, Pipe other, bool other_wrote, int64_t address,
                        int64_t bytes) const;
 
   const Pipes& pipes_;
+  const int64_t budget_;
   const bool has_values_;
-  const std::unique_ptr<Storage> storage_;
+  const std::unique_ptr<uint8_t[]> data_, garbage_;
+  const std::unique_ptr<int32_t[]> touched_;
   int64_t used_ = 0;
   int buffers_ = 0;
 };

@@ -146,7 +146,7 @@ int64_t VectorUnit::Run(const Instruction& instruction) {
   const NpuOpsLocal* tensors = instruction.tensors;
   const NpuOpsLocal& data = tensors[signature.mask == 0 ? 1 : 0];
   RequireDType(signature.name, signature.dtypes, data.dtype);
-  if (instruction.opcode == NPU_OPS_OP_DUPLICATE_MASKED) return RunMaskedDuplicate(instruction);
+  if (instruction.repeated) return RunMaskedDuplicate(instruction);
   if (instruction.opcode == NPU_OPS_OP_CAST) return RunCast(instruction);
   if (instruction.opcode == NPU_OPS_OP_GATHER) return RunGather(instruction);
   if (data.dtype == NPU_OPS_FLOAT16 && instruction.opcode != NPU_OPS_OP_DUPLICATE) {

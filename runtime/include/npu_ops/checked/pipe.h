@@ -4,7 +4,7 @@
 
 #include "npu_ops/checked/tensors.h"
 
-enum pipe_t { PIPE_MTE2, PIPE_V, PIPE_MTE3, PIPE_ALL };
+enum pipe_t { PIPE_MTE2, PIPE_V, PIPE_MTE3, PIPE_ALL, PIPE_S };
 
 namespace AscendC {
 

@@ -6,41 +6,22 @@
 #include <stdint.h>
 
 #include "npu_ops/dtype.h"
+#include "npu_ops/instruction_table.h"
 
-// A vector instruction has its destination in tensors[0], then its sources in the API's order.
+// A vector instruction has its destination in tensors[0], then its sources in the API's order. Its
+// parameter is its CMPMODE, SELMODE or RoundMode, Gather's base offset, or whether Div, Sqrt, Ln or
+// Exp is configured to keep subnormals. Brcb has repeats for a count, and its two strides.
 typedef enum NpuOpsOpcode {
-  NPU_OPS_OP_ADD = 0,
-  NPU_OPS_OP_SUB = 1,
-  NPU_OPS_OP_MUL = 2,
-  NPU_OPS_OP_DIV = 3,
-  NPU_OPS_OP_MAX = 4,
-  NPU_OPS_OP_MIN = 5,
-  NPU_OPS_OP_ADDS = 6,
-  NPU_OPS_OP_MULS = 7,
-  NPU_OPS_OP_MAXS = 8,
-  NPU_OPS_OP_MINS = 9,
-  NPU_OPS_OP_ABS = 10,
-  NPU_OPS_OP_SQRT = 11,
-  NPU_OPS_OP_LN = 12,
-  NPU_OPS_OP_FUSED_MUL_ADD = 13,
-  NPU_OPS_OP_MUL_ADD_DST = 14,
-  NPU_OPS_OP_AXPY = 15,
-  NPU_OPS_OP_AND = 16,
-  NPU_OPS_OP_OR = 17,
-  NPU_OPS_OP_NOT = 18,
-  NPU_OPS_OP_SHIFT_LEFT = 19,
-  NPU_OPS_OP_SHIFT_RIGHT = 20,
-  NPU_OPS_OP_DUPLICATE = 21,
-  NPU_OPS_OP_DUPLICATE_MASKED = 22,  // count: repeats; mask[0], mask[1], block and repeat strides
-  NPU_OPS_OP_COMPARE = 23,           // CMPMODE
-  NPU_OPS_OP_COMPARE_SCALAR = 24,    // CMPMODE
-  NPU_OPS_OP_SELECT = 25,            // SELMODE
-  NPU_OPS_OP_SELECT_SCALAR = 26,     // SELMODE
-  NPU_OPS_OP_CAST = 27,              // RoundMode
-  NPU_OPS_OP_GATHER = 28,            // base offset
+#define NPU_OPS_OPCODE(Name, OPCODE, number, ...) NPU_OPS_OP_##OPCODE = number,
+  NPU_OPS_INSTRUCTIONS(NPU_OPS_OPCODE)
+#undef NPU_OPS_OPCODE
+      NPU_OPS_OP_DUPLICATE_MASKED =
+          22,  // count: repeats; mask[0], mask[1], block and repeat strides
+  NPU_OPS_OP_SELECT_SCALAR = 26,
 
   // count: rows; global address, bytes in a row, gap in global memory, gap in UB.
-  NPU_OPS_OP_COPY_IN = 64,  // then the left and right padding, and whether `scalar` fills it
+  // Then the left and right padding, whether `scalar` fills it, and whether L2 is bypassed.
+  NPU_OPS_OP_COPY_IN = 64,
   NPU_OPS_OP_COPY_OUT = 65,
 
   NPU_OPS_OP_OPEN_PIPE = 96,
@@ -57,6 +38,12 @@ typedef enum NpuOpsOpcode {
   NPU_OPS_OP_BARRIER = 107,       // pipe
   NPU_OPS_OP_BLOCK_INDEX = 108,
   NPU_OPS_OP_BLOCK_COUNT = 109,
+  NPU_OPS_OP_GET_VALUE = 110,  // count: the index. Returns the element's bits
+  NPU_OPS_OP_ALL = 111,        // Returns whether the first `count` bits of the mask are set
+
+  // Added to an opcode for its repeat form. count: repeats; mask[0], mask[1], and then a block
+  // stride and a repeat stride for each tensor.
+  NPU_OPS_OP_REPEATED = 256,
 } NpuOpsOpcode;
 
 // A LocalTensor: a range of the unified buffer.

@@ -1,0 +1,54 @@
+// A target chip, as the planner, the checker, the cost model and the compiler's options see it.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string_view>
+
+#include "launch/api.h"
+#include "npu_ops/dtype.h"
+
+namespace npu_ops::planner {
+
+// What the chips of one architecture share. docs/cost-model.md says where each rate comes from.
+struct Architecture {
+  int architecture;      // for --npu-arch=dav-N and __NPU_ARCH__
+  int32_t buffer_bytes;  // of UB, without the 8 KiB that CANN keeps
+  int64_t l2_bytes;
+  uint32_t dtypes;  // a bit for each NpuOpsDType that the pipeline can convert
+
+  bool nan_is_unequal;      // whether Compare's NE is true for NaN
+  bool flushes_subnormals;  // in Div, Sqrt, Ln and Exp, unless they are configured not to
+  bool select_has_barriers;
+
+  double bytes_per_second;       // the memory's limit
+  double copy_bytes_per_second;  // what long copies reach
+  int line_bytes;                // the alignment at which a copy runs best
+  double copy_start_cycles;
+  int instruction_start_cycles;
+};
+
+// A copy with fewer `cores` stands for a launch that may use only so many.
+struct Chip : Architecture {
+  const char* name;
+  const char* soc_names[3];  // how aclrtGetSocName's answer starts
+  int cores;
+  double hertz;
+
+  bool Converts(NpuOpsDType dtype) const { return dtypes >> dtype & 1; }
+
+  Chip WithCores(int count) const {
+    Chip limited = *this;
+    limited.cores = count;
+    return limited;
+  }
+};
+
+// The default first.
+NPU_OPS_API std::span<const Chip> Chips();
+
+// Null if unsupported. A chip whose rates Huawei does not publish gets its nearest relative's, so
+// on a card take the number of cores from the device.
+NPU_OPS_API const Chip* FindChip(std::string_view soc_name);
+
+}  // namespace npu_ops::planner
