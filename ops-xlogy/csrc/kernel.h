@@ -13,7 +13,7 @@ template <typename T>
 __aicore__ inline void XLogY(const Tile<T>& tile, const LocalTensor<T>& x, const LocalTensor<T>& y,
                              const LocalTensor<T>& zero) {
   const auto& out = tile.output[0];
-  const auto& mask = tile.mask[0];
+  const Mask mask(tile);
   const int32_t n = tile.count;
   Ln(out, y, n);
   Mul(out, out, x, n);
@@ -24,12 +24,13 @@ __aicore__ inline void XLogY(const Tile<T>& tile, const LocalTensor<T>& x, const
 }
 
 struct Forward : Elementwise {
-  static constexpr int kInputs = 2, kScratch = 1, kMasks = 1;
+  static constexpr int kInputs = 2;
 
   template <typename T>
   __aicore__ static inline void Compute(const Tile<T>& tile) {
-    Duplicate(tile.scratch[0], T{0}, tile.count);
-    XLogY(tile, tile.input[0], tile.input[1], tile.scratch[0]);
+    const Temporary<T> zero(tile);
+    Duplicate(zero, T{0}, tile.count);
+    XLogY(tile, tile.input[0], tile.input[1], zero);
   }
 };
 

@@ -28,7 +28,7 @@ struct Operand {
 // Axis 0 is the innermost. There is at least one axis and one element. An input is broadcast along
 // an axis where its stride is 0, and an output is summed along one. An output may be the very same
 // elements as an input, but overlaps nothing in part. Its dtype is a result type or, unless it is
-// summed, bool or a signed integer.
+// summed, a signed integer or bool, for which the kernel writes whole numbers or 0 and 1.
 // A fill has one axis and one dense output of any dtype.
 struct Launch {
   // Every operand starts absent.

@@ -5,6 +5,7 @@
 
 #include "npu_ops/pipeline/convert.h"
 #include "npu_ops/pipeline/tables.h"
+#include "planner/profile.h"
 
 namespace npu_ops::planner {
 namespace {
@@ -136,8 +137,11 @@ bool Stage(const Chip& chip, const Tiling& tiling, bool is_input, Stream& stream
 // Hands out the work buffer: first what scales with the tile, then chunks of what remains.
 class WorkBuffer {
  public:
-  WorkBuffer(const Kernel& kernel, Tiling& tiling)
-      : tiling_(tiling), scratch_(kernel.scratch), masks_(kernel.masks) {}
+  WorkBuffer(const Profile& profile, Tiling& tiling)
+      : tiling_(tiling), scratch_(profile.temporaries), masks_(profile.masks) {
+    tiling.temporary_count = scratch_;
+    tiling.mask_count = masks_;
+  }
 
   void AddInput(Stream& input) {
     input.table = kNone;
@@ -176,6 +180,7 @@ class WorkBuffer {
       output.fold_table = AddTable(tiling_.lanes);
       NeedSpare(tiling_.lanes);
     }
+    if (output.element_bytes == 1) Need(1, false, false);
     if (output.terms > 1) Need(1, false, true);
     if (output.run > 1) AddChunk(output.addend);
     if (output.run > kLongestPlainRun) {
@@ -292,7 +297,7 @@ std::optional<Layout> Lay(const Launch& launch, const Choice& choice, const Chip
   }
   ShareTiles(choice, chip.cores, *layout);
 
-  WorkBuffer work(*launch.kernel, tiling);
+  WorkBuffer work(ProfileOf(launch), tiling);
   for (int i = 0; i < launch.inputs.size(); ++i) {
     const Operand& input = launch.inputs[i];
     Stream& stream = tiling.inputs[i];

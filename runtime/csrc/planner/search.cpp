@@ -5,6 +5,8 @@
 #include <numeric>
 #include <vector>
 
+#include "planner/profile.h"
+
 namespace npu_ops::planner {
 namespace {
 
@@ -223,9 +225,9 @@ class Searcher {
 
 // All that a search depends on.
 std::vector<int64_t> Signature(const Launch& launch, const Chip& chip, int64_t workspace_floats) {
-  const Kernel& kernel = *launch.kernel;
-  std::vector<int64_t> key{kernel.scratch,    kernel.masks,     launch.result_type, chip.cores,
-                           chip.buffer_bytes, workspace_floats, launch.rank};
+  const Profile profile = ProfileOf(launch);
+  std::vector<int64_t> key{profile.temporaries, profile.masks,    launch.result_type, chip.cores,
+                           chip.buffer_bytes,   workspace_floats, launch.rank};
   key.insert(key.end(), launch.sizes, launch.sizes + launch.rank);
   const auto add = [&](const Operand& operand) {
     key.push_back(int64_t(operand.kind));

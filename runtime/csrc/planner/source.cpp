@@ -1,4 +1,5 @@
 #include <map>
+#include <regex>
 #include <set>
 #include <sstream>
 #include <string_view>
@@ -15,16 +16,18 @@ class Flattener {
     static const std::map<std::string_view, std::string_view> kHeaders = {
 #include "embedded_headers.inc"
     };
-    constexpr std::string_view kDirective = "#include \"";
+    static const std::regex kInclude(R"(^\s*#\s*include\s*[<"]([^>"]+)[>"])");
+    static const std::regex kOnce(R"(^\s*#\s*pragma\s+once)");
     std::istringstream lines{std::string(text)};
     for (std::string line; std::getline(lines, line);) {
-      if (line.starts_with("#pragma once")) continue;
-      if (!line.starts_with(kDirective)) {
+      const bool directive = line.find('#') != std::string::npos;
+      if (directive && std::regex_search(line, kOnce)) continue;
+      std::smatch match;
+      if (!directive || !std::regex_search(line, match, kInclude)) {
         flat += line + '\n';
         continue;
       }
-      const size_t length = line.find('"', kDirective.size()) - kDirective.size();
-      const std::string name = line.substr(kDirective.size(), length);
+      const std::string name = match[1];
       if (name.starts_with("npu_ops/host/") || !included_.insert(name).second) continue;
       const auto header = kHeaders.find(name);
       if (header == kHeaders.end()) {

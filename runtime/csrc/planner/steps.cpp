@@ -28,6 +28,7 @@ class Planner {
 
     pipeline::Tiling& tiling = layout->tiling;
     tiling.only_sums = only_sums;
+    std::ranges::copy(launch.attributes, tiling.attributes);
     for (int i = 0; i < launch.inputs.size(); ++i) {
       const Operand& input = launch.inputs[i];
       if (input.is_tensor()) tiling.inputs[i].address = reinterpret_cast<uintptr_t>(input.data);

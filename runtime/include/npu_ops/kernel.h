@@ -18,15 +18,64 @@ template <typename T>
 struct Tile {
   AscendC::LocalTensor<T> input[NPU_OPS_MAX_INPUTS];  // read-only: the next tile may reuse them
   AscendC::LocalTensor<T> output[NPU_OPS_MAX_OUTPUTS];
-  AscendC::LocalTensor<T> scratch[NPU_OPS_MAX_SCRATCH];
-  AscendC::LocalTensor<uint8_t> mask[NPU_OPS_MAX_MASKS];  // only for Compare and Select
   T attribute[NPU_OPS_MAX_ATTRIBUTES];
   int32_t count;    // whole repeats on a card; lanes past the data hold garbage
   uint32_t wanted;  // a bit for each output; touch no other, nor inputs that only others read
   NpuOpsDType result_type;
   NpuOpsDType format;  // the same, under its released name
 
+  // A kernel may use the first kScratch and kMasks by number. Temporary and Mask take the rest.
+  AscendC::LocalTensor<T> scratch[NPU_OPS_MAX_SCRATCH];
+  AscendC::LocalTensor<uint8_t> mask[NPU_OPS_MAX_MASKS];
+  mutable int32_t scratch_taken, masks_taken;
+
   __aicore__ inline bool Wants(int index) const { return (wanted >> index & 1) != 0; }
+};
+
+#if defined(NPU_OPS_HOST_ISA)
+
+template <typename T>
+class Borrowed : public AscendC::LocalTensor<T> {
+ public:
+  template <int32_t N>
+  __aicore__ inline Borrowed(const AscendC::LocalTensor<T> (&)[N], int32_t&)
+      : AscendC::LocalTensor<T>{storage_} {}
+  Borrowed(const Borrowed&) = delete;
+
+ private:
+  simd::Register storage_[4];  // the longest block of the host's loop
+};
+
+#else
+
+template <typename T>
+class Borrowed : public AscendC::LocalTensor<T> {
+ public:
+  // One too many is left empty, which the planner reports before anything is launched.
+  template <int32_t N>
+  __aicore__ inline Borrowed(const AscendC::LocalTensor<T> (&pool)[N], int32_t& taken)
+      : AscendC::LocalTensor<T>(taken < N ? pool[taken] : AscendC::LocalTensor<T>()),
+        taken_(++taken) {}
+  __aicore__ inline ~Borrowed() { --taken_; }
+  Borrowed(const Borrowed&) = delete;
+
+ private:
+  int32_t& taken_;
+};
+
+#endif
+
+// A tensor of the tile's length that lasts until the end of its scope, and starts as garbage.
+template <typename T>
+struct Temporary : Borrowed<T> {
+  __aicore__ inline explicit Temporary(const Tile<T>& tile)
+      : Borrowed<T>(tile.scratch, tile.scratch_taken) {}
+};
+
+// The same for the result of a comparison.
+struct Mask : Borrowed<uint8_t> {
+  template <typename T>
+  __aicore__ inline explicit Mask(const Tile<T>& tile) : Borrowed(tile.mask, tile.masks_taken) {}
 };
 
 // A kernel derives from one of these two, and hides the members that differ.

@@ -59,8 +59,8 @@ void Machine::RunStage(const Kernel& kernel, const NpuOpsStage& stage) {
     for (int i = 0; i < count; ++i) memory_.Spoil(tensors[i].address, tensors[i].bytes);
   };
   spoil(stage.outputs, kernel.outputs);
-  spoil(stage.scratch, kernel.scratch);
-  spoil(stage.masks, kernel.masks);
+  spoil(stage.scratch, stage.scratch_count);
+  spoil(stage.masks, stage.mask_count);
   vector_unit_.read_only = {stage.inputs, size_t(kernel.inputs)};
   kernel.issue_instructions(&stage);
   vector_unit_.read_only = {};

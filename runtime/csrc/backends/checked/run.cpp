@@ -19,7 +19,8 @@ void Forward(const NpuOpsStage& stage) {
 
 struct AnyElementwise : Elementwise {
   static constexpr int kInputs = NPU_OPS_MAX_INPUTS, kOutputs = NPU_OPS_MAX_OUTPUTS;
-  static constexpr int kScratch = NPU_OPS_MAX_SCRATCH, kMasks = NPU_OPS_MAX_MASKS;
+  static constexpr int kAttributes = NPU_OPS_MAX_ATTRIBUTES, kScratch = NPU_OPS_MAX_SCRATCH,
+                       kMasks = NPU_OPS_MAX_MASKS;
 
   static void Compute(const Tile<float>& tile) {
     NpuOpsLocal inputs[kInputs], outputs[kOutputs], scratch[kScratch], masks[kMasks];

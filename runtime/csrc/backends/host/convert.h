@@ -1,6 +1,8 @@
 // Dense conversions between dtypes. Compiled for each instruction set.
 #pragma once
 
+#include <limits>
+
 #include "npu_ops/host/half.h"
 
 namespace npu_ops::host {
@@ -115,9 +117,34 @@ inline void Narrow(void* to, NpuOpsDType to_dtype, const void* from, bool from_d
   }
 }
 
+// Truncates. The bounds keep a kernel's NaN or huge value from being undefined behaviour.
+template <typename To, typename From>
+void Truncate(void* to, const From* from, int64_t count) {
+  constexpr From kLowest = std::numeric_limits<To>::min();
+  for (int64_t i = 0; i < count; ++i) {
+    static_cast<To*>(to)[i] = from[i] >= -kLowest  ? std::numeric_limits<To>::max()
+                              : from[i] >= kLowest ? static_cast<To>(from[i])
+                              : from[i] < 0        ? std::numeric_limits<To>::min()
+                                                   : 0;
+  }
+}
+
+template <typename From>
+void ToInteger(void* to, NpuOpsDType dtype, const From* from, int64_t count) {
+  if (dtype == NPU_OPS_INT64) return Truncate<int64_t>(to, from, count);
+  if (dtype == NPU_OPS_INT32) return Truncate<int32_t>(to, from, count);
+  if (dtype == NPU_OPS_INT16) return Truncate<int16_t>(to, from, count);
+  Truncate<int8_t>(to, from, count);
+}
+
 inline void Convert(void* to, NpuOpsDType to_dtype, const void* from, NpuOpsDType from_dtype,
                     int64_t count) {
-  if (to_dtype == NPU_OPS_FLOAT64) {
+  const bool to_integer = to_dtype > NPU_OPS_FLOAT64;
+  if (to_integer && from_dtype == NPU_OPS_FLOAT64) {
+    ToInteger(to, to_dtype, static_cast<const double*>(from), count);
+  } else if (to_integer) {
+    ToInteger(to, to_dtype, static_cast<const float*>(from), count);
+  } else if (to_dtype == NPU_OPS_FLOAT64) {
     ToCompute(static_cast<double*>(to), from, from_dtype, count);
   } else if (to_dtype == NPU_OPS_FLOAT32 && to != from) {
     ToCompute(static_cast<float*>(to), from, from_dtype, count);

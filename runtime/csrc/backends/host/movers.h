@@ -22,7 +22,7 @@ struct Movers {
   // The dense side's rows start `pitch` elements apart.
   void (*scatter)(void* strided, const void* dense, int64_t pitch, const Plane& plane,
                   int element_size);
-  // To one of the formats. In place is allowed if it narrows.
+  // To a result type, in place too if it narrows; or from a compute type to bool or an integer.
   void (*convert)(void* to, NpuOpsDType to_dtype, const void* from, NpuOpsDType from_dtype,
                   int64_t count);
   // Adds dense float32 or float64 terms to sums, whose strides may be 0.

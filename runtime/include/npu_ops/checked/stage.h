@@ -2,6 +2,8 @@
 #ifndef NPU_OPS_CHECKED_STAGE_H_
 #define NPU_OPS_CHECKED_STAGE_H_
 
+#include <algorithm>
+
 #include "npu_ops/checked/stage_abi.h"
 #include "npu_ops/kernel.h"
 
@@ -22,8 +24,10 @@ void RunStage(const NpuOpsStage* stage) {
     Tile<float> tile;
     Unpack(tile.input, stage->inputs, Kernel::kInputs);
     Unpack(tile.output, stage->outputs, Kernel::kOutputs);
-    Unpack(tile.scratch, stage->scratch, Kernel::kScratch);
-    Unpack(tile.mask, stage->masks, Kernel::kMasks);
+    Unpack(tile.scratch, stage->scratch, std::min<int>(stage->scratch_count, NPU_OPS_MAX_SCRATCH));
+    Unpack(tile.mask, stage->masks, std::min<int>(stage->mask_count, NPU_OPS_MAX_MASKS));
+    tile.scratch_taken = Kernel::kScratch;
+    tile.masks_taken = Kernel::kMasks;
     tile.count = stage->count;
     tile.wanted = stage->wanted;
     tile.result_type = tile.format = result_type;

@@ -9,7 +9,16 @@
 namespace npu_ops::host {
 inline namespace NPU_OPS_HOST_ISA {
 
-// Runs Kernel for results of dtype ResultType, computing the outputs whose bit is set in Wanted.
+inline constexpr uint32_t kAnyOutputs = 0;
+
+NPU_OPS_INLINE uint32_t WantedBy(const NpuOpsSpan& span, int outputs) {
+  uint32_t wanted = 0;
+  for (int i = 0; i < outputs; ++i) wanted |= (span.outputs[i].data != nullptr) << i;
+  return wanted;
+}
+
+// Runs Kernel for results of dtype ResultType, computing the outputs whose bit is set in Wanted,
+// or with kAnyOutputs those that the span has.
 template <typename Kernel, NpuOpsDType ResultType, uint32_t Wanted>
 class Loop {
  public:
@@ -45,14 +54,18 @@ class Loop {
   };
   struct Cursors {
     Cursor input[kInputs], output[kOutputs];
-  };
+    const double* attributes;
+    uint32_t span_wants;
 
-  static constexpr NPU_OPS_INLINE bool Writes(int output) { return (Wanted >> output & 1) != 0; }
-  static constexpr NPU_OPS_INLINE bool Reads(int input) {
-    uint32_t bits = 0;
-    for (int i = 0; i < kOutputs; ++i) bits |= Writes(i) ? Kernel::kReads[i] : 0;
-    return (bits >> input & 1) != 0;
-  }
+    NPU_OPS_INLINE uint32_t wanted() const { return Wanted == kAnyOutputs ? span_wants : Wanted; }
+    NPU_OPS_INLINE bool Writes(int index) const { return (wanted() >> index & 1) != 0; }
+    NPU_OPS_INLINE bool Reads(int index) const {
+      uint32_t bits = 0;
+      NPU_OPS_UNROLL
+      for (int i = 0; i < kOutputs; ++i) bits |= Writes(i) ? Kernel::kReads[i] : 0;
+      return (bits >> index & 1) != 0;
+    }
+  };
 
   static NPU_OPS_INLINE Cursors Start(const NpuOpsSpan& span, int64_t row) {
     const auto start = [row](const NpuOpsSpanOperand& operand) {
@@ -63,10 +76,12 @@ class Loop {
                     false};
     };
     Cursors cursors;
+    cursors.attributes = span.attributes;
+    cursors.span_wants = WantedBy(span, kOutputs);
     for (int i = 0; i < kInputs; ++i)
-      cursors.input[i] = Reads(i) ? start(span.inputs[i]) : Cursor{};
+      cursors.input[i] = cursors.Reads(i) ? start(span.inputs[i]) : Cursor{};
     for (int i = 0; i < kOutputs; ++i)
-      cursors.output[i] = Writes(i) ? start(span.outputs[i]) : Cursor{};
+      cursors.output[i] = cursors.Writes(i) ? start(span.outputs[i]) : Cursor{};
     return cursors;
   }
 
@@ -77,7 +92,7 @@ class Loop {
 
   // Runs the elements before the first output is aligned, and returns how many those were.
   static int AlignForStreaming(Cursors& cursors) {
-    const Cursor& first = cursors.output[__builtin_ctz(Wanted)];
+    const Cursor& first = cursors.output[__builtin_ctz(cursors.wanted())];
     const int head = -reinterpret_cast<uintptr_t>(first.at) % simd::kBytes / first.size;
     if (head != 0) RunPart(cursors, head);
     Advance(cursors, head);
@@ -133,24 +148,27 @@ class Loop {
     for (int i = 0; i < N; ++i) tensors[i] = {blocks[i]};
   }
 
-  static NPU_OPS_INLINE void RunBlock(Cursors& now) {
-    Block input[kInputs], output[kOutputs], scratch[NPU_OPS_MAX_SCRATCH], mask[NPU_OPS_MAX_MASKS];
+  static NPU_OPS_INLINE void RunBlock(Cursors& now, const T* attributes) {
+    Block input[kInputs] = {}, output[kOutputs] = {}, scratch[NPU_OPS_MAX_SCRATCH],
+          mask[NPU_OPS_MAX_MASKS];
     Tile<T> tile;
     Bind<kInputs>(tile.input, input);
     Bind<kOutputs>(tile.output, output);
     Bind<Kernel::kScratch>(tile.scratch, scratch);
     Bind<Kernel::kMasks>(tile.mask, mask);
     tile.count = kCount;
-    tile.wanted = Wanted;
+    tile.wanted = now.wanted();
+    NPU_OPS_UNROLL
+    for (int i = 0; i < Kernel::kAttributes; ++i) tile.attribute[i] = attributes[i];
     tile.result_type = tile.format = ResultType;
     NPU_OPS_UNROLL
     for (int i = 0; i < kInputs; ++i) {
-      if (Reads(i)) Read(input[i], now.input[i]);
+      if (now.Reads(i)) Read(input[i], now.input[i]);
     }
     Kernel::Compute(tile);
     NPU_OPS_UNROLL
     for (int i = 0; i < kOutputs; ++i) {
-      if (Writes(i)) Write(output[i], now.output[i]);
+      if (now.Writes(i)) Write(output[i], now.output[i]);
     }
   }
 
@@ -158,20 +176,22 @@ class Loop {
   __attribute__((noinline)) static void RunBlocks(const Cursors& first, int64_t blocks,
                                                   int64_t rows) {
     Block repeated[kInputs];
+    T attributes[NPU_OPS_MAX_ATTRIBUTES];
+    for (int i = 0; i < Kernel::kAttributes; ++i) attributes[i] = first.attributes[i];
     for (int64_t row = 0; row < rows; ++row) {
       Cursors now = first;
       NPU_OPS_UNROLL
       for (int i = 0; i < kInputs; ++i) {
         Cursor& input = now.input[i];
         input.at += row * input.pitch;
-        if (!Reads(i) || input.size != 0) continue;
+        if (!now.Reads(i) || input.size != 0) continue;
         for (Register& vector : repeated[i])
           vector = (Register)simd::Splat(simd::Load<T>(input.at));
         input.at = reinterpret_cast<char*>(repeated[i]);
       }
       NPU_OPS_UNROLL
       for (Cursor& output : now.output) output.at += row * output.pitch;
-      for (int64_t left = blocks; left > 0; --left) RunBlock(now);
+      for (int64_t left = blocks; left > 0; --left) RunBlock(now, attributes);
     }
   }
 
@@ -192,7 +212,7 @@ class Loop {
     RunBlocks(padded, 1, 1);
     for (int i = 0; i < kOutputs; ++i) {
       const Cursor& to = cursors.output[i];
-      if (Writes(i)) __builtin_memcpy(to.at, output[i], count * to.size);
+      if (cursors.Writes(i)) __builtin_memcpy(to.at, output[i], count * to.size);
     }
   }
 };
@@ -216,16 +236,19 @@ void RunFill(const NpuOpsSpan& span) {
   __builtin_memcpy(at, pattern, end - at);
 }
 
-// Tries each set of outputs from Wanted down, so that every loop has its set as a constant.
+// A loop is faster with its set of outputs as a constant, but many outputs have too many sets.
 template <typename Kernel, NpuOpsDType ResultType, uint32_t Wanted = (1u << Kernel::kOutputs) - 1>
 void RunSpan(const NpuOpsSpan* span) {
   if constexpr (Kernel::kFills) {
     RunFill<Kernel>(*span);
   } else if constexpr (Wanted != 0) {
-    uint32_t wanted = 0;
-    for (int i = 0; i < Kernel::kOutputs; ++i) wanted |= (span->outputs[i].data != nullptr) << i;
-    if (wanted == Wanted) return Loop<Kernel, ResultType, Wanted>::Run(*span);
-    RunSpan<Kernel, ResultType, Wanted - 1>(span);
+    if (WantedBy(*span, Kernel::kOutputs) == Wanted) {
+      Loop<Kernel, ResultType, Wanted>::Run(*span);
+    } else if constexpr (Kernel::kOutputs > 2) {
+      Loop<Kernel, ResultType, kAnyOutputs>::Run(*span);
+    } else {
+      RunSpan<Kernel, ResultType, Wanted - 1>(span);
+    }
   }
 }
 

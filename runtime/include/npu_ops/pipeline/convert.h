@@ -107,13 +107,26 @@ __aicore__ inline void Widen(const Work& work, const Floats& to, const Bytes& fr
   }
 }
 
-__aicore__ inline void Narrow(const Bytes& to, const Floats& from, int32_t dtype, int32_t count) {
-  if (dtype == NPU_OPS_FLOAT16) {
-    AscendC::Cast(As<half>(to), from, AscendC::RoundMode::CAST_RINT, count);
-  } else if (dtype == NPU_OPS_BFLOAT16) {
-    AscendC::Cast(As<bfloat16_t>(to), from, AscendC::RoundMode::CAST_RINT, count);
-  } else {
-    Move(As<float>(to), from, count);
+// Integers are truncated. A byte takes a scratch chunk, since it is reached only through half.
+__aicore__ inline void Narrow(const Work& work, const Bytes& to, const Floats& from, int32_t dtype,
+                              int32_t count) {
+  using AscendC::RoundMode;
+  switch (dtype) {
+    case NPU_OPS_FLOAT32:
+      return Move(As<float>(to), from, count);
+    case NPU_OPS_FLOAT16:
+      return AscendC::Cast(As<half>(to), from, RoundMode::CAST_RINT, count);
+    case NPU_OPS_BFLOAT16:
+      return AscendC::Cast(As<bfloat16_t>(to), from, RoundMode::CAST_RINT, count);
+    case NPU_OPS_INT16:
+      return AscendC::Cast(As<int16_t>(to), from, RoundMode::CAST_TRUNC, count);
+    case NPU_OPS_INT32:
+      return AscendC::Cast(As<int32_t>(to), from, RoundMode::CAST_TRUNC, count);
+    case NPU_OPS_INT64:
+      return AscendC::Cast(As<int64_t>(to), from, RoundMode::CAST_TRUNC, count);
+    default:
+      AscendC::Cast(As<half>(work.Scratch(0)), from, RoundMode::CAST_TRUNC, count);
+      return AscendC::Cast(As<int8_t>(to), As<half>(work.Scratch(0)), RoundMode::CAST_TRUNC, count);
   }
 }
 

@@ -83,10 +83,13 @@ class ElementwiseCore {
       if (output.route == Route::kHeld) BuildOutputTables(work_, output);
       sums_ = sums_ || output.summed != 0;
     }
-    for (int32_t i = 0; i < Kernel::kScratch; ++i) {
+    for (int32_t i = 0; i < tiling_.temporary_count; ++i) {
       tile_.scratch[i] = work_.Scratch(i);
     }
-    for (int32_t i = 0; i < Kernel::kMasks; ++i) tile_.mask[i] = work_.Mask(i);
+    for (int32_t i = 0; i < tiling_.mask_count; ++i) tile_.mask[i] = work_.Mask(i);
+    for (int32_t i = 0; i < Kernel::kAttributes; ++i) tile_.attribute[i] = tiling_.attributes[i];
+    tile_.scratch_taken = Kernel::kScratch;
+    tile_.masks_taken = Kernel::kMasks;
     tile_.result_type = tile_.format = static_cast<NpuOpsDType>(tiling_.format);
   }
 
@@ -167,7 +170,7 @@ class ElementwiseCore {
       const Stream& output = tiling_.outputs[i];
       if (output.route == Route::kCast) {
         const Bytes raw = Slot(out, output)[first * output.element_bytes];
-        Narrow(raw, tile_.output[i], output.dtype, count);
+        Narrow(work_, raw, tile_.output[i], output.dtype, count);
       } else if (output.summed != 0) {
         Accumulate(work_, output, turn.place, Has(turn.opens, i), first, count);
       }
@@ -191,14 +194,14 @@ class ElementwiseCore {
   // From an output's lanes to its slot.
   __aicore__ inline void Release(const Stream& output, const Bytes& slot) {
     const Floats results = Fold(work_, output);
-    if (output.table == kNone) return Narrow(slot, results, output.dtype, output.staged);
+    if (output.table == kNone) return Narrow(work_, slot, results, output.dtype, output.staged);
     if (output.dtype == NPU_OPS_FLOAT32) {
       return Rearrange(work_, As<float>(slot), results, output.table, 0, output.staged);
     }
     for (int32_t first = 0; first < output.staged; first += tiling_.chunk) {
       const int32_t count = Smaller(tiling_.chunk, output.staged - first);
-      Rearrange(work_, work_.Scratch(0), results, output.table, first, count);
-      Narrow(slot[first * output.element_bytes], work_.Scratch(0), output.dtype, count);
+      Rearrange(work_, work_.Scratch(1), results, output.table, first, count);
+      Narrow(work_, slot[first * output.element_bytes], work_.Scratch(1), output.dtype, count);
     }
   }
 

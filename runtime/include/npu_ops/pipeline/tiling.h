@@ -98,8 +98,10 @@ struct Tiling {
 
   int32_t in_bytes, out_bytes, work_bytes;  // each queue has two buffers of its size
   int32_t scratch, masks;                   // chunks, and bit masks of chunks
-  int32_t ramp;                             // a chunk of the byte offsets 0, 4, 8...
-  int32_t spare, spare_lanes;               // floats on their way through a Gather
+  int32_t temporary_count, mask_count;
+  float attributes[NPU_OPS_MAX_ATTRIBUTES];
+  int32_t ramp;                // a chunk of the byte offsets 0, 4, 8...
+  int32_t spare, spare_lanes;  // floats on their way through a Gather
 };
 static_assert(sizeof(Tiling) % 8 == 0, "a launch's arguments are packed in 8-byte words");
 
