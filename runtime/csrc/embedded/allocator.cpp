@@ -1,5 +1,4 @@
 // The block cache and pinned memory, as torch's allocators.
-#include <ATen/core/CachingHostAllocator.h>
 #include <c10/core/CPUAllocator.h>
 #include <c10/core/CachingDeviceAllocator.h>
 #include <pthread.h>
@@ -10,11 +9,12 @@
 
 #include "embedded/block_cache.h"
 #include "embedded/device.h"
+#include "torch_compat.h"
 
 namespace npu_ops::embedded {
 namespace {
 
-using c10::CachingAllocator::format_size;
+using compat::format_size;
 
 void Profile(void* data, int64_t change) {
   if (!c10::memoryProfilingEnabled()) return;
@@ -47,14 +47,14 @@ c10::CachingAllocator::StatArray AsStats(const Counter& counter) {
   return {{{counter.current, counter.peak, counter.added, counter.removed}}};
 }
 
-struct NpuAllocator final : c10::DeviceAllocator {
+struct NpuAllocator final : compat::DeviceAllocator {
   c10::DataPtr allocate(size_t bytes) override { return AllocateBlock(bytes, Npu()); }
   void copy_data(void* to, const void* from, size_t bytes) const override {
     default_copy_data(to, from, bytes);
   }
 
   bool initialized() override { return true; }
-  void emptyCache(c10::MempoolId_t) override { BlockCache::Get().Release(); }
+  void emptyCache(compat::MempoolId_t) override { BlockCache::Get().Release(); }
   void recordStream(const c10::DataPtr&, c10::Stream) override {}
 
   c10::CachingDeviceAllocator::DeviceStats getDeviceStats(c10::DeviceIndex index) override {
@@ -80,7 +80,7 @@ struct NpuAllocator final : c10::DeviceAllocator {
     CheckIndex(index);
     BlockCache::Get().ResetPeaks();
   }
-  std::pair<size_t, size_t> getMemoryInfo(c10::DeviceIndex index) override {
+  std::pair<size_t, size_t> getMemoryInfo(c10::DeviceIndex index) NPU_OPS_OVERRIDE_SINCE_2_10 {
     CheckIndex(index);
     return {sysconf(_SC_AVPHYS_PAGES) * sysconf(_SC_PAGESIZE), PhysicalMemory()};
   }
@@ -94,7 +94,7 @@ struct NpuAliasAllocator final : c10::Allocator {
 };
 
 // Copies are synchronous, so pinned memory is ordinary memory that is remembered as pinned.
-class NpuPinnedAllocator final : public at::HostAllocator {
+class NpuPinnedAllocator final : public compat::HostAllocator {
  public:
   static NpuPinnedAllocator& Get() {
     static auto* const allocator = new NpuPinnedAllocator;
@@ -188,7 +188,7 @@ c10::DataPtr Adopt(const c10::Storage& host) {
 
 void RegisterAllocators() {
   c10::SetAllocator(c10::kPrivateUse1, DeviceAllocator());
-  at::setHostAllocator(c10::kPrivateUse1, &NpuPinnedAllocator::Get());
+  compat::setHostAllocator(c10::kPrivateUse1, &NpuPinnedAllocator::Get());
 }
 
 }  // namespace npu_ops::embedded

@@ -9,6 +9,7 @@
 #include "embedded/host_aliases.h"
 #include "embedded/library.h"
 #include "embedded/map_tensors.h"
+#include "torch_compat.h"
 
 namespace npu_ops::embedded {
 namespace {
@@ -53,7 +54,7 @@ class NpuWork final : public c10d::Work {
     synchronize();
     return done;
   }
-  void blockCurrentStream() override { wait(kNoTimeout); }
+  void blockCurrentStream() NPU_OPS_OVERRIDE_SINCE_2_9 { wait(kNoTimeout); }
   void abort() override { host_->abort(); }
   c10::intrusive_ptr<c10::ivalue::Future> getFutureResult() override {
     return host_->getFutureResult();
@@ -69,7 +70,7 @@ class NpuWork final : public c10d::Work {
 class Collective final : public c10::OperatorKernel {
  public:
   // `stock` is torch's kernel, which calls the backend that the group has for npu.
-  explicit Collective(c10::SafeKernelFunction stock) : stock_(std::move(stock)) {}
+  explicit Collective(compat::ComputedKernel stock) : stock_(std::move(stock)) {}
 
   void operator()(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
                   torch::jit::Stack* stack) {
@@ -91,7 +92,7 @@ class Collective final : public c10::OperatorKernel {
   }
 
  private:
-  c10::SafeKernelFunction stock_;
+  compat::ComputedKernel stock_;
 };
 
 struct IgnoreWarnings final : c10::WarningHandler {
@@ -112,7 +113,7 @@ void RegisterCollectives() {
     if (!op.hasKernelForDispatchKey(kKey)) continue;
     library.impl(c10::toString(name).c_str(),
                  torch::CppFunction::makeFromBoxedFunctor(
-                     std::make_unique<Collective>(op.getComputedKernelForDispatchKey(kKey))));
+                     std::make_unique<Collective>(compat::GetComputedKernel(op, kKey))));
   }
 }
 

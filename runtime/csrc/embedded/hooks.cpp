@@ -7,6 +7,7 @@
 #include <chrono>
 
 #include "embedded/device.h"
+#include "torch_compat.h"
 
 namespace npu_ops::embedded {
 namespace {
@@ -32,6 +33,7 @@ struct Guard final : c10::impl::DeviceGuardImplInterface {
     setDevice(device);
     return Npu();
   }
+#if NPU_OPS_TORCH_HAS_DEVICE_CAPABILITY
   c10::DeviceCapability getDeviceCapability(c10::Device device) const override {
     CheckIndex(device.index());
     c10::DeviceCapability capability;
@@ -40,6 +42,7 @@ struct Guard final : c10::impl::DeviceGuardImplInterface {
     types.has_QUInt4x2 = types.has_QUInt2x4 = 0;
     return capability;
   }
+#endif
   void synchronizeDevice(c10::DeviceIndex index) const override { CheckIndex(index); }
 
   c10::Stream getStream(c10::Device device) const override {
@@ -56,7 +59,7 @@ struct Guard final : c10::impl::DeviceGuardImplInterface {
   c10::Stream exchangeStream(c10::Stream stream) const override {
     return StreamOn(Npu(), std::exchange(current_stream, stream.id()));
   }
-  void* getStreamNativeHandle(c10::Stream) const override { return nullptr; }
+  void* getStreamNativeHandle(c10::Stream) const NPU_OPS_OVERRIDE_SINCE_2_11 { return nullptr; }
   bool queryStream(const c10::Stream&) const override { return true; }
   void synchronizeStream(const c10::Stream&) const override {}
 
@@ -115,7 +118,7 @@ void HideDevice(bool hidden) { device_hidden = hidden; }
 
 void RegisterHooks() {
   DefaultGenerator();
-  c10::impl::registerDeviceGuard(c10::kPrivateUse1, new Guard);
+  c10::impl::DeviceGuardImplRegistrar(c10::kPrivateUse1, new Guard);
   at::RegisterPrivateUse1HooksInterface(new Hooks);
 }
 
