@@ -30,14 +30,14 @@ endfunction()
 
 function(_npu_ops_kernel_settings target)
   target_compile_features(${target} PRIVATE cxx_std_17)
-  target_include_directories(${target} PRIVATE ${NPU_OPS_ROOT}/include)
+  target_include_directories(${target} PRIVATE ${NPU_OPS_ROOT}/include ${PROJECT_SOURCE_DIR}/csrc)
   # Only explicit multiply-adds are fused, so that every instruction set gives the same bits.
   target_compile_options(${target} PRIVATE -Wall -Wextra -ffp-contract=off)
   set_target_properties(${target} PROPERTIES POSITION_INDEPENDENT_CODE ON
                         CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
 endfunction()
 
-# Installs the library and the kernel's source into the Python package `package`.
+# Installs the library and the kernels' source into the Python package `package`.
 function(npu_ops_add_op package)
   add_library(kernels MODULE csrc/bindings.cpp)
   _npu_ops_kernel_settings(kernels)
@@ -47,5 +47,6 @@ function(npu_ops_add_op package)
                          -fmacro-prefix-map=${NPU_OPS_ROOT}/include/=)
   npu_ops_add_isa_sources(kernels loops csrc/bindings.cpp)
   install(TARGETS kernels DESTINATION ${package})
-  install(FILES csrc/kernel.h DESTINATION ${package})
+  # A card compiles kernel.h, with whichever of the op's other files it includes.
+  install(DIRECTORY csrc/ DESTINATION ${package} PATTERN bindings.cpp EXCLUDE)
 endfunction()

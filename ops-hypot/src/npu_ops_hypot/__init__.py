@@ -4,11 +4,16 @@ from typing import Any
 
 import npu_ops.authoring
 import torch
-from npu_ops_hypot._autograd import x_gradient, y_gradient
+from npu_ops_hypot._autograd import gradient_from_result, x_gradient, y_gradient
 
 __all__ = ["Hypot", "hypot"]
 
-_op = npu_ops.authoring.define_op(__name__, aten="hypot", gradients=(x_gradient, y_gradient))
+_op = npu_ops.authoring.define_op(
+    __name__,
+    aten="hypot",
+    gradients=(x_gradient, y_gradient),
+    gradients_from_result=(gradient_from_result, gradient_from_result),
+)
 
 hypot = torch.hypot
 

@@ -9,3 +9,9 @@ def x_gradient(grad: torch.Tensor, x: torch.Tensor, y: torch.Tensor) -> torch.Te
 
 def y_gradient(grad: torch.Tensor, x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
     return x_gradient(grad, y, x)
+
+
+def gradient_from_result(
+    grad: torch.Tensor, operand: torch.Tensor, result: torch.Tensor
+) -> torch.Tensor:
+    return grad * (operand / result)

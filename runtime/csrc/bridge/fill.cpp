@@ -2,8 +2,9 @@
 #include <ATen/ops/empty_like.h>
 
 #include "bridge/device.h"
+#include "bridge/dispatch.h"
 #include "bridge/operands.h"
-#include "bridge/override.h"
+#include "bridge/stock.h"
 
 namespace npu_ops {
 namespace {
@@ -54,18 +55,7 @@ const char* TryFill(const Kernel& kernel, const Request& request, at::Tensor& fi
   at::Tensor result = AllocateLike(request);
   if (const char* reason = CurrentBackend().Refusal(kernel, {&*dtype, 1}, result.device().index()))
     return reason;
-  if (result.numel() > 0) {
-    Launch launch(kernel);
-    launch.result_type = NPU_OPS_FLOAT32;
-    launch.rank = 1;
-    launch.sizes[0] = result.numel();
-    Operand& output = launch.outputs[0];
-    output.kind = Operand::Kind::kTensor;
-    output.dtype = *dtype;
-    output.data = result.mutable_data_ptr();
-    output.strides[0] = 1;
-    Submit(launch, result.device());
-  }
+  RunFill(kernel, result);
   filled = std::move(result);
   return nullptr;
 }
@@ -75,8 +65,8 @@ using Factory = at::Tensor(const at::Tensor&, Maybe<at::ScalarType>, Maybe<at::L
 
 }  // namespace
 
-void RegisterFill(const Op& op, const std::string& name, const std::string& overload) {
-  const auto handle = FindOverload(name, overload).typed<Factory>();
+torch::CppFunction MakeFillKernel(const Op& op, const c10::OperatorHandle& untyped) {
+  const auto handle = untyped.typed<Factory>();
   auto kernel = [&op, handle](c10::DispatchKeySet keys, const at::Tensor& self,
                               Maybe<at::ScalarType> dtype, Maybe<at::Layout> layout,
                               Maybe<at::Device> device, Maybe<bool> pin_memory,
@@ -92,8 +82,7 @@ void RegisterFill(const Op& op, const std::string& name, const std::string& over
                                          c10::DispatchKey::BackendSelect);
     return handle.redispatch(keys & kBelow, self, dtype, layout, device, pin_memory, memory_format);
   };
-  // This is where torch picks a factory's backend, so `self` may be on any device.
-  Override(handle, c10::DispatchKey::BackendSelect, torch::CppFunction(std::move(kernel)));
+  return torch::CppFunction(std::move(kernel));
 }
 
 }  // namespace npu_ops

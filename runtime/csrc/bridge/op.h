@@ -1,4 +1,4 @@
-// An op as the aten bridge knows it, and the ways in which the bridge serves one.
+// An op as the bridge knows it. npu_ops/_ops/description.py has validated all of it.
 #pragma once
 
 #include <ATen/core/Tensor.h>
@@ -12,29 +12,42 @@
 
 namespace npu_ops {
 
-// The operands of a call, or their gradients. An undefined tensor is one that is not needed.
+// The operands of a call, its results or their gradients. An undefined one is not needed.
 using Tensors = c10::SmallVector<at::Tensor, 4>;
+
+// A call's scalar arguments. NaN stands for None.
+using Attributes = c10::SmallVector<double, NPU_OPS_MAX_ATTRIBUTES>;
+
+struct GradientRequest;
+
+// One overload of an op, with the position of each argument in its role. Any `out` come last.
+struct Form {
+  std::string name, overload;
+  std::string node_name;
+  std::vector<int> operands;
+  std::vector<int> attributes;  // -1 where the overload lacks one
+  std::vector<int> options;     // the kernel serves only their defaults
+};
 
 // Lives as long as the process.
 struct Op {
   const Kernel* forward;
-  const Kernel* backward;  // null leaves gradients to torch's own formula
+  const Kernel* backward;                              // may be null
+  std::vector<std::optional<at::ScalarType>> results;  // empty for one of the call's result type
+  bool custom;             // defined by its author's reference, and not by torch
   bool promotes_integers;  // to the default float dtype; otherwise they go to the stock kernel
-  bool saves_result;       // backward takes the result in place of the operands
-  std::string node_name;
-  // The gradients as differentiable torch ops, for what the backward kernel cannot do.
-  std::function<Tensors(const at::Tensor& grad, const Tensors& saved, uint32_t wanted)> formula;
+  bool keeps_strides;      // results are laid out like an operand, and not by torch's iterator
+  bool saves_result;       // backward takes the results in place of the operands
+  bool recovers;           // a gradient can also come from its own operand and the result
+  bool rehearses;          // torch has more rules for its arguments than the usual promotion
+  // The gradients in torch ops. Without it, they are left to torch's own derivative.
+  std::function<Tensors(const GradientRequest&)> formulas;
+  // Whether the graph being traced is torch.compile's, and will run call by call on our kernels.
+  std::function<bool()> compiling;
 };
 
-// Each takes over one aten overload on npu tensors. They throw if its signature does not fit.
-void RegisterElementwise(const Op& op, const std::string& name, const std::string& overload);
-void RegisterAutograd(const Op& op, const std::string& name, const std::string& overload);
-void RegisterFill(const Op& op, const std::string& name, const std::string& overload);
-
-// The gradients of the operands in `saved` from the backward kernel, or nothing if the formula
-// is needed.
-std::optional<Tensors> TryBackwardKernel(const Op& op, const at::Tensor& grad, const Tensors& saved,
-                                         uint32_t wanted);
+// Takes the overloads over for npu tensors: all of them, or none if it throws.
+void Register(const Op& op, const std::vector<Form>& forms);
 
 // While more calls have disabled than enabled, every thread gets the device's stock kernels.
 void Disable();

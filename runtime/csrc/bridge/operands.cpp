@@ -1,9 +1,11 @@
 #include "bridge/operands.h"
 
 #include <ATen/EmptyTensor.h>
+#include <ATen/ExpandUtils.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/empty_strided.h>
 #include <ATen/record_function.h>
+#include <c10/core/DeviceGuard.h>
 #include <c10/util/Load.h>
 
 #include "bridge/device.h"
@@ -37,6 +39,15 @@ void Describe(Operand& operand, const at::Tensor& tensor, c10::IntArrayRef shape
     const bool broadcast = from_end > sizes.size() || sizes[sizes.size() - from_end] == 1;
     operand.strides[axis++] = broadcast ? 0 : strides[sizes.size() - from_end];
   }
+}
+
+// Runs a launch on the backend, and shows it to traces and the profiler.
+void Submit(const Launch& launch, c10::Device device) {
+  const char* name = launch.kernel->name;
+  at::RecordFunction profiled(at::RecordScope::FUNCTION);
+  if (profiled.isActive()) profiled.before(std::string("npu_ops::") + name);
+  auto cost = CurrentBackend().Run(launch, device.index());
+  if (Tracing()) RecordLaunch({name, std::move(cost)});
 }
 
 }  // namespace
@@ -76,10 +87,10 @@ const at::Tensor* FindOnDevice(c10::ArrayRef<at::Tensor> operands) {
   return nullptr;
 }
 
-const char* Refusal(const Kernel& kernel, at::ScalarType format, c10::ArrayRef<at::Tensor> operands,
-                    c10::Device device) {
-  if (!IsFormat(format)) return "the result is not a real floating-point type";
-  c10::SmallVector<NpuOpsDType, NPU_OPS_MAX_INPUTS + 1> dtypes = {*ToDType(format)};
+const char* Refusal(const Kernel& kernel, at::ScalarType result_type,
+                    c10::ArrayRef<at::Tensor> operands, c10::Device device) {
+  if (!IsResultType(result_type)) return kNotFloatingReason;
+  c10::SmallVector<NpuOpsDType, NPU_OPS_MAX_INPUTS + 1> dtypes = {*ToDType(result_type)};
   for (const at::Tensor& operand : operands) {
     if (!operand.defined()) continue;
     const auto dtype = ToDType(operand.scalar_type());
@@ -97,17 +108,61 @@ at::Tensor Allocate(c10::IntArrayRef sizes, std::optional<c10::IntArrayRef> stri
   }
   // Skipping the dispatcher is a fair share of a small call.
   static c10::Allocator* const allocator = c10::GetAllocator(c10::kPrivateUse1);
+  const c10::DeviceGuard on_device(device);
   constexpr c10::DispatchKeySet kKeys(c10::DispatchKey::PrivateUse1);
   return strides ? at::detail::empty_strided_generic(sizes, *strides, allocator, kKeys, type)
                  : at::detail::empty_generic(sizes, allocator, kKeys, type, std::nullopt);
 }
 
-void RunKernel(const Kernel& kernel, at::ScalarType format, c10::IntArrayRef shape,
+bool IsInsideStorage(const at::Tensor& tensor) {
+  const size_t size = tensor.itemsize(), offset = tensor.storage_offset();
+  const size_t needed =
+      tensor.is_contiguous()
+          ? (offset + tensor.numel()) * size
+          : at::detail::computeStorageNbytes(tensor.sizes(), tensor.strides(), size, offset);
+  return tensor.numel() == 0 || (tensor.has_storage() && needed <= tensor.storage().nbytes() &&
+                                 tensor.storage().data() != nullptr);
+}
+
+void CheckOperand(const Kernel& kernel, const at::Tensor& tensor, c10::IntArrayRef shape,
+                  c10::Device device) {
+  TORCH_CHECK(IsUsableOn(tensor, device),
+              "Expected all tensors to be on the same device, but found at least two devices, ",
+              device, " and ", tensor.device(), "!");
+  TORCH_CHECK(at::is_expandable_to(tensor.sizes(), shape), kernel.name, ": an operand of shape ",
+              tensor.sizes(), " does not broadcast to the shape ", shape);
+  TORCH_CHECK(IsInsideStorage(tensor), kernel.name, ": a tensor of shape ", tensor.sizes(),
+              " does not fit its storage of ", tensor.storage().nbytes(),
+              " bytes. Restore the storage that was freed or shrunk before this call.");
+}
+
+void RunKernel(const Kernel& kernel, at::ScalarType result_type, c10::IntArrayRef shape,
                c10::ArrayRef<at::Tensor> inputs, c10::ArrayRef<at::Tensor> outputs,
-               c10::Device device) {
-  if (std::ranges::count(shape, 0) > 0) return;
+               c10::ArrayRef<double> attributes, c10::Device device) {
   Launch launch(kernel);
-  launch.result_type = *ToDType(format);
+  TORCH_CHECK(std::ssize(inputs) == kernel.inputs && std::ssize(outputs) == kernel.outputs &&
+                  std::ssize(attributes) >= kernel.attributes,
+              kernel.name, " takes ", kernel.inputs, " inputs, ", kernel.outputs, " outputs and ",
+              kernel.attributes, " attributes");
+  uint32_t wanted = 0;
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    if (!outputs[i].defined()) continue;
+    TORCH_CHECK(!outputs[i].is_cpu(), "Expected all tensors to be on the same device, but found ",
+                "at least two devices, ", device, " and cpu!");
+    CheckOperand(kernel, outputs[i], shape, device);
+    wanted |= 1u << i;
+  }
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (inputs[i].defined()) {
+      CheckOperand(kernel, inputs[i], shape, device);
+    } else {
+      TORCH_CHECK(!(kernel.InputsOf(wanted) >> i & 1), kernel.name, ": input ", i, " is missing");
+    }
+  }
+  if (std::ranges::count(shape, 0) > 0) return;
+
+  std::copy_n(attributes.begin(), kernel.attributes, launch.attributes.begin());
+  launch.result_type = *ToDType(result_type);
   launch.rank = 0;
   for (auto size = shape.rbegin(); size != shape.rend(); ++size) {
     if (*size != 1) launch.sizes[launch.rank++] = *size;
@@ -118,20 +173,21 @@ void RunKernel(const Kernel& kernel, at::ScalarType format, c10::IntArrayRef sha
     Describe(launch.outputs[i], outputs[i], shape);
     launch.outputs[i].data = outputs[i].mutable_data_ptr();
   }
-  at::Tensor plain[NPU_OPS_MAX_INPUTS];
+  Tensors plain_copies;
   for (size_t i = 0; i < inputs.size(); ++i) {
     const at::Tensor* input = &inputs[i];
     if (!input->defined()) continue;
     Operand& operand = launch.inputs[i];
     if (input->is_cpu()) {
       operand.kind = Operand::Kind::kScalar;
-      operand.dtype = format == at::kDouble ? NPU_OPS_FLOAT64 : NPU_OPS_FLOAT32;
-      operand.value = format == at::kDouble ? ValueAs<double>(*input) : ValueAs<float>(*input);
+      operand.dtype = result_type == at::kDouble ? NPU_OPS_FLOAT64 : NPU_OPS_FLOAT32;
+      operand.value = result_type == at::kDouble ? ValueAs<double>(*input) : ValueAs<float>(*input);
       continue;
     }
     if (!CurrentDevice().IsPlain(*input)) {
-      plain[i] = Allocate(input->sizes(), std::nullopt, input->scalar_type(), device).copy_(*input);
-      input = &plain[i];
+      plain_copies.push_back(
+          Allocate(input->sizes(), std::nullopt, input->scalar_type(), device).copy_(*input));
+      input = &plain_copies.back();
     }
     Describe(operand, *input, shape);
     operand.data = const_cast<void*>(input->const_data_ptr());
@@ -140,12 +196,20 @@ void RunKernel(const Kernel& kernel, at::ScalarType format, c10::IntArrayRef sha
   Submit(launch, device);
 }
 
-void Submit(const Launch& launch, c10::Device device) {
-  const char* name = launch.kernel->name;
-  at::RecordFunction profiled(at::RecordScope::FUNCTION);
-  if (profiled.isActive()) profiled.before(std::string("npu_ops::") + name);
-  auto cost = CurrentBackend().Run(launch, device.index());
-  if (Tracing()) RecordLaunch({name, std::move(cost)});
+void RunFill(const Kernel& kernel, const at::Tensor& result) {
+  CheckOperand(kernel, result, result.sizes(), result.device());
+  TORCH_INTERNAL_ASSERT(result.is_non_overlapping_and_dense());
+  if (result.numel() == 0) return;
+  Launch launch(kernel);
+  launch.result_type = NPU_OPS_FLOAT32;
+  launch.rank = 1;
+  launch.sizes[0] = result.numel();
+  Operand& output = launch.outputs[0];
+  output.kind = Operand::Kind::kTensor;
+  output.dtype = *ToDType(result.scalar_type());
+  output.data = result.mutable_data_ptr();
+  output.strides[0] = 1;
+  Submit(launch, result.device());
 }
 
 }  // namespace npu_ops

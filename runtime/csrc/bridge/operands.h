@@ -9,28 +9,42 @@ namespace npu_ops {
 
 std::optional<NpuOpsDType> ToDType(at::ScalarType type);
 
-inline bool IsFormat(at::ScalarType type) {
+inline bool IsResultType(at::ScalarType type) {
   return type == at::kFloat || type == at::kHalf || type == at::kBFloat16 || type == at::kDouble;
 }
+
+inline constexpr char kNotFloatingReason[] = "the result is not a real floating-point type";
 
 // The first operand that is on an npu, or null.
 const at::Tensor* FindOnDevice(c10::ArrayRef<at::Tensor> operands);
 
-// Why `kernel` cannot give results of dtype `format` from these operands, or null if it can.
-const char* Refusal(const Kernel& kernel, at::ScalarType format, c10::ArrayRef<at::Tensor> operands,
-                    c10::Device device);
+// Why `kernel` cannot give results of `result_type` from these operands, or null if it can.
+const char* Refusal(const Kernel& kernel, at::ScalarType result_type,
+                    c10::ArrayRef<at::Tensor> operands, c10::Device device);
 
 // A new tensor; contiguous unless `strides` is given.
 at::Tensor Allocate(c10::IntArrayRef sizes, std::optional<c10::IntArrayRef> strides,
                     at::ScalarType type, c10::Device device);
 
-// Runs an elementwise kernel over `shape`, to which all the tensors broadcast. An input on the CPU
-// is one value. An output smaller than `shape` receives sums.
-void RunKernel(const Kernel& kernel, at::ScalarType format, c10::IntArrayRef shape,
-               c10::ArrayRef<at::Tensor> inputs, c10::ArrayRef<at::Tensor> outputs,
-               c10::Device device);
+// A 0-dim tensor on the CPU is one value, which serves on any device.
+inline bool IsUsableOn(const at::Tensor& tensor, c10::Device device) {
+  return tensor.device() == device || (tensor.is_cpu() && tensor.dim() == 0);
+}
 
-// Runs a launch on the backend, and shows it to traces and the profiler.
-void Submit(const Launch& launch, c10::Device device);
+bool IsInsideStorage(const at::Tensor& tensor);
+
+// Throws unless the tensor's device, shape and storage let it take part in a launch over `shape`.
+void CheckOperand(const Kernel& kernel, const at::Tensor& tensor, c10::IntArrayRef shape,
+                  c10::Device device);
+
+// These two are the only ways to a backend, and they check every tensor first.
+
+// Runs an elementwise kernel over `shape`. An output smaller than that receives sums.
+void RunKernel(const Kernel& kernel, at::ScalarType result_type, c10::IntArrayRef shape,
+               c10::ArrayRef<at::Tensor> inputs, c10::ArrayRef<at::Tensor> outputs,
+               c10::ArrayRef<double> attributes, c10::Device device);
+
+// Runs a fill kernel over a dense tensor.
+void RunFill(const Kernel& kernel, const at::Tensor& result);
 
 }  // namespace npu_ops

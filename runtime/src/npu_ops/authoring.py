@@ -1,14 +1,20 @@
 """What an op's package needs from the runtime."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from importlib import metadata
 from pathlib import Path
+from typing import Any
 
+import torch
 from npu_ops._native import core
-from npu_ops._ops import Formula, Op
+from npu_ops._ops import Op, custom, source
+from npu_ops._ops import aten as aten_ops
+from npu_ops._ops.description import Description
+from npu_ops._ops.gradients import Formula, from_formulas
 
-__all__ = ["define_op"]
+__all__ = ["define_custom_op", "define_op"]
 
 
 def define_op(
@@ -18,35 +24,112 @@ def define_op(
     promotes_integers: bool = False,
     gradients: Sequence[Formula] = (),
     saves_result: bool = False,
+    gradients_from_result: Sequence[Formula] = (),
 ) -> Op:
     """Load the kernels of `package`, and make them serve every form of `aten` on npu tensors.
 
+    Raises ValueError, having changed nothing, if the kernels do not fit the op.
+
     Args:
         package: The op's import name, `__name__` in its `__init__.py`.
-        aten: The name of torch's op, without a namespace or an overload.
+        aten: The name of torch's op with no overload, such as `hypot` or `special.entr`.
         promotes_integers: Whether integer and bool inputs give the default float dtype.
-        gradients: For each operand, a function of the upstream gradient and the saved tensors
-            that gives its gradient in torch ops. They serve where the backward kernel, the
-            second in the library, cannot: for higher orders, say. Without them, torch's own
-            derivative is used.
-        saves_result: Whether backward takes the op's result in place of its operands.
+            Otherwise a call with only such operands keeps the stock kernel.
+        gradients: For each operand, a function that gives its gradient in torch ops, from the
+            upstream gradients, the saved tensors and the scalar arguments. They serve where the
+            backward kernel, the second in the library, cannot: for higher orders, say. Without
+            them, torch's own derivative is used.
+        saves_result: Whether backward takes the op's results in place of its operands.
+        gradients_from_result: For each operand, its gradient as a function of the upstream
+            gradient, that operand, the result and the scalar arguments. With these, callers may
+            overwrite an operand that needs no gradient, as long as they keep the result.
     """
+    kernels = _load(package)
+    forward, backward = _roles(kernels)
+    with _naming(package):
+        if forward.fills:
+            interface = aten_ops.describe_factory(aten)
+        else:
+            interface = aten_ops.describe(aten, forward.inputs, forward.attributes)
+        if gradients and (len(gradients) != interface.arity or backward is None):
+            raise ValueError(
+                f"with gradients, there must be {interface.arity} of them, and the second kernel "
+                "must be the backward one"
+            )
+        if gradients_from_result and (
+            len(gradients_from_result) != len(gradients)
+            or saves_result
+            or len(interface.results) > 1
+        ):
+            raise ValueError(
+                "gradients_from_result needs as many gradients, one result and saved operands"
+            )
+        description = Description(
+            **vars(interface),
+            forward=forward,
+            backward=backward if gradients else None,
+            promotes_integers=promotes_integers,
+            saves_result=saves_result,
+            recovers=bool(gradients_from_result),
+        )
+    by_formula = from_formulas(description, gradients, gradients_from_result) if gradients else None
+    return Op(package, kernels, description, by_formula)
+
+
+def define_custom_op(package: str, *, schema: str, reference: Callable[..., Any]) -> Op:
+    """Make a new op, `torch.ops.<namespace>.<name>`, that the kernels of `package` serve.
+
+    The op broadcasts and promotes its operands, and has an `out=` form. A second kernel in the
+    library is its backward kernel. Raises ValueError, having changed nothing, if they do not fit.
+
+    Args:
+        package: The op's import name, `__name__` in its `__init__.py`.
+        schema: Such as `mine::scale(Tensor x, float by=2) -> Tensor`. It has up to 8 tensors, any
+            float, int and bool attributes, and up to 4 results.
+        reference: The op in torch ops, with the schema's arguments. It receives float32 or
+            float64 tensors. It serves other devices, and gives the derivatives that the backward
+            kernel cannot.
+    """
+    kernels = _load(package)
+    forward, backward = _roles(kernels)
+    with _naming(package):
+        interface = custom.parse(schema)
+        if torch._C._jit_get_schemas_for_operator(interface.name):
+            raise ValueError(f"{interface.name} is already defined")
+        if forward.fills:
+            raise ValueError(f"{interface.name} needs an elementwise kernel, and not a fill")
+        served = custom.Reference(interface, reference)
+        description = Description(
+            **vars(interface) | {"results": served.find_result_types()},
+            forward=forward,
+            backward=backward,
+            promotes_integers=True,
+        )
+    served.define()
+    return Op(
+        package, kernels, description, served.gradients if description.float_results else None
+    )
+
+
+def _load(package: str) -> list[Any]:
     folders = [Path(folder) for folder in sys.modules[package].__path__]
     # An editable install keeps the built files apart from the Python ones.
     folder = next((each for each in folders if (each / "libkernels.so").exists()), folders[0])
     try:
-        source = (folder / "kernel.h").read_text(encoding="utf-8")
-        kernels = core.load_kernels(str(folder / "libkernels.so"), source)
-    except (OSError, RuntimeError) as error:
+        return list(core.load_kernels(str(folder / "libkernels.so"), source.read(folder)))
+    except (OSError, RuntimeError, UnicodeError) as error:
         runtime = metadata.version("npu-ops-runtime")
         raise ImportError(f"npu-ops-runtime {runtime} cannot load {package}: {error}") from None
-    arity = kernels[0].inputs
-    expected = (2 if saves_result else arity + 1, arity)
-    if gradients and (
-        len(gradients) != arity or [(k.inputs, k.outputs) for k in kernels[1:2]] != [expected]
-    ):
-        raise ValueError(
-            f"{package}: with gradients, there must be {arity} of them, and the second kernel "
-            f"must have {expected[0]} inputs and {expected[1]} outputs"
-        )
-    return Op(package, kernels, aten, promotes_integers, gradients, saves_result)
+
+
+def _roles(kernels: Sequence[Any]) -> tuple[Any, Any]:
+    """A library lists its forward kernel, and then its backward one if it has that."""
+    return kernels[0], kernels[1] if len(kernels) > 1 else None
+
+
+@contextmanager
+def _naming(package: str) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"{package}: {error}") from None

@@ -67,7 +67,7 @@ def test_one_dynamic_graph_runs_our_kernels_forward_and_backward(formula):
         assert_close(result.cpu(), expected)
         assert_close(gradients, torch.autograd.grad(expected.sum(), host), check_device=False)
         assert kernels(forward) >= FIVE
-        assert "true_divide" in kernels(backward)
+        assert kernels(backward) >= {f"{name}_backward" for name in FIVE - {"ones_like"}}
 
 
 def test_mutated_inputs_are_written():

@@ -237,12 +237,16 @@ class GradientContract(Contract):
                     expected = gradients("cpu", needed, target)
                 except RuntimeError:
                     expected = None  # torch saved it
-                if target < self.op.arity and (expected is None or self.op.saves_every_operand):
-                    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
-                        gradients("npu", needed, target)
-                elif expected is not None:
+                try:
                     actual = gradients("npu", needed, target)
-                    torch.testing.assert_close(actual, expected, check_device=False)
+                except RuntimeError as error:
+                    if "modified by an inplace operation" not in str(error):
+                        raise
+                    assert expected is None or self.op.saves_every_operand
+                else:
+                    assert expected is not None or target == self.op.arity
+                    if expected is not None:
+                        torch.testing.assert_close(actual, expected, check_device=False)
 
     def test_autograd_mistakes_raise_as_in_torch(self) -> None:
         leaves = _leaves([positive([3]) for _ in range(self.op.arity)])

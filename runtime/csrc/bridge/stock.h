@@ -1,18 +1,11 @@
-// Taking an aten overload over, while keeping the kernel that was there.
+// The kernels that ours have replaced, for the calls that ours cannot serve.
 #pragma once
 
 #include <ATen/core/dispatch/Dispatcher.h>
-#include <torch/library.h>
 
-#include <memory>
-#include <string>
+#include "torch_compat.h"
 
 namespace npu_ops {
-
-c10::OperatorHandle FindOverload(const std::string& name, const std::string& overload);
-
-// Registers for good, without torch's warning about overriding.
-void Override(const c10::OperatorHandle& handle, c10::DispatchKey key, torch::CppFunction kernel);
 
 // Tells open traces that a call goes to the device's stock kernel, and why.
 void TraceRefusal(const c10::OperatorHandle& handle, const char* reason);
@@ -21,7 +14,7 @@ void TraceRefusal(const c10::OperatorHandle& handle, const char* reason);
 class StockKernel {
  public:
   StockKernel(const c10::OperatorHandle& handle, c10::DispatchKey key)
-      : handle_(handle), kernel_(handle.getComputedKernelForDispatchKey(key)) {}
+      : handle_(handle), kernel_(compat::GetComputedKernel(handle, key)) {}
 
   void Call(c10::DispatchKeySet keys, torch::jit::Stack* stack) const {
     kernel_.callBoxed(handle_, keys, stack);
@@ -32,7 +25,7 @@ class StockKernel {
 
  private:
   c10::OperatorHandle handle_;
-  c10::SafeKernelFunction kernel_;
+  compat::ComputedKernel kernel_;
 };
 
 inline constexpr char kDisabledReason[] = "inside npu_ops.disabled()";

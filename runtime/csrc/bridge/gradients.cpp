@@ -1,0 +1,143 @@
+#include "bridge/gradients.h"
+
+#include <ATen/ExpandUtils.h>
+#include <ATen/TensorSubclassLikeUtils.h>
+#include <ATen/core/LegacyTypeDispatch.h>
+#include <ATen/ops/ones.h>
+#include <ATen/ops/zeros.h>
+
+#include "bridge/operands.h"
+#include "launch/trace.h"
+
+namespace npu_ops {
+namespace {
+
+bool IsKernelInput(const at::Tensor& input) {
+  return !input.defined() ||
+         (IsOrdinary(input) && !(at::GradMode::is_enabled() && input.requires_grad()));
+}
+
+const at::Tensor& FirstDefined(const Tensors& tensors) {
+  return *std::ranges::find_if(tensors, &at::Tensor::defined);
+}
+
+at::Tensor AllocateGradient(const Target& target, const Tensors& inputs, c10::Device device) {
+  const c10::IntArrayRef sizes = C10_AS_INTARRAYREF_SLOW(target.sizes);
+  // Following a dense input's layout keeps the launch flat, for channels_last too.
+  for (const at::Tensor& input : inputs) {
+    if (input.defined() && input.sizes() == sizes && input.is_non_overlapping_and_dense()) {
+      return Allocate(sizes, input.strides(), target.type, device);
+    }
+  }
+  return Allocate(sizes, std::nullopt, target.type, device);
+}
+
+// A hook or an assignment to `.data` can have changed a tensor since the forward call. The formulas
+// then give whatever torch's would: a broadcast, or an error.
+bool StillFits(const GradientRequest& request, const Tensors& inputs) {
+  const at::Tensor& grad = FirstDefined(request.upstream);
+  const auto fits = [&](const at::Tensor& input) {
+    return !input.defined() ||
+           (IsUsableOn(input, grad.device()) && at::is_expandable_to(input.sizes(), grad.sizes()));
+  };
+  const auto sums = [&](const std::optional<Target>& target) {
+    return !target || (IsResultType(target->type) &&
+                       at::is_expandable_to(c10::SymIntArrayRef(target->sizes), grad.sym_sizes()));
+  };
+  return grad.is_privateuseone() && std::ranges::all_of(inputs, fits) &&
+         std::ranges::all_of(request.targets, sums);
+}
+
+std::optional<Tensors> OnKernel(const GradientRequest& request) {
+  const Op& op = *request.op;
+  if (op.backward == nullptr || request.result.defined() || InsideTransform()) return std::nullopt;
+  Tensors inputs = request.upstream;
+  inputs.append(request.saved);
+  if (!std::ranges::all_of(inputs, IsKernelInput) || !StillFits(request, inputs)) {
+    return std::nullopt;
+  }
+  const c10::Device device = FirstDefined(request.upstream).device();
+  const at::AutoDispatchBelowADInplaceOrView guard;
+  Tensors gradients;
+  for (const auto& target : request.targets) {
+    gradients.push_back(target ? AllocateGradient(*target, inputs, device) : at::Tensor());
+  }
+  if (!TryBackwardKernel(op, request.result_type, std::move(inputs), gradients, request.attributes))
+    return std::nullopt;
+  return gradients;
+}
+
+}  // namespace
+
+bool IsOrdinary(const at::Tensor& tensor) {
+  constexpr c10::DispatchKeySet kSpecial(
+      {c10::DispatchKey::Functionalize, c10::DispatchKey::ZeroTensor});
+  return !at::isTensorSubclassLike(tensor) && !tensor.key_set().has_any(kSpecial) &&
+         !tensor.is_nested() && !tensor._fw_grad(0).defined();
+}
+
+bool InsideTransform() {
+  return c10::impl::tls_is_dispatch_key_included(c10::DispatchKey::FuncTorchDynamicLayerBackMode) ||
+         c10::impl::tls_is_dispatch_key_included(c10::DispatchKey::Functionalize);
+}
+
+bool TryBackwardKernel(const Op& op, at::ScalarType result_type, Tensors inputs,
+                       const Tensors& gradients, c10::ArrayRef<double> attributes) {
+  if (IsDisabled() || InsideTransform() || !std::ranges::all_of(inputs, IsKernelInput)) {
+    return false;
+  }
+  const Kernel& kernel = *op.backward;
+  const at::Tensor grad = FirstDefined(inputs);
+  const size_t upstream = std::ranges::count(op.results, std::optional<at::ScalarType>());
+  uint32_t wanted = 0;
+  for (size_t i = 0; i < gradients.size(); ++i) wanted |= gradients[i].defined() << i;
+  const uint32_t needed = kernel.InputsOf(wanted);
+
+  const at::AutoDispatchBelowADInplaceOrView guard;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    at::Tensor& input = inputs[i];
+    if ((needed >> i & 1) == 0) {
+      input.reset();
+    } else if (!input.defined()) {
+      // Nothing depended on that result.
+      if (i < upstream) input = at::zeros({}, at::kFloat);
+    } else if (input.is_neg()) {
+      CheckOperand(kernel, input, grad.sizes(), grad.device());
+      input = input.resolve_neg();
+    }
+  }
+  Tensors all = inputs;
+  all.append(gradients);
+  if (const char* reason = Refusal(kernel, result_type, all, grad.device())) {
+    if (Tracing()) RecordRefusal(std::string(kernel.name) + " (" + reason + ")");
+    return false;
+  }
+  RunKernel(kernel, result_type, grad.sizes(), inputs, gradients, attributes, grad.device());
+  for (const at::Tensor& gradient : gradients) {
+    // A sum over an empty axis.
+    if (grad.numel() == 0 && gradient.defined()) gradient.copy_(at::zeros({}, gradient.dtype()));
+  }
+  return true;
+}
+
+Tensors ComputeGradients(GradientRequest request) {
+  if (std::ranges::none_of(request.upstream, &at::Tensor::defined) ||
+      std::ranges::none_of(request.targets, &std::optional<Target>::has_value)) {
+    return Tensors(request.targets.size());
+  }
+  if (auto gradients = OnKernel(request)) return *std::move(gradients);
+
+  const Kernel& kernel = *request.op->forward;
+  for (at::Tensor& tensor : request.saved) {
+    if (!tensor.defined()) continue;
+    if (tensor.unsafeGetTensorImpl()->is_wrapped_number()) {
+      // A tracer sees it as a number, perhaps a symbolic one, which only arithmetic accepts.
+      tensor = at::ones({}, at::promote_types(request.result_type, at::kFloat)).mul(tensor);
+    } else if (IsOrdinary(tensor)) {
+      CheckOperand(kernel, tensor, tensor.sizes(), tensor.device());
+    }
+  }
+  return request.op->formulas(request);
+}
+
+}  // namespace npu_ops

@@ -1,0 +1,26 @@
+#include "bridge/stock.h"
+
+#include <c10/util/ScopeExit.h>
+
+#include "bridge/device.h"
+
+namespace npu_ops {
+
+void TraceRefusal(const c10::OperatorHandle& handle, const char* reason) {
+  if (!Tracing()) return;
+  const std::string name = c10::toString(handle.operator_name());
+  RecordRefusal(name + " (" + reason + ")");
+  if (!CurrentDevice().IsEmbedded()) RecordFallback(name);
+}
+
+void StockKernel::FallBack(const char* reason, c10::DispatchKeySet keys,
+                           torch::jit::Stack* stack) const {
+  // A stock kernel may call another overload of ours, which is still the same call.
+  thread_local int depth = 0;
+  if (depth == 0) TraceRefusal(handle_, reason);
+  ++depth;
+  const auto leave = c10::make_scope_exit([] { --depth; });
+  Call(keys, stack);
+}
+
+}  // namespace npu_ops
