@@ -3,12 +3,14 @@
     python -m npu_ops_testing.cann npu-ops doctor
 
 Inside such a process, the functions here watch and disturb it. They name an ACL function, such as
-"aclrtcCompileProg" or "aclnnSqrt". NPU_OPS_CANN_CHIP, NPU_OPS_CANN_VERSION and
-NPU_OPS_CANN_DEVICES set what it reports.
+"aclrtcCompileProg" or "aclnnSqrt". NPU_OPS_CANN_CHIP, NPU_OPS_CANN_VERSION, NPU_OPS_CANN_DRIVER and
+NPU_OPS_CANN_DEVICES set what it plays. NPU_OPS_CANN_MISSING takes away "bisheng", the compiler's
+package, or "headers", the system's C++ headers.
 """
 
 import ctypes
 import os
+from typing import Any
 
 from npu_ops_testing.cann._install import HOME_VARIABLE
 
@@ -26,17 +28,25 @@ def calls(function: str) -> int:
 
 
 def fail(function: str, times: int = 1) -> None:
-    """Make the next calls of `function` return an error.
+    """Make the next calls of `function` return an error, here and in processes started later.
 
-    Two more names affect compiled kernels as they run: "kernel_faults" stops the kernel's stream
-    with an error, and "kernel_does_nothing" leaves its outputs unwritten.
+    Two more names affect compiled kernels as they run: "kernel_faults" stops every stream of
+    the kernel's device with an error, and "kernel_does_nothing" leaves its outputs unwritten.
     """
-    _library().stand_in_fail(function.encode(), times)
+    _inject(_library().stand_in_fail, function, times)
 
 
 def delay(function: str, milliseconds: int) -> None:
-    """Make every later call of `function` wait before it acts."""
-    _library().stand_in_delay(function.encode(), milliseconds)
+    """Make every later call of `function` wait before it acts, in the same processes."""
+    _inject(_library().stand_in_delay, function, milliseconds)
+
+
+def _inject(setter: Any, function: str, value: int) -> None:
+    setter.restype = ctypes.c_char_p
+    table = setter(function.encode(), value)
+    if table is None:
+        raise RuntimeError(f"The stand-in for CANN has no room to disturb {function!r}.")
+    os.environ["NPU_OPS_CANN_INJECTIONS"] = table.decode()
 
 
 def _library() -> ctypes.CDLL:

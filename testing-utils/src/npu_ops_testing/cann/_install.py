@@ -12,8 +12,8 @@ from pathlib import Path
 HOME_VARIABLE = "NPU_OPS_CANN_HOME"
 
 _SOURCES = Path(__file__).with_name("csrc")
-# One library plays all of these.
-_ALIASES = ("acl_op_compiler", "acl_rtc", "acl_tdt_channel", "ge_runner", "graph", "hccl", "opapi")
+# libascendcl.so also plays all of these.
+_ALIASES = ("acl_op_compiler", "acl_tdt_channel", "ge_runner", "graph", "hccl", "opapi")
 
 
 def environment() -> dict[str, str]:
@@ -44,7 +44,7 @@ def _package(name: str) -> Path:
 def _install() -> Path:
     runtime, torch_npu = _package("npu_ops"), _package("torch_npu")
     digest = hashlib.sha256(f"{runtime} {torch_npu}".encode())
-    for file in sorted([*_SOURCES.iterdir(), *runtime.glob("include/npu_ops/checked/*.h")]):
+    for file in sorted([*_SOURCES.iterdir(), *runtime.glob("include/**/*.h")]):
         digest.update(file.read_bytes())
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "npu-ops-testing"
     home = cache / f"cann-{digest.hexdigest()[:16]}"
@@ -56,7 +56,7 @@ def _install() -> Path:
         staged = Path(scratch, "cann")
         for folder in ("compiler", "lib64", "opp", "runtime"):
             (staged / folder).mkdir(parents=True)
-        _build(staged / "lib64/libascendcl.so", runtime, torch_npu)
+        _build(staged / "lib64", runtime, torch_npu)
         for alias in _ALIASES:
             (staged / f"lib64/lib{alias}.so").symlink_to("libascendcl.so")
         try:
@@ -67,16 +67,22 @@ def _install() -> Path:
     return home
 
 
-def _build(library: Path, runtime: Path, torch_npu: Path) -> None:
-    # One translation unit reads the headers once. They are torch_npu's copy of ACL's, so the
-    # compiler holds the stand-in to the real signatures.
-    alone = _SOURCES / "unmodelled.cpp"
-    unit = "".join(f'#include "{f}"\n' for f in sorted(_SOURCES.glob("*.cpp")) if f != alone)
-    command = [
-        *shlex.split(os.environ.get("CXX", "c++")),
-        *("-std=c++20", "-O1", "-Wall", "-Wextra", "-shared", "-fPIC", "-pthread"),
-        *("-isystem", str(torch_npu / "include"), "-I", str(runtime / "include")),
-        *("-o", str(library), str(alone), "-x", "c++", "-", "-ldl"),
-    ]
-    if subprocess.run(command, input=unit, text=True, check=False).returncode:
-        raise RuntimeError("the stand-in for CANN did not compile")
+def _build(folder: Path, runtime: Path, torch_npu: Path) -> None:
+    def link(name: str, *inputs: str | Path, unit: str = "") -> None:
+        command = [
+            *shlex.split(os.environ.get("CXX", "c++")),
+            *("-std=c++20", "-O1", "-Wall", "-Wextra", "-shared", "-fPIC", "-pthread"),
+            *("-isystem", torch_npu / "include/third_party/acl/inc", "-I", runtime / "include"),
+            *("-isystem", torch_npu / "include"),
+            *(f"-Wl,-soname,{name}", "-o", folder / name, *inputs, "-ldl"),
+        ]
+        if subprocess.run(command, input=unit, text=True, check=False).returncode:
+            raise RuntimeError("the stand-in for CANN did not compile")
+
+    compiler = _SOURCES / "compiler.cpp"
+    alone = [_SOURCES / name for name in ("cores.cpp", "kernels.cpp", "unmodelled.cpp")]
+    # The rest read torch_npu's copy of ACL's headers, once, which holds them to its signatures.
+    rest = sorted(set(_SOURCES.glob("*.cpp")) - {compiler, *alone})
+    unit = "".join(f'#include "{file}"\n' for file in rest)
+    link("libascendcl.so", *alone, "-x", "c++", "-", unit=unit)
+    link("libacl_rtc.so", compiler, "-L", folder, "-lascendcl")

@@ -1,28 +1,24 @@
-// Counting, error reporting and error injection.
-#include <chrono>
+// Counting calls, reporting errors, and the settings.
+#include <cstdio>
 #include <cstdlib>
 #include <map>
 #include <mutex>
-#include <thread>
+#include <utility>
 
 #include "stand_in.h"
 
 namespace stand_in {
 namespace {
 
-struct Record {
-  int calls = 0, failures_left = 0, delay_ms = 0;
-};
-
-std::mutex state_mutex, records_mutex;
+std::mutex state_mutex, counts_mutex;
 // State is leaked throughout, because torch_npu still calls while the process exits.
-auto& records = *new std::map<std::string, Record>;
+auto& counts = *new std::map<std::string, int>;
 thread_local char last_error[4096];
 
 }  // namespace
 
-void Require(bool condition, const std::string& message, aclError code) {
-  if (!condition) throw Failure{code, message};
+void Require(bool condition, std::string_view message, aclError code) {
+  if (!condition) throw Failure{code, std::string(message)};
 }
 
 const char* Setting(const std::string& name, const char* otherwise) {
@@ -30,18 +26,18 @@ const char* Setting(const std::string& name, const char* otherwise) {
   return value ? value : otherwise;
 }
 
-bool Injected(const std::string& name) {
-  const std::lock_guard lock(records_mutex);
-  int& left = records[name].failures_left;
-  return left > 0 && left--;
+const char* Version() { return Setting("VERSION", "9.0.0"); }
+
+bool OlderThan(int major, int minor) {
+  std::pair<int, int> played;
+  std::sscanf(Version(), "%d.%d", &played.first, &played.second);
+  return played < std::pair(major, minor);
 }
 
 aclError Call(const std::string& name, const std::function<void()>& body) {
-  std::unique_lock counting(records_mutex);
-  ++records[name].calls;
-  const std::chrono::milliseconds delay(records[name].delay_ms);
+  std::unique_lock counting(counts_mutex);
+  ++counts[name];
   counting.unlock();
-  std::this_thread::sleep_for(delay);
   try {
     Require(!Injected(name), "injected error",
             name == "aclrtMalloc" ? ACL_ERROR_RT_MEMORY_ALLOCATION : ACL_ERROR_RT_INTERNAL_ERROR);
@@ -59,18 +55,8 @@ extern "C" {
 const char* aclGetRecentErrMsg() { return last_error; }
 
 int stand_in_calls(const char* name) {
-  const std::lock_guard lock(records_mutex);
-  return records[name].calls;
-}
-
-void stand_in_fail(const char* name, int times) {
-  const std::lock_guard lock(records_mutex);
-  records[name].failures_left = times;
-}
-
-void stand_in_delay(const char* name, int milliseconds) {
-  const std::lock_guard lock(records_mutex);
-  records[name].delay_ms = milliseconds;
+  const std::lock_guard lock(counts_mutex);
+  return counts[name];
 }
 
 }  // extern "C"

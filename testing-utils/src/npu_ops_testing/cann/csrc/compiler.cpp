@@ -1,9 +1,11 @@
-// The run-time compiler. _compiler.py does the work.
+// libacl_rtc.so, the run-time compiler. _compiler.py does the work.
+#include <dlfcn.h>
+
+#include <csignal>
 #include <cstdlib>
 #include <cstring>
 #include <filesystem>
 #include <fstream>
-#include <iomanip>
 #include <sstream>
 
 #include "stand_in.h"
@@ -11,7 +13,7 @@
 namespace stand_in {
 namespace {
 
-constexpr aclError kInvalidOption = 176002, kCompilationFailed = 176003;
+constexpr aclError kCompilationFailed = 176003, kInternalFailure = 576000;
 
 struct Program {
   std::string source, name, log = {}, binary = {};
@@ -23,15 +25,29 @@ std::string Read(const std::string& path) {
   return content.str();
 }
 
-bool Build(Program& program) {
+std::string ForShell(std::string_view word) {
+  std::string quoted = " '";
+  for (const char letter : word) quoted += letter == '\'' ? "'\\''" : std::string(1, letter);
+  return quoted + "'";
+}
+
+// The library is a front for the bisheng package's compiler. CANN 8.5 makes that one global as it
+// loads, and later calls it without looking whether it was found.
+bool HasBisheng() { return Setting("MISSING", "") != std::string_view("bisheng"); }
+
+__attribute__((constructor)) void LoadBisheng() {
+  if (OlderThan(9, 0) && HasBisheng()) dlopen("libacl_rtc.so", RTLD_NOW | RTLD_GLOBAL);
+}
+
+bool Build(Program& program, const std::vector<const char*>& options) {
   std::string folder = std::filesystem::temp_directory_path() / "npu-ops-cann-XXXXXX";
   Require(mkdtemp(folder.data()), "no temporary folder");
   const std::string source = folder + "/" + program.name;
   std::ofstream(source) << program.source;
-  std::ostringstream command;
-  command << Setting("COMPILER", "false") << ' ' << std::quoted(source) << ' '
-          << std::quoted(folder + "/binary") << " 2>" << std::quoted(folder + "/log");
-  const bool built = std::system(command.str().c_str()) == 0;
+  std::string command =
+      Setting("COMPILER", "false") + ForShell(source) + ForShell(folder + "/binary");
+  for (const char* option : options) command += ForShell(option);
+  const bool built = std::system((command + " 2>" + ForShell(folder + "/log")).c_str()) == 0;
   program.log = Read(folder + "/log");
   program.binary = Read(folder + "/binary");
   std::filesystem::remove_all(folder);
@@ -42,9 +58,13 @@ bool Build(Program& program) {
 
 extern "C" {
 
+void asrtcCreateProgram() {}
+
 aclError aclrtcCreateProg(Program** program, const char* source, const char* name, int headers,
                           const char**, const char**) {
   return Call(__func__, [&] {
+    if (OlderThan(9, 0) && !HasBisheng()) std::raise(SIGSEGV);
+    Require(HasBisheng(), "the inner compiler did not load", kInternalFailure);
     Require(headers == 0, "in-memory headers are not modelled");
     *program = new Program{source, name};
   });
@@ -52,9 +72,7 @@ aclError aclrtcCreateProg(Program** program, const char* source, const char* nam
 
 aclError aclrtcCompileProg(Program* program, int count, const char** options) {
   return Call(__func__, [&] {
-    Require(count == 1 && options[0] == std::string("--npu-arch=dav-2201"),
-            "the only option modelled is --npu-arch=dav-2201", kInvalidOption);
-    Require(Build(*program), "see the compile log", kCompilationFailed);
+    Require(Build(*program, {options, options + count}), "see the compile log", kCompilationFailed);
   });
 }
 

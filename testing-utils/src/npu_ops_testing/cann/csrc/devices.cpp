@@ -2,6 +2,7 @@
 #include <cstdio>
 #include <cstdlib>
 
+#include "acl/acl.h"
 #include "stand_in.h"
 
 namespace stand_in {
@@ -11,7 +12,6 @@ thread_local int current_device = -1;
 uint64_t active_devices = 0;
 
 int DeviceCount() { return std::atoi(Setting("DEVICES", "2")); }
-const char* Version() { return Setting("VERSION", "9.0.0"); }
 
 void SetDevice(int device) {
   Require(device >= 0 && device < DeviceCount(), "no such device", ACL_ERROR_RT_INVALID_DEVICEID);
@@ -28,14 +28,24 @@ int CurrentDevice() {
 
 extern "C" {
 
+aclError aclInit(const char*) {
+  return Call(__func__, [] {});
+}
+
 const char* aclrtGetSocName() { return Setting("CHIP", "Ascend910B3"); }
 
-aclError aclsysGetVersionStr(char*, char* version) {
-  return Call(__func__, [&] { std::snprintf(version, ACL_PKG_VERSION_MAX_SIZE, "%s", Version()); });
+aclError aclsysGetVersionStr(char* package, char* version) {
+  return Call(__func__, [&] {
+    Require(!OlderThan(8, 5), "this CANN lacks the function", ACL_ERROR_RT_FEATURE_NOT_SUPPORT);
+    const bool driver = package == std::string_view("driver");
+    std::snprintf(version, ACL_PKG_VERSION_MAX_SIZE, "%s",
+                  driver ? Setting("DRIVER", "25.5.0") : Version());
+  });
 }
 
 aclError aclsysGetCANNVersion(aclCANNPackageName, aclCANNPackageVersion* version) {
-  return aclsysGetVersionStr(nullptr, version->version);
+  return Call(__func__,
+              [&] { std::snprintf(version->version, sizeof version->version, "%s", Version()); });
 }
 
 aclError aclrtGetDeviceCount(uint32_t* count) {
@@ -61,13 +71,6 @@ aclError aclrtSetCurrentContext(aclrtContext context) {
 
 aclError aclrtGetPrimaryCtxState(int32_t device, uint32_t*, int32_t* active) {
   return Call(__func__, [&] { *active = active_devices >> device & 1; });
-}
-
-aclError aclrtGetDeviceInfo(uint32_t, aclrtDevAttr attribute, int64_t* value) {
-  return Call(__func__, [&] {
-    Require(attribute == ACL_DEV_ATTR_VECTOR_CORE_NUM, "only vector cores are modelled");
-    *value = 40;
-  });
 }
 
 aclError aclrtGetSysParamOpt(aclSysParamOpt, int64_t* value) {

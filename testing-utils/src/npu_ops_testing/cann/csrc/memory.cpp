@@ -5,6 +5,7 @@
 #include <cstring>
 #include <map>
 
+#include "acl/acl.h"
 #include "stand_in.h"
 
 namespace stand_in {

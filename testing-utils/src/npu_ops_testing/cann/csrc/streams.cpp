@@ -1,11 +1,13 @@
 // Streams, events and graph capture.
 #include <chrono>
 #include <deque>
+#include <map>
 #include <optional>
 #include <set>
 #include <thread>
 #include <utility>
 
+#include "acl/acl.h"
 #include "stand_in.h"
 
 namespace stand_in {
@@ -20,11 +22,21 @@ struct Graph {
   std::vector<Task> tasks = {};
 };
 
+// A process has one for each device. On A2 and A3, once any of its streams is set to stop on a
+// failure, as torch_npu's are, a failure on any stream stops them all for good.
+struct Context {
+  bool stops = false;
+  std::optional<Failure> failure;
+};
+
+auto& contexts = *new std::map<int, Context>;
+
 struct Stream {
   int device = CurrentDevice();
   std::deque<Task> pending;
   uint64_t started = 0;
-  std::optional<Failure> failure;  // stops the stream for good, as torch_npu configures it to
+  Context& context = contexts[device];
+  std::optional<Failure> unreported;  // in a context that does not stop
   Graph* capture = nullptr;
 
   uint64_t end() const { return started + pending.size(); }
@@ -35,16 +47,17 @@ struct Stream {
       pending.pop_front();
       ++started;
       try {
-        if (!failure) task();
+        if (!context.failure) task();
       } catch (const Failure& cause) {
-        failure = cause;
+        (context.stops ? context.failure : unreported) = cause;
       }
     }
   }
 
   void WaitFor(uint64_t position) {
     RunTo(position);
-    if (failure) throw *failure;
+    if (context.failure) throw *context.failure;
+    if (const auto failure = std::exchange(unreported, std::nullopt)) throw *failure;
   }
 };
 
@@ -74,10 +87,13 @@ void Synchronize(Stream& stream) {
 
 }  // namespace
 
+int DeviceOf(aclrtStream stream) { return Find(stream).device; }
+
 void Enqueue(aclrtStream handle, Task task) {
   Stream& stream = Find(handle);
   Require(stream.device == CurrentDevice(), "the stream belongs to another device",
           ACL_ERROR_RT_STREAM_CONTEXT);
+  if (stream.context.failure) throw *stream.context.failure;
   if (stream.capture) return stream.capture->tasks.push_back(std::move(task));
   stream.pending.push_back(std::move(task));
   if (stream.pending.size() > kQueueDepth) stream.RunTo(stream.started + 1);
@@ -105,6 +121,10 @@ aclError aclrtCreateStream(aclrtStream* stream) {
 
 aclError aclrtCreateStreamWithConfig(aclrtStream* stream, uint32_t, uint32_t) {
   return aclrtCreateStream(stream);
+}
+
+aclError aclrtSetStreamFailureMode(aclrtStream stream, uint64_t mode) {
+  return Call(__func__, [&] { Find(stream).context.stops |= mode == ACL_STOP_ON_FAILURE; });
 }
 
 // The object stays, for the events that point at it.
