@@ -20,6 +20,8 @@ class Report:
     chip: str | None = None
     devices: int | None = None
     cache: str | None = None
+    task_queue: str | None = None
+    """Whether a launch has "joined" torch_npu's task queue, or "waited for" it."""
     ops: dict[str, str] = field(default_factory=dict)
     """The installed ops' packages and their versions."""
     checks: list[dict[str, Any]] = field(default_factory=list)
@@ -101,7 +103,8 @@ def _examine(report: Report, *, warm: bool) -> None:
 def _add_card(report: Report) -> bool:
     """Describe the card, and return whether kernels can run on it."""
     import torch
-    from npu_ops._ascend import cache, target
+    from npu_ops import _ascend, _cache
+    from npu_ops._ascend import target
 
     npu: Any = torch.get_device_module("npu")
     report.devices = npu.device_count()
@@ -109,7 +112,9 @@ def _add_card(report: Report) -> bool:
         npu.init()
     here = target.current()
     report.chip, report.versions["cann"] = here.chip, here.cann
-    report.cache = str(folder) if (folder := cache.folder()) else None
+    report.versions["driver"] = here.packages.get("driver")
+    report.cache = str(folder) if (folder := _cache.folder()) else None
+    report.task_queue = "joined" if _ascend.joins_task_queue else "waited for"
     if not report.devices:
         report.problems.append(
             "torch_npu finds no card. Check `npu-smi info` and ASCEND_RT_VISIBLE_DEVICES, or set "
@@ -141,6 +146,8 @@ def _as_text(report: Report) -> str:
     }
     if report.cache:
         rows["kernel cache"] = report.cache
+    if report.task_queue:
+        rows["task queue"] = report.task_queue
     rows["ops"] = ", ".join(" ".join(op) for op in report.ops.items()) or "none installed"
     lines = [f"{name:<17}{value}" for name, value in rows.items()]
 

@@ -27,7 +27,9 @@ struct Ours<Result(Parameters...)>
 OPAQUE(aclrtLaunchKernelCfg, LaunchConfig)
 OPAQUE(aclrtPlaceHolderInfo, Placeholder)
 SAME_SIZE(aclrtMemcpyKind, MemcpyKind)
-SAME_SIZE(aclrtDevAttr, DeviceAttribute)
+SAME_SIZE(aclrtMemMallocPolicy, AllocationPolicy)
+SAME_SIZE(aclrtFloatOverflowMode, OverflowMode)
+SAME_SIZE(aclrtDevResLimitType, CoreKind)
 SAME_SIZE(aclmdlRICaptureStatus, CaptureStatus)
 SAME_SIZE(aclmdlRICaptureMode, CaptureMode)
 SAME_SIZE(aclrtBinaryLoadOptionType, LoadOptionType)
@@ -42,9 +44,11 @@ static_assert(offsetof(aclrtBinaryLoadOption, value.magic) == offsetof(ours::Loa
 static_assert(offsetof(aclrtBinaryLoadOptions, numOpt) == offsetof(ours::LoadOptions, count));
 static_assert(+ours::kHostToDevice == ACL_MEMCPY_HOST_TO_DEVICE);
 static_assert(+ours::kDeviceToHost == ACL_MEMCPY_DEVICE_TO_HOST);
-static_assert(+ours::kVectorCores == ACL_DEV_ATTR_VECTOR_CORE_NUM);
+static_assert(+ours::kVectorCores == ACL_RT_DEV_RES_VECTOR_CORE);
+static_assert(+ours::kHugePagesFirst == ACL_MEM_MALLOC_HUGE_FIRST);
+static_assert(+ours::kInfinityAndNan == ACL_RT_OVERFLOW_MODE_INFNAN);
 static_assert(+ours::kNotCapturing == ACL_MODEL_RI_CAPTURE_STATUS_NONE);
 static_assert(+ours::kRelaxed == ACL_MODEL_RI_CAPTURE_MODE_RELAXED);
 static_assert(+ours::kMagicOption == ACL_RT_BINARY_LOAD_OPT_MAGIC);
-static_assert(ours::kAiCoreMagic == ACL_RT_BINARY_MAGIC_ELF_AICORE);
+static_assert(ours::kVectorCoreMagic == ACL_RT_BINARY_MAGIC_ELF_VECTOR_CORE);
 static_assert(ours::kVersionSize == ACL_PKG_VERSION_MAX_SIZE);

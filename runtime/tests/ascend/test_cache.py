@@ -16,14 +16,14 @@ pytestmark = [pytest.mark.stand_in, pytest.mark.usefixtures("kernel_cache")]
 
 
 def use_kernel():
-    """Run our sqrt, and return how many compiles this process has made."""
+    """Run our sqrt, and return how many kernels this process has compiled. The op has two."""
     with npu_ops.trace(strict=True):
         assert torch.tensor([4.0, 9.0]).npu().sqrt().tolist() == [2, 3]
     return cann.calls("aclrtcCompileProg")
 
 
 def test_a_second_process_does_not_compile(fork):
-    assert [fork(use_kernel).result() for _ in range(2)] == [1, 0]
+    assert [fork(use_kernel).result() for _ in range(2)] == [2, 0]
 
 
 def test_warm_fills_it_for_every_imported_kernel(fork, kernel_cache):
@@ -35,34 +35,38 @@ def test_warm_fills_it_for_every_imported_kernel(fork, kernel_cache):
 
     names = sorted(kernel.name for op in _ops.imported() for kernel in op.kernels)
     assert [fork(warm).result() for _ in range(2)] == [len(names), 0]
-    assert sorted(path.name.partition("-")[0] for path in kernel_cache.iterdir()) == names
+    assert sorted(path.name.partition("-")[0] for path in kernel_cache.glob("*.*")) == names
 
 
-@pytest.mark.parametrize("change", [{"CHIP": "Ascend910_9391"}, {"VERSION": "9.0.1"}], ids=str)
-def test_another_chip_or_cann_has_its_own_entry(fork, change):
+@pytest.mark.parametrize(
+    "change", [{"CHIP": "Ascend910_9391"}, {"VERSION": "9.0.1"}, {"DRIVER": "26.0.0"}], ids=str
+)
+def test_another_chip_cann_or_driver_has_its_own_entry(fork, change):
     other = {f"NPU_OPS_CANN_{name}": value for name, value in change.items()}
-    assert [fork(use_kernel, **where).result() for where in ({}, other, {}, other)] == [1, 1, 0, 0]
+    assert [fork(use_kernel, **where).result() for where in ({}, other, {}, other)] == [2, 2, 0, 0]
 
 
 def test_other_source_or_options_have_their_own_entry(fork, monkeypatch):
     def is_cached():
-        (sqrt,) = (op.kernels[0] for op in _ops.imported() if op.name == "sqrt")
+        (sqrt,) = (each for op in _ops.imported() for each in op.kernels if each.name == "sqrt")
         return npu_ops._ascend.kernels.cache_entry(sqrt).read() is not None
 
     fork(use_kernel).result()
     assert is_cached()
     source = core.device_source
     with monkeypatch.context() as patch:
-        patch.setattr(core, "device_source", lambda kernel: source(kernel) + "\n")
+        patch.setattr(core, "device_source", lambda *arguments: source(*arguments) + "\n")
         assert not is_cached()
-    monkeypatch.setattr(target, "OPTIONS", [*target.OPTIONS, "-g"])
+    monkeypatch.setenv("NPU_OPS_COMPILER_OPTIONS", "-g")
+    target.current.cache_clear()
     assert not is_cached()
 
 
-def test_concurrent_ranks_leave_one_good_entry(fork, kernel_cache):
-    for rank in [fork(use_kernel) for _ in range(6)]:
-        rank.result()
-    assert len(list(kernel_cache.iterdir())) == 1
+def test_one_rank_compiles_and_tries_an_op_while_the_others_wait(fork, kernel_cache):
+    cann.delay("aclrtcCompileProg", 300)
+    ranks = [fork(use_kernel) for _ in range(4)]
+    assert sorted(rank.result() for rank in ranks) == [0, 0, 0, 2]
+    assert len(list(kernel_cache.glob("*.*"))) == 2
     assert fork(use_kernel).result() == 0
 
 
@@ -80,10 +84,10 @@ def test_a_kill_in_mid_write_leaves_no_entry(fork, kernel_cache):
         use_kernel()
 
     assert fork(die_while_writing).exit_code() == -signal.SIGXFSZ
-    assert [(path.suffix, path.stat().st_size) for path in kernel_cache.iterdir()] == [
+    assert [(path.suffix, path.stat().st_size) for path in kernel_cache.glob("*.*")] == [
         (".partial", 1000)
     ]
-    assert [fork(use_kernel).result() for _ in range(2)] == [1, 0]
+    assert [fork(use_kernel).result() for _ in range(2)] == [2, 0]
 
 
 @pytest.mark.parametrize(
@@ -93,7 +97,7 @@ def test_a_kill_in_mid_write_leaves_no_entry(fork, kernel_cache):
 )
 def test_a_corrupt_entry_is_never_loaded_and_is_replaced(fork, kernel_cache, damage):
     fork(use_kernel).result()
-    (entry,) = kernel_cache.iterdir()
+    (entry,) = kernel_cache.glob("sqrt-*")
     entry.write_bytes(damage(entry.read_bytes()))
     assert fork(lambda: (use_kernel(), cann.calls("aclrtBinaryLoadFromData"))).result() == (1, 1)
     assert fork(use_kernel).result() == 0
@@ -118,4 +122,4 @@ def test_a_home_that_cannot_be_written_only_costs_a_compile(fork, monkeypatch):
     monkeypatch.delenv("NPU_OPS_CACHE_DIR")
     # Permissions do not stop root, but nobody can make a folder here.
     home = {"HOME": os.devnull, "XDG_CACHE_HOME": ""}
-    assert [fork(use_kernel, **home).result() for _ in range(2)] == [1, 1]
+    assert [fork(use_kernel, **home).result() for _ in range(2)] == [2, 2]

@@ -28,6 +28,7 @@ def test_a_healthy_card_and_a_warm_cache(kernel_cache):
     assert (report["backend"], report["reason"]) == ("ascend", "torch_npu is installed")
     assert report["chip"].startswith("Ascend910")
     assert all(report["versions"].values())
+    assert report["task_queue"] == "joined"
     assert {check["kernel"] for check in report["checks"]} == set(KERNELS)
     assert report["cache"] == str(kernel_cache)
     assert len(list(kernel_cache.glob("*.bin"))) == len(KERNELS)
@@ -44,12 +45,20 @@ def test_a_kernel_that_does_not_compile_fails_alone(kernel_cache):
 
 
 @pytest.mark.stand_in
+def test_missing_cxx_headers_are_recognised(kernel_cache, monkeypatch):
+    monkeypatch.setenv("NPU_OPS_CANN_MISSING", "headers")
+    report = examine()
+    assert not report["ok"]
+    assert "`apt-get install g++`" in report["checks"][0]["detail"]
+
+
+@pytest.mark.stand_in
 @pytest.mark.parametrize(
     ("variable", "value", "problem"),
     [
         ("NPU_OPS_CANN_DEVICES", "0", "torch_npu finds no card"),
         ("NPU_OPS_CANN_CHIP", "Ascend310P3", "the chip is Ascend310P3"),
-        ("NPU_OPS_CANN_VERSION", "8.5.0", "CANN is 8.5.0"),
+        ("NPU_OPS_CANN_VERSION", "8.3.RC1", "CANN 8.5 or later"),
         ("NPU_OPS_CACHE_DIR", os.devnull, "did not keep hypot, hypot_backward"),
     ],
 )

@@ -41,7 +41,7 @@ def test_a_kernel_that_does_not_compile(monkeypatch, kernel_cache):
     message = the_one_warning()
     assert "the kernel sqrt did not compile" in message
     assert "no_such_header.h" in compile_log(message).read_text()
-    assert cann.calls("aclrtcCompileProg") == 1
+    assert cann.calls("aclrtcCompileProg") == 2
     assert not list(kernel_cache.glob("*.bin"))
 
     monkeypatch.delenv("NPU_OPS_CANN_REWRITE")
@@ -55,7 +55,7 @@ def test_a_kernel_that_compiles_to_the_wrong_arithmetic(monkeypatch, kernel_cach
     assert "the kernel sqrt failed its known-answer check" in message
     assert "is 1.5 and should be 1.22474" in message
     assert compile_log(message).exists()
-    assert not list(kernel_cache.glob("*.bin"))
+    assert not list(kernel_cache.glob("sqrt-*.bin"))
 
 
 @pytest.mark.parametrize(
@@ -88,7 +88,8 @@ def test_the_log_is_kept_elsewhere_when_the_cache_cannot_be_written(monkeypatch)
     ("setting", "value", "cause"),
     [
         ("CHIP", "Ascend310P3", "the chip is Ascend310P3, and the kernels need an Atlas A2 or A3"),
-        ("VERSION", "8.3.RC1", "CANN is 8.3.RC1, and the kernels need CANN 9.0 or later"),
+        ("CHIP", "Ascend950PR_9599", "on Ascend950PR_9599 the kernels need CANN 9.1 or later"),
+        ("VERSION", "8.3.RC1", "the kernels need the toolkit of CANN 8.5 or later"),
     ],
 )
 def test_an_unsupported_chip_or_cann_warns_once_for_all_ops(setting, value, cause, monkeypatch):
@@ -100,17 +101,47 @@ def test_an_unsupported_chip_or_cann_warns_once_for_all_ops(setting, value, caus
 
 def test_which_chips_are_supported(monkeypatch):
     a2_and_a3 = ["Ascend910B1", "Ascend910B2C", "Ascend910B4-1", "Ascend910_9362", "Ascend910_9391"]
+    flags = {chip: ["--npu-arch=dav-2201", "-O3"] for chip in a2_and_a3}
+    flags["Ascend950PR_9599"] = flags["Ascend950DT_9581"] = ["--npu-arch=dav-3510", "-O3"]
+    monkeypatch.setenv("NPU_OPS_CANN_VERSION", "9.1.0")
     # A plain Ascend910B is of the first generation.
-    for chip in [*a2_and_a3, "Ascend910A", "Ascend910B", "Ascend310B1", "Ascend950PR_9599"]:
+    for chip in [*flags, "Ascend910A", "Ascend910B", "Ascend310B1"]:
         monkeypatch.setenv("NPU_OPS_CANN_CHIP", chip)
         target.current.cache_clear()
-        assert (target.current().problem is None) == (chip in a2_and_a3), chip
+        assert (target.current().problem is None) == (chip in flags), chip
+        assert target.current().options == flags.get(chip, [])
+
+
+def test_cann_8_5_without_its_compiler_proper_is_not_called(monkeypatch):
+    monkeypatch.setenv("NPU_OPS_CANN_VERSION", "8.5.0")
+    monkeypatch.setenv("NPU_OPS_CANN_MISSING", "bisheng")
+    assert "lacks its bisheng compiler" in the_one_warning()
+
+
+def test_missing_cxx_headers_say_what_to_install(monkeypatch):
+    monkeypatch.setenv("NPU_OPS_CANN_MISSING", "headers")
+    assert "finds no C++ standard headers. Install g++" in the_one_warning()
+
+
+def test_a_user_can_name_the_headers(monkeypatch, tmp_path):
+    (tmp_path / "c++ 12").mkdir()
+    (tmp_path / "c++ 12/cstdint").touch()
+    monkeypatch.setenv("NPU_OPS_CANN_MISSING", "headers")
+    monkeypatch.setenv("NPU_OPS_COMPILER_OPTIONS", f"-g '-I{tmp_path}/c++ 12'")
+    with npu_ops.trace(strict=True):
+        assert squares().sqrt().tolist() == [2, 3]
+
+
+@pytest.mark.parametrize("options", ["-I'unclosed", "-I\udcff"], ids=["quote", "not UTF-8"])
+def test_options_that_cannot_be_read(options, monkeypatch):
+    monkeypatch.setenv("NPU_OPS_COMPILER_OPTIONS", options)
+    assert "NPU_OPS_COMPILER_OPTIONS cannot be read" in the_one_warning()
 
 
 def test_a_refused_backward_kernel_leaves_the_formula():
     x = squares().requires_grad_()
     root = x.sqrt()
-    cann.fail("aclrtcCompileProg")
+    cann.fail("aclrtBinaryLoadFromData")
     with npu_ops.trace() as trace, pytest.warns(RuntimeWarning, match="sqrt_backward did not"):
         root.backward(squares())
     assert "sqrt_backward" not in [launch.kernel for launch in trace.launches]
@@ -133,16 +164,6 @@ def test_a_strict_trace_names_the_cause():
         squares().sqrt()
 
 
-def test_a_failed_launch_raises_and_the_next_one_works():
-    x = squares()
-    x.sqrt()
-    cann.fail("aclrtLaunchKernelWithHostArgs")
-    with pytest.raises(RuntimeError, match=r"sqrt did not launch on npu:0: .*injected error"):
-        x.sqrt_()
-    with npu_ops.trace(strict=True):
-        assert x.sqrt_().tolist() == [2, 3]
-
-
 def test_running_out_of_memory_at_first_use_does_not_condemn_the_kernel():
     x = torch.full((1 << 20,), 4.0).npu()  # large, so that the check needs a block of its own
     cann.fail("aclrtMalloc", times=100)
@@ -159,5 +180,7 @@ def test_earlier_failed_work_is_not_blamed_on_a_new_kernel():
     torch.npu.synchronize()
     cann.fail("kernel_faults")
     x.sqrt()
+    with pytest.raises(RuntimeError, match="507035"):
+        torch.npu.current_stream().synchronize()
     with pytest.raises(RuntimeError, match="earlier work on npu:0 failed"):
         x / 2

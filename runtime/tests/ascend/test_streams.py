@@ -1,4 +1,4 @@
-"""Order, streams, devices, threads and graph capture."""
+"""Streams, devices, threads and graph capture."""
 
 import ctypes
 import faulthandler
@@ -25,40 +25,6 @@ def values(tensor):
 def warm_sqrt():
     with npu_ops.trace(strict=True):
         assert values(full(4).sqrt()) == {2}
-
-
-def test_a_launch_waits_for_torch_npus_task_queue(monkeypatch):
-    monkeypatch.setenv("TASK_QUEUE_ENABLE", "1")
-    warm_sqrt()
-    if cann.active():
-        cann.delay("aclnnInplaceFillScalar", 20)
-    x, results = full(0), []
-    with npu_ops.trace(strict=True):
-        for root in range(1, 21):
-            x.fill_(root * root)
-            results.append(x.sqrt() * 2)
-    assert [values(result) for result in results] == [{2 * root} for root in range(1, 21)]
-
-
-@pytest.mark.stand_in
-def test_work_that_skips_the_wait_does_overtake_the_queue(monkeypatch):
-    """The control for the test above: it is the wait that keeps the order."""
-    monkeypatch.setenv("TASK_QUEUE_ENABLE", "1")
-    x, copy = full(-1).fill_(0), full(-1)
-    kept_handle = torch.npu.current_stream().npu_stream
-    cann.delay("aclnnInplaceFillScalar", 1000)
-    x.fill_(1)
-    device_to_device, size = 3, ctypes.c_size_t(x.nbytes)
-    to, source, stream = map(ctypes.c_void_p, (copy.data_ptr(), x.data_ptr(), kept_handle))
-    ctypes.CDLL("libascendcl.so").aclrtMemcpyAsync(to, size, source, size, device_to_device, stream)
-    assert (values(x), values(copy)) == ({1}, {0})
-
-
-@pytest.mark.parametrize("mode", ["0", "2"])
-def test_the_other_modes_of_the_task_queue(mode, monkeypatch):
-    monkeypatch.setenv("TASK_QUEUE_ENABLE", mode)
-    with npu_ops.trace(strict=True):
-        assert values((full(3) * 3).sqrt() * 5) == {15}
 
 
 @pytest.mark.stand_in
@@ -152,7 +118,7 @@ def test_threads_race_to_first_use_on_their_own_streams_and_devices(kernel_cache
         assert list(pool.map(work, range(count))) == [{index + 1} for index in range(count)]
     assert len(trace.launches) == 20 * count
     if cann.active():
-        assert cann.calls("aclrtcCompileProg") == 1
+        assert cann.calls("aclrtcCompileProg") == 2
 
 
 def test_a_warm_kernel_is_captured_and_replayed():

@@ -1,2 +1,1 @@
-target_sources(_core PRIVATE acl.cpp backend.cpp cann.cpp known_answer.cpp)
-target_link_libraries(_core PRIVATE ${CMAKE_DL_LIBS})
+target_sources(npu_ops PRIVATE acl.cpp backend.cpp cann.cpp first_run.cpp known_answer.cpp)

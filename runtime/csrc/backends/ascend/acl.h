@@ -1,21 +1,25 @@
 // The functions of CANN that we call. They are declared here and found at run time, so that the
-// wheel builds and loads without CANN. All are in CANN 9.0.
+// wheel builds and loads without CANN. All are in CANN 8.5.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
 #include <stdexcept>
 
+#include "launch/api.h"
+
 namespace npu_ops::acl {
 
 using Status = int;
 
 enum MemcpyKind { kHostToDevice = 1, kDeviceToHost = 2 };
-enum DeviceAttribute { kVectorCores = 201 };
+enum AllocationPolicy { kHugePagesFirst = 0 };
+enum OverflowMode { kInfinityAndNan = 1 };
+enum CoreKind { kVectorCores = 1 };
 enum CaptureStatus { kNotCapturing = 0 };
 enum CaptureMode { kRelaxed = 2 };
 enum LoadOptionType { kMagicOption = 2 };
-inline constexpr uint32_t kAiCoreMagic = 0x43554245;
+inline constexpr uint32_t kVectorCoreMagic = 0x41415246;
 inline constexpr size_t kVersionSize = 128;
 
 struct LoadOption {
@@ -37,10 +41,14 @@ struct Placeholder;
   X(const char*, aclGetRecentErrMsg)                                                               \
   X(const char*, aclrtGetSocName)                                                                  \
   X(Status, aclsysGetVersionStr, char* package, char* version)                                     \
-  X(Status, aclrtGetDeviceInfo, uint32_t device, DeviceAttribute, int64_t* value)                  \
+  X(Status, aclInit, const char* configuration)                                                    \
+  X(Status, aclrtSetDevice, int32_t device)                                                        \
+  X(Status, aclrtSetDeviceSatMode, OverflowMode)                                                   \
+  X(Status, aclrtMalloc, void** block, size_t, AllocationPolicy)                                   \
+  X(Status, aclrtGetDeviceResLimit, int32_t device, CoreKind, uint32_t* cores)                     \
+  X(Status, aclrtGetStreamResLimit, void* stream, CoreKind, uint32_t* cores)                       \
   X(Status, aclrtBinaryLoadFromData, const void* data, size_t, const LoadOptions*, void** binary)  \
   X(Status, aclrtBinaryGetFunction, void* binary, const char* name, void** function)               \
-  X(Status, aclrtBinaryUnLoad, void* binary)                                                       \
   X(Status, aclrtLaunchKernelWithHostArgs, void* function, uint32_t blocks, void* stream,          \
     LaunchConfig*, void* arguments, size_t size, Placeholder*, size_t placeholders)                \
   X(Status, aclrtMemcpy, void* to, size_t room, const void* from, size_t size, MemcpyKind)         \
@@ -72,13 +80,13 @@ struct Compiler {
 #undef NPU_OPS_ACL_MEMBER
 
 // CANN lacks something or has reported an error.
-struct Error : std::runtime_error {
+struct NPU_OPS_API Error : std::runtime_error {
   using runtime_error::runtime_error;
 };
 
 // Each loads its library at the first call, and throws Error if it or a function is missing.
 const Runtime& runtime();
-const Compiler& compiler();
+NPU_OPS_API const Compiler& compiler();
 
 void Check(Status status, const char* function);
 

@@ -1,18 +1,15 @@
 #include "backends/ascend/cann.h"
 
+#include <algorithm>
+#include <atomic>
 #include <memory>
 
 namespace npu_ops::ascend {
 
-std::string Chip() {
+std::string ChipName() {
   const char* name = acl::runtime().aclrtGetSocName();
   if (name == nullptr) throw acl::Error("aclrtGetSocName finds no chip");
   return name;
-}
-
-const planner::Chip& Target() {
-  static const planner::Chip* const chip = planner::FindChip(Chip());
-  return *chip;
 }
 
 std::string PackageVersion(std::string package) {
@@ -26,6 +23,26 @@ bool IsCapturing(void* stream) {
   void* graph;
   NPU_OPS_ACL(runtime, aclmdlRICaptureGetInfo, stream, &status, &graph);
   return status != acl::kNotCapturing;
+}
+
+const planner::Chip* SupportedChip() {
+  static std::atomic<const planner::Chip*> chip = nullptr;
+  try {
+    if (chip == nullptr) chip = planner::FindChip(ChipName());
+  } catch (const acl::Error&) {
+  }
+  return chip;
+}
+
+planner::Chip LimitedChip(int device, void* stream) {
+  const planner::Chip* chip = SupportedChip();
+  if (chip == nullptr) throw acl::Error("the chip is not supported");
+  uint32_t of_device, of_stream;
+  NPU_OPS_ACL(runtime, aclrtGetDeviceResLimit, device, acl::kVectorCores, &of_device);
+  NPU_OPS_ACL(runtime, aclrtGetStreamResLimit, stream, acl::kVectorCores, &of_stream);
+  const int cores = std::min(of_device, of_stream);
+  if (cores == 0) throw acl::Error("the stream or the device is limited to 0 vector cores");
+  return chip->WithCores(cores);
 }
 
 Compilation Compile(const std::string& source, const std::string& file_name,
@@ -55,34 +72,28 @@ Compilation Compile(const std::string& source, const std::string& file_name,
   return result;
 }
 
-LoadedKernel::LoadedKernel(std::string binary, int device) : binary_(std::move(binary)) {
-  NPU_OPS_ACL(runtime, aclrtGetDeviceInfo, device, acl::kVectorCores, &cores_);
-  acl::LoadOption magic{acl::kMagicOption, {acl::kAiCoreMagic}};
+LoadedKernel::LoadedKernel(std::string binary) {
+  const auto* kept = new std::string(std::move(binary));  // CANN may read it while it is loaded
+  acl::LoadOption magic{acl::kMagicOption, {acl::kVectorCoreMagic}};
   const acl::LoadOptions options{&magic, 1};
-  NPU_OPS_ACL(runtime, aclrtBinaryLoadFromData, binary_.data(), binary_.size(), &options, &handle_);
-  try {
-    NPU_OPS_ACL(runtime, aclrtBinaryGetFunction, handle_, planner::kEntryName, &function_);
-  } catch (const acl::Error&) {
-    acl::runtime().aclrtBinaryUnLoad(handle_);
-    throw;
-  }
+  void* handle;
+  NPU_OPS_ACL(runtime, aclrtBinaryLoadFromData, kept->data(), kept->size(), &options, &handle);
+  NPU_OPS_ACL(runtime, aclrtBinaryGetFunction, handle, planner::kEntryName, &function_);
 }
 
-LoadedKernel::~LoadedKernel() { acl::runtime().aclrtBinaryUnLoad(handle_); }
-
 // aclrtLaunchKernelWithArgsArray would do the packing, but CANN 9.0 lacks it.
-void LoadedKernel::Enqueue(const std::vector<planner::Step>& steps, void* stream) const {
+std::function<acl::Status()> LoadedKernel::Launcher(const planner::Step& step, void* stream) const {
   constexpr size_t kAlignment = 8;
   std::vector<std::byte> packed;
-  for (const auto& step : steps) {
-    packed.clear();
-    for (const auto& argument : step.arguments) {
-      packed.insert(packed.end(), argument.begin(), argument.end());
-      packed.resize((packed.size() + kAlignment - 1) / kAlignment * kAlignment);
-    }
-    NPU_OPS_ACL(runtime, aclrtLaunchKernelWithHostArgs, function_, step.blocks, stream, nullptr,
-                packed.data(), packed.size(), nullptr, 0);
+  for (const auto& argument : step.arguments) {
+    packed.insert(packed.end(), argument.begin(), argument.end());
+    packed.resize(CeilDiv(packed.size(), kAlignment) * kAlignment);
   }
+  return
+      [function = function_, blocks = step.blocks, stream, packed = std::move(packed)]() mutable {
+        return acl::runtime().aclrtLaunchKernelWithHostArgs(
+            function, blocks, stream, nullptr, packed.data(), packed.size(), nullptr, 0);
+      };
 }
 
 RelaxedCapture::RelaxedCapture() {

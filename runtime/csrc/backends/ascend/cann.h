@@ -1,6 +1,7 @@
 // Compiling, loading and launching with CANN. Everything here throws acl::Error on failure.
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -10,35 +11,35 @@
 
 namespace npu_ops::ascend {
 
-std::string Chip();
-// Its description. Only for a chip that is supported.
-const planner::Chip& Target();
-std::string PackageVersion(std::string package);
-bool IsCapturing(void* stream);
+NPU_OPS_API std::string ChipName();
+NPU_OPS_API std::string PackageVersion(std::string package);
+NPU_OPS_API bool IsCapturing(void* stream);
+
+// The card's chip, or null if there is none that we support.
+const planner::Chip* SupportedChip();
+
+// That chip with the vector cores that a launch may use now, which a program can change at any
+// time.
+planner::Chip LimitedChip(int device, void* stream);
 
 struct Compilation {
   std::optional<std::string> binary;  // absent if the compiler rejects the source
   std::string log;
 };
 
-Compilation Compile(const std::string& source, const std::string& file_name,
-                    const std::vector<std::string>& options);
+NPU_OPS_API Compilation Compile(const std::string& source, const std::string& file_name,
+                                const std::vector<std::string>& options);
 
-// A compiled kernel, loaded on one device, which must be the thread's current one.
+// A compiled kernel, loaded on the thread's current device. It is never unloaded, because CANN
+// 9.0.0 can then run its code in place of the next binary's.
 class LoadedKernel {
  public:
-  LoadedKernel(std::string binary, int device);
-  ~LoadedKernel();
-  LoadedKernel(const LoadedKernel&) = delete;
-  LoadedKernel& operator=(const LoadedKernel&) = delete;
+  explicit LoadedKernel(std::string binary);
 
-  int cores() const { return cores_; }
-  void Enqueue(const std::vector<planner::Step>& steps, void* stream) const;
+  // A call that puts the step on the stream. It owns all that it needs.
+  std::function<acl::Status()> Launcher(const planner::Step& step, void* stream) const;
 
  private:
-  const std::string binary_;  // CANN may read it until it is unloaded
-  int64_t cores_ = 0;
-  void* handle_ = nullptr;
   void* function_ = nullptr;
 };
 

@@ -1,15 +1,14 @@
 #include "backends/ascend/known_answer.h"
 
-#include <c10/util/BFloat16.h>
-#include <c10/util/Half.h>
-#include <c10/util/StringUtil.h>
-
+#include <algorithm>
 #include <cmath>
 #include <cstring>
 #include <memory>
 #include <random>
 #include <span>
+#include <sstream>
 
+#include "backends/ascend/narrow_float.h"
 #include "backends/host/run.h"
 
 namespace npu_ops::ascend {
@@ -27,7 +26,7 @@ enum class Layout { kDense, kRow, kColumn, kStrided, kScalar };  // that of the 
 
 struct Case {
   const char* name;
-  NpuOpsDType format, input_dtype;
+  NpuOpsDType result_type, input_dtype;
   Layout layout;
   int64_t columns, rows;
 };
@@ -56,8 +55,8 @@ template <typename Visit>
 auto AsArray(Bytes& bytes, NpuOpsDType dtype, Visit visit) {
   void* data = bytes.data();
   if (dtype == NPU_OPS_FLOAT32) return visit(static_cast<float*>(data));
-  if (dtype == NPU_OPS_FLOAT16) return visit(static_cast<c10::Half*>(data));
-  if (dtype == NPU_OPS_BFLOAT16) return visit(static_cast<c10::BFloat16*>(data));
+  if (dtype == NPU_OPS_FLOAT16) return visit(static_cast<Float16*>(data));
+  if (dtype == NPU_OPS_BFLOAT16) return visit(static_cast<Bfloat16*>(data));
   if (dtype == NPU_OPS_INT32) return visit(static_cast<int32_t*>(data));
   if (dtype == NPU_OPS_INT64) return visit(static_cast<int64_t*>(data));
   return visit(static_cast<uint8_t*>(data));
@@ -67,7 +66,7 @@ auto AsArray(Bytes& bytes, NpuOpsDType dtype, Visit visit) {
 Bytes Sample(const Case& test, int input, size_t count) {
   constexpr float kSpecial[] = {1.5f, 0.0f, -2.0f, INFINITY, NAN};
   constexpr size_t kKinds = std::size(kSpecial);
-  const bool has_special = test.layout == Layout::kDense && test.input_dtype == test.format;
+  const bool has_special = test.layout == Layout::kDense && test.input_dtype == test.result_type;
   const size_t special = has_special ? std::pow(kKinds, 4) : 0;
   const size_t period = std::pow(kKinds, input % 4);
   std::minstd_rand random(input + 1);
@@ -97,7 +96,7 @@ struct Trial {
 
   Trial(const Kernel& kernel, const Case& test) : launch(kernel) {
     std::ranges::fill(launch.attributes, 1);
-    launch.result_type = test.format;
+    launch.result_type = test.result_type;
     launch.rank = 2;
     launch.sizes[0] = test.columns;
     launch.sizes[1] = test.rows;
@@ -106,8 +105,8 @@ struct Trial {
       // The second output of a backward kernel is the gradient of the broadcast input.
       const bool summed = i > 0 && (test.layout == Layout::kRow || test.layout == Layout::kColumn);
       const size_t count =
-          Lay(launch.outputs[i], test.format, summed ? test.layout : Layout::kDense, test);
-      outputs[i].assign(count * ElementSize(test.format) + kMargin, std::byte{0x5a});
+          Lay(launch.outputs[i], test.result_type, summed ? test.layout : Layout::kDense, test);
+      outputs[i].assign(count * ElementSize(test.result_type) + kMargin, std::byte{0x5a});
       launch.outputs[i].data = outputs[i].data();
       read |= kernel.reads[i];
     }
@@ -127,33 +126,36 @@ struct Trial {
 };
 
 // Far wider than any rounding, which is unstated for A2, and far narrower than a fault.
-bool Close(double got, double want, NpuOpsDType format) {
+bool Close(double got, double want, NpuOpsDType result_type) {
   if (!std::isfinite(want)) return std::isnan(want) ? std::isnan(got) : got == want;
-  const double tolerance = format == NPU_OPS_FLOAT32 ? 1e-4 : 1e-2;
+  const double tolerance = result_type == NPU_OPS_FLOAT32 ? 1e-4 : 1e-2;
   return std::abs(got - want) <= tolerance * (1 + std::abs(want));
 }
 
-std::optional<std::string> Compare(Bytes& got, Bytes& want, NpuOpsDType format) {
+std::optional<std::string> Compare(Bytes& got, Bytes& want, NpuOpsDType result_type) {
   const size_t size = got.size() - kMargin;
   if (std::memcmp(&got[size], &want[size], kMargin) != 0) return "it wrote past the end";
-  for (size_t i = 0; i < size / ElementSize(format); ++i) {
+  for (size_t i = 0; i < size / ElementSize(result_type); ++i) {
     const auto element = [i](const auto* values) { return static_cast<double>(values[i]); };
-    const double actual = AsArray(got, format, element), expected = AsArray(want, format, element);
-    if (!Close(actual, expected, format)) {
-      return c10::str("element ", i, " is ", actual, " and should be ", expected);
+    const double actual = AsArray(got, result_type, element),
+                 expected = AsArray(want, result_type, element);
+    if (!Close(actual, expected, result_type)) {
+      std::ostringstream text;
+      text << "element " << i << " is " << actual << " and should be " << expected;
+      return text.str();
     }
   }
   return std::nullopt;
 }
 
-}  // namespace
-
 std::optional<std::string> FindWrongAnswer(const Kernel& kernel, const LoadedKernel& loaded,
-                                           const planner::AllocateWorkspace& allocate) {
+                                           int device, const planner::AllocateWorkspace& allocate) {
   void* stream;
   NPU_OPS_ACL(runtime, aclrtCreateStream, &stream);
   const std::unique_ptr<void, acl::Status (*)(void*)> owner(stream,
                                                             acl::runtime().aclrtDestroyStreamForce);
+  planner::Chip chip = LimitedChip(device, stream);
+  chip.cores = std::min(chip.cores, kCores);
   const auto upload = [&](Operand& operand, const Bytes& bytes) {
     if (!operand.is_tensor()) return;
     operand.data = allocate(bytes.size());
@@ -164,12 +166,16 @@ std::optional<std::string> FindWrongAnswer(const Kernel& kernel, const LoadedKer
   using Cases = std::span<const Case>;
   const bool fills = kernel.fills;
   for (const Case& test : fills ? Cases(kFillCases) : Cases(kElementwiseCases)) {
-    if (!planner::Supports(Target(), kernel, test.input_dtype)) continue;
+    if (!planner::Supports(chip, kernel, test.input_dtype)) continue;
+    if (!host::FindLoop(kernel, test.result_type) && !fills)
+      return "it has no host loop to compare with";
     Trial trial(kernel, test);
     Launch launch = trial.launch;
     for (int i = 0; i < kernel.inputs; ++i) upload(launch.inputs[i], trial.inputs[i]);
     for (int i = 0; i < kernel.outputs; ++i) upload(launch.outputs[i], trial.outputs[i]);
-    loaded.Enqueue(planner::Plan(launch, Target().WithCores(kCores), allocate), stream);
+    for (const planner::Step& step : planner::Plan(launch, chip, allocate)) {
+      acl::Check(loaded.Launcher(step, stream)(), "aclrtLaunchKernelWithHostArgs");
+    }
     NPU_OPS_ACL(runtime, aclrtSynchronizeStreamWithTimeout, stream, kTimeoutMs);
 
     host::Run(trial.launch);
@@ -177,12 +183,29 @@ std::optional<std::string> FindWrongAnswer(const Kernel& kernel, const LoadedKer
       Bytes got(trial.outputs[i].size());
       NPU_OPS_ACL(runtime, aclrtMemcpy, got.data(), got.size(), launch.outputs[i].data, got.size(),
                   acl::kDeviceToHost);
-      if (const auto difference = Compare(got, trial.outputs[i], test.format)) {
-        return c10::str("with ", test.name, ", in output ", i, ", ", *difference);
+      if (const auto difference = Compare(got, trial.outputs[i], test.result_type)) {
+        return std::string("with ") + test.name + ", in output " + std::to_string(i) + ", " +
+               *difference;
       }
     }
   }
   return std::nullopt;
+}
+
+}  // namespace
+
+Checked LoadAndCheck(const Kernel& kernel, std::string binary, int device,
+                     const planner::AllocateWorkspace& allocate) {
+  const std::string failed = "failed its known-answer check: ";
+  std::optional<LoadedKernel> loaded;
+  try {
+    loaded.emplace(std::move(binary));
+    if (const auto wrong = FindWrongAnswer(kernel, *loaded, device, allocate))
+      return {{}, failed + *wrong};
+    return {loaded};
+  } catch (const acl::Error& error) {
+    return {{}, (loaded ? failed : "did not load: ") + error.what(), loaded.has_value()};
+  }
 }
 
 }  // namespace npu_ops::ascend

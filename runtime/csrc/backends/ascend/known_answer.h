@@ -5,10 +5,15 @@
 
 namespace npu_ops::ascend {
 
-// Runs a few small launches, and compares them with the same kernel's host loops. They go on a
-// stream of their own, so that a fault stops none of the caller's. Memory from `allocate` must be
-// idle. Returns what differed, or nothing. After an acl::Error the kernel may still be running.
-std::optional<std::string> FindWrongAnswer(const Kernel& kernel, const LoadedKernel& loaded,
-                                           const planner::AllocateWorkspace& allocate);
+struct Checked {
+  std::optional<LoadedKernel> loaded;  // present if it passed
+  std::string fault = {};              // otherwise, what it did
+  bool may_be_running = false;         // and so the memory that it was given must never be reused
+};
+
+// Loads a binary on the thread's current device, runs a few small launches on a stream of their
+// own, and compares them with the same kernel's host loops. Memory from `allocate` must be idle.
+Checked LoadAndCheck(const Kernel& kernel, std::string binary, int device,
+                     const planner::AllocateWorkspace& allocate);
 
 }  // namespace npu_ops::ascend

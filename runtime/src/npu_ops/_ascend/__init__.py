@@ -1,20 +1,31 @@
 """The ascend backend. Launches are in C++; a kernel's first use is here."""
 
+from pathlib import Path
 from typing import Any
 
 import torch
-from npu_ops import _ops
+import torch_npu
+from npu_ops import _ops, _torch_compat
 from npu_ops._ascend import kernels
 from npu_ops._native import core
 
+_TASK_QUEUE_LIBRARY = Path(torch_npu.__file__).with_name("lib") / "libtorch_npu.so"
+
+joins_task_queue = False
+"""If not, each launch waits until torch_npu's task queue is empty."""
+
 
 def install() -> None:
-    # An op may call this inside a compiled function, where dynamo would trace it and all that it
-    # calls. torch.compiler.disable would do, but importing dynamo takes seconds.
-    frames = torch._C._dynamo.eval_frame
-    skip = frames._FrameAction.SKIP
-    frames.set_code_exec_strategy(kernels.settle.__code__, frames._FrameExecStrategy(skip, skip))
-    core.ascend.install(kernels.settle)
+    global joins_task_queue
+    _torch_compat.hide_from_dynamo(kernels.settle)  # an op may call it in a compiled function
+    _torch_compat.hide_from_dynamo(_drained_stream)
+    joins_task_queue = core.ascend.install(
+        bytes(_TASK_QUEUE_LIBRARY), _drained_stream, kernels.settle
+    )
+
+
+def _drained_stream() -> int:
+    return int(torch_npu.npu.current_stream().npu_stream)
 
 
 def warm() -> dict[str, str]:

@@ -1,28 +1,18 @@
 """Compiled kernels on disk. A cache that cannot be read or written only costs compile time.
 
-An entry is renamed into place whole and starts with a digest of the rest. That needs no lock, so
-no rank waits for another and a killed one leaves nothing to clear up.
+An entry is renamed into place whole and starts with a digest of the rest, so reading needs no lock.
 """
 
 import contextlib
 import hashlib
 import json
-import os
 import tempfile
 import uuid
 from pathlib import Path
 
+from npu_ops._cache import folder
+
 _DIGEST_SIZE = hashlib.sha256().digest_size
-
-
-def folder() -> Path | None:
-    """Where entries go, or None for a user without a home."""
-    if chosen := os.environ.get("NPU_OPS_CACHE_DIR"):
-        return Path(chosen)
-    try:
-        return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "npu-ops"
-    except RuntimeError:
-        return None
 
 
 class Entry:
@@ -30,37 +20,35 @@ class Entry:
 
     def __init__(self, name: str, *inputs: object) -> None:
         key = hashlib.sha256(json.dumps(inputs, sort_keys=True).encode()).hexdigest()
-        self._stem = f"{name}-{key[:32]}"
+        self.name = f"{name}-{key[:32]}"
 
     def read(self) -> bytes | None:
         """The binary, unless it is missing or damaged."""
         if (place := folder()) is None:
             return None
         try:
-            content = (place / f"{self._stem}.bin").read_bytes()
+            content = (place / f"{self.name}.bin").read_bytes()
         except OSError:
             return None
         digest, binary = content[:_DIGEST_SIZE], content[_DIGEST_SIZE:]
         return binary if digest == self._digest(binary) else None
 
     def write(self, binary: bytes) -> None:
-        _publish(f"{self._stem}.bin", self._digest(binary) + binary)
+        _publish(f"{self.name}.bin", self._digest(binary) + binary)
 
     def write_log(self, log: bytes) -> Path | None:
         """Keep a log in the cache, or failing that among temporary files, and return where."""
-        if path := _publish(f"{self._stem}.log", log):
+        if path := _publish(f"{self.name}.log", log):
             return path
         try:
-            with tempfile.NamedTemporaryFile(
-                prefix=self._stem, suffix=".log", delete=False
-            ) as file:
+            with tempfile.NamedTemporaryFile(prefix=self.name, suffix=".log", delete=False) as file:
                 file.write(log)
         except OSError:
             return None
         return Path(file.name)
 
     def _digest(self, binary: bytes) -> bytes:
-        return hashlib.sha256(self._stem.encode() + binary).digest()
+        return hashlib.sha256(self.name.encode() + binary).digest()
 
 
 def _publish(name: str, content: bytes) -> Path | None:

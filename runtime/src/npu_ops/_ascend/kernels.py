@@ -2,14 +2,30 @@
 
 import threading
 import warnings
+from dataclasses import dataclass
 from typing import Any
 
-from npu_ops._ascend import cache, target
+from npu_ops import _cache, _ops
+from npu_ops._ascend import cache, first_run, target
 from npu_ops._native import core
 
+_NO_HEADERS = (
+    "because CANN's compiler finds no C++ standard headers. Install g++ (`apt-get install g++` or "
+    "`yum install gcc-c++`), or name their folders with -I in NPU_OPS_COMPILER_OPTIONS"
+)
+
+
+@dataclass
+class _Build:
+    """What this process made of a kernel's source, which its other devices need not make again."""
+
+    binary: bytes
+    log: bytes
+    fault: str = ""
+
+
 _lock = threading.Lock()
-# What the other devices of this process need not compile, or fail to compile, again.
-_compiled: dict[str, tuple[bytes | None, bytes]] = {}
+_builds: dict[str, _Build] = {}
 _warned: set[str] = set()
 
 
@@ -37,36 +53,71 @@ def settle(slot: Any) -> None:
 def cache_entry(kernel: Any) -> cache.Entry:
     here = target.current()
     source = core.device_source(kernel)
-    return cache.Entry(
-        kernel.name, source, target.OPTIONS, here.chip, here.cann, here.compiler_versions
-    )
+    return cache.Entry(kernel.name, source, here.options, here.chip, here.cann, here.packages)
 
 
 def _admit(slot: Any) -> str | None:
     """Make the slot serve, or return why it cannot."""
-    name, entry = slot.kernel.name, cache_entry(slot.kernel)
-    # A cached binary is checked too: another card, driver or overflow mode may have written it.
-    cached = entry.read()
-    if cached is not None and slot.admit(cached) is None:
-        return None
+    entry = cache_entry(slot.kernel)
+    if entry.name not in _builds and (cached := _cached_or_build(slot)) is not None:
+        # It is checked here too: another card, or another overflow mode, may have passed it.
+        if slot.admit(cached) is None:
+            return None
+        _build([slot.kernel], slot.device)
 
-    binary, log = _compile(slot.kernel)
-    if binary is None:
-        fault = "did not compile"
-    elif (fault := slot.admit(binary)) is None:
-        entry.write(binary)
+    build = _builds[entry.name]
+    if not (fault := build.fault or slot.admit(build.binary)):
+        if entry.read() is None:  # as when no child could try it
+            entry.write(build.binary)
         return None
-    problem = f"the kernel {name} {fault}"
-    if path := entry.write_log(log + f"\n{problem}\n".encode()):
+    problem = f"the kernel {slot.kernel.name} {fault}"
+    if path := entry.write_log(build.log + f"\n{problem}\n".encode()):
         return f"{problem} (compile log: {path})"
-    return f"{problem} (compile log: {log.decode(errors='replace').strip()})"
+    return f"{problem} (compile log: {build.log.decode(errors='replace').strip()})"
 
 
-def _compile(kernel: Any) -> tuple[bytes | None, bytes]:
+def _cached_or_build(slot: Any) -> bytes | None:
+    """The cached binary. Without one, build all that its op lacks, one rank at a time."""
+    entry = cache_entry(slot.kernel)
+    if (cached := entry.read()) is not None:
+        return cached
+    of_op = next((op.kernels for op in _ops.imported() if slot.kernel in op.kernels), [slot.kernel])
+    entries = {kernel: cache_entry(kernel) for kernel in of_op}
+    with _cache.turn(min(each.name for each in entries.values())):
+        if (cached := entry.read()) is not None:
+            return cached
+        others = [
+            kernel
+            for kernel, other in entries.items()
+            if kernel is not slot.kernel and other.name not in _builds and other.read() is None
+        ]
+        _build([slot.kernel, *others], slot.device)
+    return None
+
+
+def _build(kernels: list[Any], device: int) -> None:
+    """Compile the kernels, try them in a child process, and cache those that pass."""
+    builds = {kernel: _compile(kernel) for kernel in kernels}
+    compiled = [(kernel, build.binary) for kernel, build in builds.items() if not build.fault]
+    verdicts = first_run.try_binaries(compiled, device)
+    for kernel, build in builds.items():
+        entry = cache_entry(kernel)
+        if verdicts.get(kernel.name) == "":
+            entry.write(build.binary)
+        build.fault = verdicts.get(kernel.name, build.fault)
+        _builds[entry.name] = build
+
+
+def _compile(kernel: Any) -> _Build:
+    here = target.current()
     source = core.device_source(kernel)
-    if source not in _compiled:
-        try:
-            _compiled[source] = core.ascend.compile(source, f"{kernel.name}.asc", target.OPTIONS)
-        except core.ascend.CannError as error:
-            _compiled[source] = None, str(error).encode()
-    return _compiled[source]
+    try:
+        binary, log = core.ascend.compile(source, f"{kernel.name}.asc", here.options)
+    except core.ascend.CannError as error:
+        binary, log = None, str(error).encode()
+    if binary is not None:
+        return _Build(binary, log)
+    lacks_headers = b"'cstdint' file not found" in log
+    return _Build(
+        b"", log, f"did not compile, {_NO_HEADERS}" if lacks_headers else "did not compile"
+    )

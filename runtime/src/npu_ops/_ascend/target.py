@@ -1,25 +1,28 @@
 """The chip and the CANN that kernels are compiled for."""
 
 import contextlib
+import ctypes
 import functools
+import os
 import re
+import shlex
 from dataclasses import dataclass, field
 
 from npu_ops._native import core
 
-OPTIONS = ["--npu-arch=dav-2201"]
-
-_A2_OR_A3 = re.compile(r"Ascend910(B\d|_93\d\d)")
-_OLDEST_CANN = (9, 0)
-# CANN's packages can be upgraded one by one, and these two also decide what a source compiles to.
-_COMPILER_PACKAGES = ("asc-devkit", "bisheng-compiler")
+_OLDEST_CANN = (8, 5)
+_OLDEST_CANN_FOR = {3510: (9, 1)}  # by architecture, where it is newer
+# CANN's packages are upgraded one by one. These decide what a source compiles to, or how it runs.
+_PACKAGES = ("asc-devkit", "bisheng-compiler", "driver")
 
 
 @dataclass
 class Target:
     chip: str | None = None
     cann: str | None = None
-    compiler_versions: dict[str, str] = field(default_factory=dict)
+    packages: dict[str, str] = field(default_factory=dict)
+    options: list[str] = field(default_factory=list)
+    """For the compiler."""
     problem: str | None = None
     """Why none of our kernels can run here."""
 
@@ -27,19 +30,35 @@ class Target:
 @functools.cache
 def current() -> Target:
     target = Target()
-    needed = "CANN {}.{} or later".format(*_OLDEST_CANN)
     try:
-        target.chip = chip = core.ascend.chip()
-        target.cann = cann = core.ascend.package_version("runtime")
-        if not _A2_OR_A3.match(chip):
-            target.problem = f"the chip is {chip}, and the kernels need an Atlas A2 or A3"
-        elif tuple(map(int, re.findall(r"\d+", cann)[:2])) < _OLDEST_CANN:
-            target.problem = f"CANN is {cann}, and the kernels need {needed}"
-        else:
-            core.ascend.load_compiler()
+        target.problem = _examine(target)
     except core.ascend.CannError as error:
-        target.problem = f"the kernels need the toolkit of {needed}, but: {error}"
-    for package in _COMPILER_PACKAGES:
+        target.problem = f"the kernels need the toolkit of {_at_least(_OLDEST_CANN)}, but: {error}"
+    for package in _PACKAGES:
         with contextlib.suppress(core.ascend.CannError):
-            target.compiler_versions[package] = core.ascend.package_version(package)
+            target.packages[package] = core.ascend.package_version(package)
     return target
+
+
+def _at_least(release: tuple[int, int]) -> str:
+    return "CANN {}.{} or later".format(*release)
+
+
+def _examine(target: Target) -> str | None:
+    target.chip = chip = core.ascend.chip()
+    target.cann = cann = core.ascend.package_version("runtime")
+    if (described := core.find_chip(chip)) is None:
+        return f"the chip is {chip}, and the kernels need an Atlas A2 or A3, or an Ascend 950"
+    release = tuple(map(int, re.findall(r"\d+", cann)[:2]))
+    if release < (oldest := _OLDEST_CANN_FOR.get(described.architecture, _OLDEST_CANN)):
+        return f"CANN is {cann}, and on {chip} the kernels need {_at_least(oldest)}"
+    core.ascend.load_compiler()
+    # CANN 8.5 loads the compiler proper with its front, and would call it even if that failed.
+    if release < (9, 0) and not hasattr(ctypes.CDLL(None), "asrtcCreateProgram"):
+        return f"CANN {cann} lacks its bisheng compiler (libasrtc.so), so install its whole toolkit"
+    try:
+        extra = shlex.split(os.environb.get(b"NPU_OPS_COMPILER_OPTIONS", b"").decode())
+    except ValueError as error:
+        return f"NPU_OPS_COMPILER_OPTIONS cannot be read: {error}"
+    target.options = [f"--npu-arch=dav-{described.architecture}", "-O3", *extra]
+    return None
