@@ -8,7 +8,7 @@ if(NOT CMAKE_CXX_COMPILER_ID STREQUAL "GNU" OR CMAKE_CXX_COMPILER_VERSION VERSIO
 endif()
 
 include(cmake/npu_ops-config.cmake)
-include(cmake/FindInstalledTorch.cmake)
+include(cmake/bridges.cmake)
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -24,15 +24,6 @@ add_library(npu_ops SHARED)
 target_link_libraries(npu_ops PRIVATE ${CMAKE_DL_LIBS})
 install(TARGETS npu_ops DESTINATION npu_ops)
 
-# Adds a Python extension of the npu_ops package that links torch.
-function(npu_ops_add_extension name)
-  Python_add_library(${name} MODULE WITH_SOABI ${ARGN})
-  target_link_libraries(${name} PRIVATE npu_ops installed_torch)
-  # Most of a file's compile time goes to torch's headers, so read them once.
-  set_target_properties(${name} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
-  install(TARGETS ${name} DESTINATION npu_ops)
-endfunction()
-
 npu_ops_add_extension(_core)
 
 # Each folder adds its sources to npu_ops and _core, or a library of its own.
@@ -41,6 +32,8 @@ foreach(part IN LISTS parts)
   cmake_path(GET part PARENT_PATH folder)
   add_subdirectory(${folder})
 endforeach()
+
+npu_ops_build_bridges()
 
 # Ops outside the repository build against these.
 install(DIRECTORY include DESTINATION npu_ops)

@@ -7,12 +7,15 @@ and can report why `import npu_ops` fails.
 import argparse
 import sys
 from collections.abc import Sequence
+from importlib import metadata
 
 from _npu_ops_cli import bench, doctor, explain
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="npu-ops", description="Tools for the npu-ops operators.")
+    version = f"npu-ops {metadata.version('npu-ops-runtime')}"
+    parser.add_argument("--version", action="version", version=version)
     commands = parser.add_subparsers(required=True, metavar="command")
     for name, module in {"doctor": doctor, "bench": bench, "explain": explain}.items():
         summary = str(module.__doc__).splitlines()[0]

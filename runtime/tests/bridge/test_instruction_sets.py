@@ -26,3 +26,8 @@ def test_a_bad_or_missing_one_lists_the_valid_ones(run_python, value):
     error = run_python("import npu_ops", NPU_OPS_ISA=value).stderr.splitlines()[-1]
     assert error.startswith(f"ImportError: NPU_OPS_ISA: '{value}'")
     assert error.endswith(", ".join(core.available_isas()))
+
+
+def test_one_that_is_not_utf8_is_an_import_error_too(run_python):
+    error = run_python("import npu_ops", NPU_OPS_ISA="avx\udcff").stderr.splitlines()[-1]
+    assert error.startswith("ImportError: NPU_OPS_ISA: 'avx")

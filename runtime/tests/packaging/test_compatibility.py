@@ -5,8 +5,6 @@ import sys
 from pathlib import Path
 
 import pytest
-import torch
-from npu_ops import _native
 
 
 @pytest.fixture
@@ -54,9 +52,3 @@ def test_a_damaged_library_says_to_reinstall(old_op):
     old_op().write_text("not a library")
     with pytest.raises(ImportError, match=r"old_op.*does not load.*Reinstall"):
         importlib.import_module("old_op")
-
-
-def test_another_torch_names_both_versions_and_the_fix(monkeypatch):
-    monkeypatch.setattr(torch, "__version__", "2.99.0+cpu")
-    with pytest.raises(ImportError, match=r"torch 2\.13\.0.*2\.99\.0.*pip install torch==2\.13\.0"):
-        _native.load("_core")

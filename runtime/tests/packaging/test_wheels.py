@@ -2,6 +2,7 @@
 
 import re
 import subprocess
+import sys
 from importlib import metadata
 
 import pytest
@@ -43,6 +44,13 @@ def test_an_op_exports_its_table_alone_and_knows_no_torch(wheel):
     exported = subprocess.check_output(["nm", "-D", "--defined-only", "-j", library], text=True)
     assert exported.split() == ["npu_ops_table"]
     assert not re.search(rb"torch|c10|N2at|_ZN2at|PyInit", library.read_bytes())
+
+
+def test_the_command_gives_the_runtimes_version():
+    printed = subprocess.check_output(
+        [sys.executable, "-m", "_npu_ops_cli", "--version"], text=True
+    )
+    assert printed == f"npu-ops {metadata.version('npu-ops-runtime')}\n"
 
 
 def test_installing_changes_no_program_that_does_not_import_us(run_python):
