@@ -6,10 +6,12 @@ session then installs only the wheels that it tests, which are rebuilt when thei
 
 import hashlib
 import os
+import re
 import shutil
 import sys
 import sysconfig
-from collections.abc import Iterable, Mapping
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -35,6 +37,17 @@ TOOLS = [
     *["ruff==0.17.8", "mypy==2.5.0", "clang-format==23.1.5"],
 ]
 SANITIZERS = "-fsanitize=address,undefined -fno-sanitize=vptr -fno-sanitize-recover=all"
+# The ways to build a wheel, by the folder that keeps them.
+VARIANTS = {
+    "wheels": [],
+    "sanitized": [
+        f"-Ccmake.define.CMAKE_CXX_FLAGS={SANITIZERS}",
+        "-Ccmake.define.CMAKE_CXX_FLAGS_RELEASE=-O1 -g1",
+        "-Cinstall.strip=false",
+    ],
+    "bridgeless": ["-Ccmake.define.NPU_OPS_TORCH=OFF", "-Cwheel.py-api=py3"],
+}
+OVER_CANN = ["-m", "npu_ops_testing.cann"]
 
 
 def _is_current(stamp: Path, state: str) -> bool:
@@ -73,20 +86,13 @@ def _fingerprint(package: str) -> str:
     return digest.hexdigest()
 
 
-def _wheel(session: nox.Session, package: str, sanitized: bool = False) -> Path:
-    folder = WORK / ("sanitized" if sanitized else "wheels") / package
+def _wheel(session: nox.Session, package: str, variant: str = "wheels") -> Path:
+    folder = WORK / variant / package
     state = _fingerprint(package)
     if not _is_current(folder / "stamp", state):
         for stale in [*folder.glob("*.whl"), *folder.glob("stamp")]:
             stale.unlink()
-        options = [f"-Cbuild-dir={folder / 'build'}"]
-        if sanitized:
-            flags = f"-Ccmake.define.CMAKE_CXX_FLAGS={SANITIZERS}"
-            options += [
-                flags,
-                "-Ccmake.define.CMAKE_CXX_FLAGS_RELEASE=-O1 -g1",
-                "-Cinstall.strip=false",
-            ]
+        options = [f"-Cbuild-dir={folder / 'build'}", *VARIANTS[variant]]
         session.log(f"Building {package}" + " (minutes, the first time)" * (package == "runtime"))
         build = ["-m", "build", "--wheel", "--no-isolation", "--outdir", str(folder), *options]
         session.run(PYTHON, *build, package, external=True, silent=True)
@@ -94,11 +100,11 @@ def _wheel(session: nox.Session, package: str, sanitized: bool = False) -> Path:
     return next(folder.glob("*.whl"))
 
 
-def _install(session: nox.Session, packages: Iterable[str], sanitized: bool = False) -> None:
+def _install(session: nox.Session, packages: Iterable[str], variant: str = "wheels") -> None:
     _use_tools(session)
     environment = Path(session.bin).parent
     (_site_packages(environment) / "shared.pth").write_text(str(_site_packages(SHARED)))
-    wheels = [_wheel(session, package, sanitized) for package in packages]
+    wheels = [_wheel(session, package, variant) for package in packages]
     state = " ".join((wheel.parent / "stamp").read_text() for wheel in wheels)
     if wheels and not _is_current(environment / "stamp", state):
         session.install("--no-deps", "--force-reinstall", *map(str, wheels))
@@ -136,7 +142,7 @@ def lint(session: nox.Session) -> None:
     _use_tools(session)
     _tool(session, "ruff", "check", ".")
     _tool(session, "ruff", "format", "--check", ".")
-    sources = _files(ROOT / package for package in PACKAGES)
+    sources = _files(ROOT / folder for folder in [*PACKAGES, "tools"])
     native = [str(path.relative_to(ROOT)) for path in sources if path.suffix in (".h", ".cpp")]
     session.run(
         str(SHARED / "bin/clang-format"), "--dry-run", "-Werror", *native, external=True, log=False
@@ -147,7 +153,7 @@ def lint(session: nox.Session) -> None:
 def typecheck(session: nox.Session) -> None:
     """Check the packages' source with mypy."""
     _use_tools(session)
-    _tool(session, "mypy", *(f"{package}/src" for package in PACKAGES))
+    _tool(session, "mypy", *(f"{package}/src" for package in PACKAGES), "tools")
 
 
 def _add_op_session(package: str) -> None:
@@ -180,13 +186,81 @@ def test_checked(session: nox.Session) -> None:
     _pytest(session, "checked", "runtime/tests/checked", *session.posargs)
 
 
+def _pytest_on_ascend(session: nox.Session, *arguments: str) -> None:
+    _install(session, PACKAGES)
+    session.install("--no-deps", "torch-npu==2.13.0", "pyyaml")
+    session.run("python", *OVER_CANN, "python", "-m", "pytest", "-q", *arguments, *session.posargs)
+
+
 @nox.session(name="test-ascend")
 def test_ascend(session: nox.Session) -> None:
     """Test beside the real torch_npu, over a stand-in for CANN unless there is a card."""
-    _install(session, PACKAGES)
-    session.install("--no-deps", "torch-npu==2.13.0", "pyyaml")
-    launcher = ["python", "-m", "npu_ops_testing.cann"]
-    session.run(*launcher, "python", "-m", "pytest", "-q", "runtime/tests/ascend", *session.posargs)
+    _pytest_on_ascend(session, "runtime/tests/ascend")
+
+
+@nox.session(name="contract-ascend", default=False)
+def contract_ascend(session: nox.Session) -> None:
+    """Run the ops' own tests in the same way, for the calls that the stand-in can model."""
+    # With the queue on, one failed op would make later ones return wrong data silently.
+    session.env["TASK_QUEUE_ENABLE"] = "0"
+    plugin = ["-p", "npu_ops_testing.cann._plugin"]
+    _pytest_on_ascend(session, *plugin, *(f"{package}/tests" for package in OPS))
+
+
+@nox.session(name="test-torch", default=False)
+def test_torch(session: nox.Session) -> None:
+    """Test on other torches, each with its torch_npu: nox -s test-torch -- 2.7.1@3.10 2.14.0."""
+    targets = [word for word in session.posargs if re.fullmatch(r"2\.\d+\.\d+(@3\.\d+)?", word)]
+    if not targets:
+        session.error("name releases of torch, each with a Python if you like: 2.7.1@3.10 2.14.0")
+    arguments = [word for word in session.posargs if word not in targets]
+    _use_tools(session)
+    session.install("uv")
+    wheels = [_wheel(session, "runtime", "bridgeless")]
+    wheels += [_wheel(session, package) for package in PACKAGES[1:]]
+    failed = []
+    for target in targets:
+        with tempfile.TemporaryDirectory(dir=session.create_tmp()) as scratch:
+            python = _install_torch(session, Path(scratch).resolve(), target, wheels)
+            failed += [f"{target} {suite}" for suite in _failing_suites(session, python, arguments)]
+    if failed:
+        session.error(f"these failed: {', '.join(failed)}")
+
+
+def _install_torch(session: nox.Session, scratch: Path, target: str, wheels: list[Path]) -> str:
+    """Make an environment, with gigabytes of caches that go when `scratch` does."""
+    release, _, version = target.partition("@")
+    minor, _, patch = release.rpartition(".")
+    session.env["UV_CACHE_DIR"] = os.environ.get("UV_CACHE_DIR", str(scratch / "uv"))
+    session.env["XDG_CACHE_HOME"] = str(scratch / "cache")
+    environment = scratch / "environment"
+    python = str(environment / "bin/python")
+    session.run("uv", "venv", "-q", "--python", version or sys.executable, str(environment))
+    install = ["uv", "pip", "install", "-q", "--python", python]
+    session.run(*install, f"torch=={release}", "pyyaml", "scipy", "setuptools", *map(str, wheels))
+    session.run(*install, "--no-deps", f"torch-npu=={minor}.*,<{minor}.{int(patch) + 1}")
+    (site,) = environment.glob("lib/*/site-packages")
+    shutil.copy("tools/without_cuda.py", site)
+    (site / "without_cuda.pth").write_text("import without_cuda")
+    session.run(python, "-c", "import npu_ops", env={"NPU_OPS_BACKEND": "host"}, external=True)
+    return python
+
+
+def _failing_suites(session: nox.Session, python: str, arguments: list[str]) -> Iterator[str]:
+    ops = [f"{package}/tests" for package in OPS]
+    suites = {
+        "host": [*ops, "runtime/tests/bridge", "runtime/tests/device"],
+        "checked": ops,
+        "ascend": ["runtime/tests/ascend"],
+    }
+    for backend, tests in suites.items():
+        embedded = {"NPU_OPS_BACKEND": backend, "TORCH_DEVICE_BACKEND_AUTOLOAD": "0"}
+        over, env = ([python, *OVER_CANN], {}) if backend == "ascend" else ([], embedded)
+        try:
+            command = [*over, python, "-m", "pytest", "-q", *tests, *arguments]
+            session.run(*command, env=env, external=True)
+        except nox.command.CommandFailed:
+            yield backend
 
 
 @nox.session(default=False)
@@ -242,7 +316,7 @@ def neon(session: nox.Session) -> None:
 @nox.session(default=False)
 def sanitize(session: nox.Session) -> None:
     """Run a longer differential test against torch's CPU ops under AddressSanitizer and UBSan."""
-    _install(session, PACKAGES, sanitized=True)
+    _install(session, PACKAGES, "sanitized")
     compiler = os.environ.get("CXX", "c++")
     libraries = [
         str(session.run(compiler, f"-print-file-name={name}", external=True, silent=True)).strip()
@@ -280,6 +354,24 @@ def build(session: nox.Session) -> None:
         else:
             shutil.copy(path, "dist")
     session.run("twine", "check", "--strict", *map(str, sorted(Path("dist").iterdir())))
+
+
+def _run_release_tool(session: nox.Session, script: str) -> None:
+    _install(session, [])
+    session.install("auditwheel>=6.5", "patchelf", "twine", "wheel")
+    session.run("python", f"tools/{script}", *session.posargs)
+
+
+@nox.session(default=False)
+def release(session: nox.Session) -> None:
+    """Build manylinux_2_28 wheels into release/: nox -s release -- --torch 2.7.1 2.13.0."""
+    _run_release_tool(session, "release.py")
+
+
+@nox.session(default=False)
+def arm(session: nox.Session) -> None:
+    """Cross-build for aarch64, and run every op on all three backends under qemu-user."""
+    _run_release_tool(session, "arm.py")
 
 
 @nox.session(name="install-check", default=False)
