@@ -4,8 +4,7 @@
 #include <cmath>
 
 #include "launch/launch.h"
-#include "npu_ops/checked/pipe.h"
-#include "npu_ops/checked/vector.h"
+#include "npu_ops/checked/modes.h"
 
 namespace npu_ops::planner {
 namespace {
@@ -133,7 +132,7 @@ int64_t VectorCycles(const Chip& chip, const Instruction& instruction) {
                  : 0;
     case NPU_OPS_OP_GET_VALUE:
       return kScalarReadCycles;
-    case NPU_OPS_OP_ALL: {  // as npu_ops/all.h does it
+    case NPU_OPS_OP_ALL: {  // as npu_ops/masks.h does it
       const int64_t repeats = CeilDiv(count, 8 * kRepeat);
       return InstructionCycles(chip, NPU_OPS_OP_COMPARE_SCALAR, repeats) + kScalarWaitCycles +
              repeats * kScalarReadCycles;

@@ -4,7 +4,11 @@
 #include <sstream>
 #include <string_view>
 
+#include "npu_ops/instruction_table.h"
 #include "planner/plan.h"
+
+// See pipeline/ordered.h.
+#define NPU_OPS_USE_WRAPPER(Name, ...) "#define " #Name " Ordered" #Name "\n"
 
 namespace npu_ops::planner {
 namespace {
@@ -50,8 +54,8 @@ std::string Source(const Kernel& kernel) {
   Flattener text;
   text.Add(
       "#include \"kernel_operator.h\"\n"
-      "#include \"npu_ops/pipeline/ordered.h\"\n"
-      "#include \"npu_ops/pipeline/pipeline.h\"\n");
+      "#include \"npu_ops/pipeline/ordered.h\"\n" NPU_OPS_INSTRUCTIONS(
+          NPU_OPS_USE_WRAPPER) "#include \"npu_ops/pipeline/pipeline.h\"\n");
   text.Add(kernel.source);
   return text.flat + "\nextern \"C\" __global__ __vector__ void " + kEntryName +
          "(npu_ops::pipeline::Tiling tiling) {\n  npu_ops::pipeline::Run<" + kernel.type_name +

@@ -10,6 +10,7 @@
 #endif
 
 #include "npu_ops/dtype.h"
+#include "npu_ops/masks.h"
 
 namespace npu_ops {
 
@@ -43,7 +44,7 @@ class Borrowed : public AscendC::LocalTensor<T> {
   Borrowed(const Borrowed&) = delete;
 
  private:
-  simd::Register storage_[4];  // the longest block of the host's loop
+  simd::Register storage_[simd::kTensorRegisters];
 };
 
 #else
@@ -55,7 +56,11 @@ class Borrowed : public AscendC::LocalTensor<T> {
   template <int32_t N>
   __aicore__ inline Borrowed(const AscendC::LocalTensor<T> (&pool)[N], int32_t& taken)
       : AscendC::LocalTensor<T>(taken < N ? pool[taken] : AscendC::LocalTensor<T>()),
-        taken_(++taken) {}
+        taken_(++taken) {
+#if defined(NPU_OPS_CHECKED_TENSORS_H_)
+    checked::Issue({}, NPU_OPS_OP_TAKE, {*this});
+#endif
+  }
   __aicore__ inline ~Borrowed() { --taken_; }
   Borrowed(const Borrowed&) = delete;
 

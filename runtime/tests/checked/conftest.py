@@ -60,12 +60,14 @@ def run_program(build):
     """Run a program of programs.cpp on 128 floats. Gives its output, and its fault or None."""
     library = ctypes.CDLL(build(HERE / "programs.cpp"))
 
-    def run(name, values=None, blocks=1):
+    def run(name, values=None, blocks=1, chip=None):
         source = torch.arange(128.0) if values is None else values
         target = torch.zeros(128)
         addresses = (ctypes.c_uint64 * 2)(source.data_ptr(), target.data_ptr())
         allocations = (Allocation * 2)((target.data_ptr(), 512), (source.data_ptr(), 512))
-        launch = Run(name.encode(), ctypes.addressof(addresses), 16, blocks, allocations, 2, 0, 1)
+        launch = Run(
+            name.encode(), ctypes.addressof(addresses), 16, blocks, allocations, 2, 0, 1, chip
+        )
         program = library[name]
         program.restype = ctypes.c_char_p
         fault = program(ctypes.byref(launch))

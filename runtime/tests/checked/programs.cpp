@@ -121,6 +121,13 @@ PROGRAM(widens_in_place) { Cast(c.a, As<half>(c.a), RoundMode::CAST_NONE, 64); }
 PROGRAM(gathers_in_place) { Gather(c.a, c.a, As<uint32_t>(c.b), 0, 8); }  // overlap
 PROGRAM(compares_in_place) { Compare(As<uint8_t>(c.a), c.a, c.a, CMPMODE::EQ, 64); }  // overlap
 
+PROGRAM(repeats_overlap_in_part) { Add(c.a, c.a, c.a[8], 64, 1, {}); }  // overlap
+PROGRAM(reads_an_earlier_repeat) { Adds(c.a[8], c.a, 1.0f, 8, 2, {1, 1, 1, 1}); }  // overlap
+PROGRAM(sums_into_the_first_source) { Add(c.a, c.a, c.b, 8, 2, {1, 1, 1, 0, 0, 1}); }  // overlap
+PROGRAM(spreads_in_place) { Brcb(c.a, c.a, 1, {}); }  // overlap
+
+PROGRAM(masks_65_floats) { Abs(c.a, c.a, 65, 1, {}); }  // parameter-range
+PROGRAM(spreads_onto_one_block) { Brcb(c.b, c.a, 1, {0, 8}); }  // parameter-range
 PROGRAM(repeats_256_times) {
   uint64_t mask[2] = {1, 0};
   Duplicate(c.a, 0.0f, mask, 256, 1, 0);  // parameter-range
@@ -151,6 +158,8 @@ PROGRAM(narrows_unrounded) { Cast(As<bfloat16_t>(c.b), c.a, RoundMode::CAST_NONE
 PROGRAM(casts_int64_unrounded) { Cast(c.b, As<int64_t>(c.a), RoundMode::CAST_NONE, 8); }  // cast
 
 PROGRAM(adds_past_a_tensor) { Adds(c.a, c.a, 1.0f, kCount + 1); }  // out-of-bounds
+PROGRAM(strides_past_a_tensor) { Abs(c.b, c.a, 64, 2, {1, 1, 8, 9}); }  // out-of-bounds
+PROGRAM(gets_past_a_tensor) { c.a.GetValue(kCount); }  // out-of-bounds
 PROGRAM(copies_past_a_tensor) { DataCopyPad(c.b, c.input, {17, 4, 0, 0, 0}, {}); }  // out-of-bounds
 PROGRAM(reads_past_the_input) { DataCopyPad(c.b, c.input[1], kWhole, {}); }  // out-of-bounds
 PROGRAM(writes_past_the_output) {
@@ -203,6 +212,15 @@ PROGRAM(selects_by_a_dropped_tail) {
   c.Publish();
   DataCopyPad(c.output, c.a, {1, 260, 0, 0, 0});  // uninitialised
 }
+PROGRAM(selects_by_a_stale_tail) {
+  Compare(c.mask, c.a, c.a, CMPMODE::EQ, kCount);
+  PipeBarrier<PIPE_V>();
+  CompareScalar(c.mask, c.a, 0.0f, CMPMODE::EQ, kCount - 8);
+  c.Choose(0);
+  c.Publish();
+  DataCopyPad(c.output, c.a, kWhole);  // uninitialised
+}
+PROGRAM(gets_a_new_float) { c.b.GetValue(0); }  // uninitialised
 PROGRAM(stores_what_a_queue_held_before) {
   LocalTensor<float> x = c.in.AllocTensor<float>();
   PipeBarrier<PIPE_ALL>();
@@ -267,6 +285,17 @@ PROGRAM(copies_out_twice_with_a_barrier) {
   PipeBarrier<PIPE_MTE3>();
   DataCopyPad(c.output, c.a, kWhole);
 }
+PROGRAM(gets_before_computing) { c.a.GetValue(0); }  // missing-sync
+PROGRAM(overwrites_what_it_got) {
+  SetFlag<HardEvent::V_S>(0);
+  WaitFlag<HardEvent::V_S>(0);
+  Duplicate(c.a, c.a.GetValue(5), kCount);  // missing-sync
+}
+PROGRAM(chains_after_a_scalar_select) {
+  Duplicate(As<int32_t>(c.b), -1, 8);
+  Select(c.a, As<uint8_t>(c.b), c.a, 0.0f, SELMODE::VSEL_TENSOR_SCALAR_MODE, kCount);
+  Abs(c.a, c.a, kCount);  // missing-sync
+}
 PROGRAM(chains_vectors_without_a_barrier) {
   Abs(c.b, c.a, kCount);
   Abs(c.b, c.b, kCount);  // missing-sync
@@ -297,6 +326,41 @@ PROGRAM(reuses_one_mask) {
   Select(c.a, c.mask, c.a, c.b, SELMODE::VSEL_CMPMASK_SPR, kCount);
   c.Store();
 }
+PROGRAM(chains_round_a_select) {
+  Compare(c.mask, c.a, c.a, CMPMODE::EQ, kCount);
+  Select(c.a, c.mask, c.a, c.a, kTensors, kCount);
+  Abs(c.a, c.a, kCount);
+  c.Store();
+}
+PROGRAM(fills_with_the_sixth) {
+  SetFlag<HardEvent::V_S>(0);
+  WaitFlag<HardEvent::V_S>(0);
+  const float sixth = c.a.GetValue(5);
+  SetFlag<HardEvent::S_V>(0);
+  WaitFlag<HardEvent::S_V>(0);
+  Duplicate(c.a, sixth, 60, 2, 1, 8);
+  c.Store();
+}
+PROGRAM(adds_a_column) {
+  Brcb(c.b, c.a[64], 1, {1, 8});
+  PipeBarrier<PIPE_V>();
+  Add(c.a, c.a, c.b, 16, 8, {1, 1, 0, 2, 2, 1});
+  c.Store();
+}
+PROGRAM(adds_a_row) {
+  Adds(c.b, c.a, 0.0f, kCount);
+  PipeBarrier<PIPE_V>();
+  Sub(c.a, c.a, c.b, 13, 8, {1, 1, 1, 2, 2, 0});
+  c.Store();
+}
+PROGRAM(folds_each_row) { Add(c.a, c.a, c.a[8], 8, 8, {1, 1, 1, 2, 2, 2}); c.Store(); }
+PROGRAM(sums_the_rows) { Add(c.a, c.a[16], c.a, 16, 7, {1, 1, 1, 0, 2, 0}); c.Store(); }
+PROGRAM(negates_odd_lanes_of_even_blocks) {
+  uint64_t odd[2] = {0xaaaaaaaaaaaaaaaa, 0};
+  Muls(c.a, c.a, -1.0f, odd, 1, {2, 2, 8, 8});
+  c.Store();
+}
+PROGRAM(divides) { Div(c.a, c.a, c.a[64], 64); c.Store(); }
 PROGRAM(pads_rows) {
   PipeBarrier<PIPE_ALL>();
   DataCopyPad(c.a, c.input, {2, 8, 4, 1, 0}, {true, 1, 2, -1.0f});

@@ -6,6 +6,9 @@ namespace {
 
 using namespace AscendC;
 using npu_ops::Elementwise;
+using npu_ops::Mask;
+using Temporary = npu_ops::Temporary<float>;
+constexpr auto kOrScalar = SELMODE::VSEL_TENSOR_SCALAR_MODE;
 using Tile = npu_ops::Tile<float>;
 
 struct Identity : Elementwise {
@@ -71,6 +74,79 @@ struct ReliesOnScratch : Elementwise {
   }
 };
 
+struct ReliesOnAnEarlierTemporary : Elementwise {
+  static void Compute(const Tile& t) {
+    Abs(Temporary(t), t.input[0], t.count);
+    Abs(t.output[0], Temporary(t), t.count);  // uninitialised
+  }
+};
+
+struct WritesPartOfItsOutput : Elementwise {
+  static void Compute(const Tile& t) {
+    Abs(t.output[0], t.input[0], t.count);
+    Muls(t.output[0], t.input[0], 2.0f, t.count - 8);  // uninitialised
+    Abs(Temporary(t), t.input[0], t.count);
+  }
+};
+
+struct ForgetsItsOutput : Elementwise {
+  static void Compute(const Tile& t) {
+    Abs(Temporary(t), t.input[0], t.count);  // uninitialised
+  }
+};
+
+struct ComparesPartIntoAUsedMask : Elementwise {
+  static void Compute(const Tile& t) {
+    const Mask mask(t);
+    Compare(mask, t.input[0], t.input[0], CMPMODE::EQ, t.count);
+    CompareScalar(mask, t.input[0], 0.0f, CMPMODE::EQ, t.count - 8);  // whole-tile
+    Select(t.output[0], mask, t.input[0], 0.0f, kOrScalar, t.count);
+  }
+};
+
+struct NegatesPartOfAMask : Elementwise {
+  static void Compute(const Tile& t) {
+    const Mask mask(t);
+    Compare(mask, t.input[0], t.input[0], CMPMODE::EQ, t.count);
+    Not(mask.ReinterpretCast<uint16_t>(), mask.ReinterpretCast<uint16_t>(), 1);  // whole-tile
+  }
+};
+
+struct FillsAMask : Elementwise {
+  static void Compute(const Tile& t) {
+    Duplicate(Mask(t).ReinterpretCast<uint16_t>(), uint16_t{1}, t.count / 16);  // mask-use
+  }
+};
+
+// Touches both outputs and both inputs, whatever is wanted.
+struct IgnoresWants : Elementwise {
+  static constexpr int kInputs = 2, kOutputs = 2;
+  static constexpr uint32_t kReads[] = {0b01, 0b11};
+
+  static void Compute(const Tile& t) {
+    Abs(t.output[0], t.input[0], t.count);
+    Abs(t.output[0], t.input[1], t.count);
+  }
+};
+
+// Gives its input, by a longer way if any of it is negative.
+struct Branches : Elementwise {
+  static void Compute(const Tile& t) {
+    const Mask mask(t);
+    CompareScalar(mask, t.input[0], 0.0f, CMPMODE::GE, t.count);
+    Muls(t.output[0], t.input[0], 1.0f, t.count);
+    if (!npu_ops::All(mask, t.count)) Muls(t.output[0], t.input[0], 1.0f, t.count);
+  }
+};
+
+struct Prints : Elementwise {
+  static void Compute(const Tile& t) {
+    AscendC::printf("count=%d\n", t.count);
+    DumpTensor(t.input[0], 7, 4);
+    Muls(t.output[0], t.input[0], 1.0f, t.count);
+  }
+};
+
 const NpuOpsKernel kKernels[] = {
     NPU_OPS_KERNEL("identity", Identity),
     NPU_OPS_KERNEL("widest", Widest),
@@ -79,6 +155,15 @@ const NpuOpsKernel kKernels[] = {
     NPU_OPS_KERNEL("writes_its_input", WritesItsInput),
     NPU_OPS_KERNEL("uses_undeclared_scratch", UsesUndeclaredScratch),
     NPU_OPS_KERNEL("relies_on_scratch", ReliesOnScratch),
+    NPU_OPS_KERNEL("relies_on_an_earlier_temporary", ReliesOnAnEarlierTemporary),
+    NPU_OPS_KERNEL("writes_part_of_its_output", WritesPartOfItsOutput),
+    NPU_OPS_KERNEL("forgets_its_output", ForgetsItsOutput),
+    NPU_OPS_KERNEL("compares_part_into_a_used_mask", ComparesPartIntoAUsedMask),
+    NPU_OPS_KERNEL("negates_part_of_a_mask", NegatesPartOfAMask),
+    NPU_OPS_KERNEL("fills_a_mask", FillsAMask),
+    NPU_OPS_KERNEL("ignores_wants", IgnoresWants),
+    NPU_OPS_KERNEL("branches", Branches),
+    NPU_OPS_KERNEL("prints", Prints),
 };
 
 }  // namespace

@@ -42,7 +42,10 @@ def test_leak_names_the_allocation(run_program):
     assert f"allocated at programs.cpp:{line} " in run_program("leaks")[1]
 
 
-@pytest.mark.parametrize("name", ["copies", "fills_ub_exactly", "copies_out_twice_with_a_barrier"])
+@pytest.mark.parametrize(
+    "name",
+    ["copies", "fills_ub_exactly", "copies_out_twice_with_a_barrier", "chains_round_a_select"],
+)
 def test_right_program_passes(run_program, name):
     output, fault = run_program(name)
     assert fault is None
@@ -67,6 +70,25 @@ def test_wrong_stage_raises(stages, struct, rule, line, core):
     with pytest.raises(RuntimeError, match=report):
         run_stage(stages[name])
     assert run_stage(stages["identity"]).eq(1).all()
+
+
+def test_absent_tensors_are_called_by_their_names(stages):
+    x, out = torch.ones(100), torch.zeros(100)
+    with pytest.raises(RuntimeError, match="a missing temporary"):
+        run_stage(stages["uses_undeclared_scratch"])
+    with pytest.raises(RuntimeError, match="the unwanted output 0; ask tile.Wants"):
+        simulate(stages["ignores_wants"], torch.float32, [x, x], [None, out], CHIPS["910B1"])
+    with pytest.raises(RuntimeError, match="input 1, which by kReads no wanted output needs"):
+        simulate(stages["ignores_wants"], torch.float32, [x, None], [out, None], CHIPS["910B1"])
+
+
+def test_a_stage_prints_once_for_each_run(stages, capfd):
+    x = torch.tensor([1.5, -2.0, 1e-3])
+    simulate(stages["prints"], torch.float32, [x], [torch.zeros(3)], CHIPS["910B1"])
+    count, title, values = capfd.readouterr().out.splitlines()
+    assert count == "count=64"
+    assert title.startswith("DumpTensor: desc=7, 4 of float, at stages.cpp:")
+    assert values.startswith("[1.5, -2, 0.00100000005, ")
 
 
 def test_every_rule_is_tripped_and_documented():

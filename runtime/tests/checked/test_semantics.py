@@ -5,9 +5,11 @@ from math import inf, nan
 import pytest
 import torch
 
+ASCEND_950 = b"Ascend950PR_9599"
 
-def run(run_program, name, values):
-    output, fault = run_program(name, values)
+
+def run(run_program, name, values, chip=None):
+    output, fault = run_program(name, values, chip=chip)
     assert fault is None
     return output
 
@@ -23,9 +25,10 @@ def test_extremes_propagate_nan_and_order_zeros(run_program, name, expected):
     assert repr(run(run_program, name, values)[:5].tolist()) == repr(expected)
 
 
-def test_not_equal_is_false_for_nan(run_program):
+def test_not_equal_is_false_for_nan_except_on_the_950(run_program):
     values = torch.tensor([nan, 1.0, 2.0, 0.0]).repeat(32)
     assert run(run_program, "keeps_what_is_not_one", values).tolist() == [-1, -1, 2, 0] * 32
+    assert run(run_program, "keeps_what_is_not_one", values, ASCEND_950)[0].isnan()
 
 
 def test_garbage_that_is_not_selected_does_no_harm(run_program):
@@ -44,3 +47,32 @@ def test_rows_are_padded_to_blocks_and_strides_are_gaps(run_program):
     output = run(run_program, "pads_rows", None)
     padding = [-1] * 5
     assert output[:24].tolist() == [-1, 0, 1, *padding, *range(8, 16), -1, 3, 4, *padding]
+
+
+def test_get_value_reads_one_element(run_program):
+    expected = torch.arange(128.0).view(2, 64)
+    expected[:, :60] = 5
+    assert run(run_program, "fills_with_the_sixth", None).equal(expected.flatten())
+
+
+def test_repeat_forms_broadcast_and_fold_by_their_strides(run_program):
+    x = torch.arange(128.0).view(8, 16)
+    names = ("adds_a_column", "adds_a_row", "folds_each_row", "sums_the_rows")
+    column, row, folded, summed = (run(run_program, name, None).view(8, 16) for name in names)
+    assert column.equal(x + x[4, :8, None])
+    assert row.equal(torch.cat([x[:, :13] - x[0, :13], x[:, 13:]], dim=1))
+    assert folded.equal(torch.cat([x[:, :8] + x[:, 8:], x[:, 8:]], dim=1))
+    assert summed.equal(torch.cat([x.sum(0, keepdim=True), x[1:]]))
+
+
+def test_a_mask_of_bits_picks_lanes_of_strided_blocks(run_program):
+    expected = torch.arange(128.0).view(8, 16)
+    expected[:, 1:8:2] *= -1
+    assert run(run_program, "negates_odd_lanes_of_even_blocks", None).equal(expected.flatten())
+
+
+def test_the_950_flushes_subnormals_unless_told_not_to(run_program):
+    values = torch.ones(128)
+    values[:2], values[64:66] = torch.tensor([2.0**-126, 2.0**-140]), torch.tensor([4, 2.0**-30])
+    assert run(run_program, "divides", values)[:2].tolist() == [2.0**-128, 2.0**-110]
+    assert run(run_program, "divides", values, ASCEND_950)[:2].tolist() == [0, 0]

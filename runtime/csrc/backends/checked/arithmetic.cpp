@@ -1,15 +1,17 @@
 #include "backends/checked/arithmetic.h"
 
 #include "npu_ops/host/half.h"
-#include "npu_ops/host/instructions.h"
+#include "npu_ops/host/lanes.h"
+#include "planner/instruction.h"
 
 namespace npu_ops::checked {
 namespace {
 
+using planner::Form;
+using planner::Precision;
 using simd::Load;
 using simd::Register;
 using simd::Vec;
-namespace rules = AscendC::lanes;
 
 constexpr int kWords = simd::kLanes<int32_t>;
 
@@ -53,6 +55,11 @@ Vec<float> Perturb(Vec<float> value, Rounding rounding) {
   return (Vec<float>)(ordinary(bits) & ordinary(moved) ? moved : bits);
 }
 
+Vec<float> Flush(Vec<float> value) {
+  const auto bits = (Register)value;
+  return (Vec<float>)((bits & 0x7f800000) == 0 ? bits & INT32_MIN : bits);
+}
+
 Register LaneBits() {
   Register bits;
   for (int lane = 0; lane < kWords; ++lane) bits[lane] = 1 << lane;
@@ -78,6 +85,8 @@ uint64_t Compress(Register lanes) {
 template <typename T>
 void Compare(const Lanes lanes, Vec<T> scalar) {
   const bool has_scalar = lanes.opcode == NPU_OPS_OP_COMPARE_SCALAR;
+  const auto mode = AscendC::CMPMODE(lanes.mode);
+  const bool negates = mode == AscendC::CMPMODE::NE && lanes.nan_is_unequal;
   const int second = has_scalar ? 1 : 2;
   for (int64_t first = 0; first < lanes.count; first += 64) {
     uint64_t bits = 0, garbage = 0;
@@ -85,7 +94,7 @@ void Compare(const Lanes lanes, Vec<T> scalar) {
       const int64_t at = 4 * (first + lane);
       const auto a = Load<Vec<T>>(lanes.data[1] + at);
       const auto b = has_scalar ? scalar : Load<Vec<T>>(lanes.data[2] + at);
-      bits |= Compress(rules::Compare(a, b, AscendC::CMPMODE(lanes.mode))) << lane;
+      bits |= Compress(negates ? a != b : npu_ops::lanes::Compare(a, b, mode)) << lane;
       const Register spoilt =
           Load<Register>(lanes.garbage[1] + at) | Load<Register>(lanes.garbage[second] + at);
       garbage |= Compress(spoilt != 0) << lane;
@@ -110,95 +119,76 @@ void Select(const Lanes lanes, Register scalar) {
   });
 }
 
-// The instructions that floats and integers share. Returns whether it was one of them.
-template <typename T>
-bool RunCommon(const Lanes& lanes, Vec<T> s) {
-  using W = typename rules::Wrapping<T>::Type;
-  const auto w = (Vec<W>)s;
-  switch (lanes.opcode) {
-      // clang-format off
-    case NPU_OPS_OP_ADD: Map<W, 1, 2>(lanes, [](auto a, auto b) { return a + b; }); break;
-    case NPU_OPS_OP_SUB: Map<W, 1, 2>(lanes, [](auto a, auto b) { return a - b; }); break;
-    case NPU_OPS_OP_MUL: Map<W, 1, 2>(lanes, [](auto a, auto b) { return a * b; }); break;
-    case NPU_OPS_OP_MAX: Map<T, 1, 2>(lanes, [](auto a, auto b) { return rules::Extreme<true>(a, b); }); break;
-    case NPU_OPS_OP_MIN: Map<T, 1, 2>(lanes, [](auto a, auto b) { return rules::Extreme<false>(a, b); }); break;
-    case NPU_OPS_OP_ADDS: Map<W, 1>(lanes, [=](auto a) { return a + w; }); break;
-    case NPU_OPS_OP_MULS: Map<W, 1>(lanes, [=](auto a) { return a * w; }); break;
-    case NPU_OPS_OP_MAXS: Map<T, 1>(lanes, [=](auto a) { return rules::Extreme<true>(a, s); }); break;
-    case NPU_OPS_OP_MINS: Map<T, 1>(lanes, [=](auto a) { return rules::Extreme<false>(a, s); }); break;
-    case NPU_OPS_OP_DUPLICATE: Map<T>(lanes, [=] { return s; }); break;
-    default: return false;
-      // clang-format on
-  }
-  return true;
-}
-
-void RunFloat(const Lanes& lanes) {
-  using V = Vec<float>;
-  const V s = simd::Splat(Load<float>(&lanes.scalar));
-  if (RunCommon<float>(lanes, s)) return;
+template <typename Row, Form kForm, Precision kPrecision, typename T>
+void RunRow(const Lanes& lanes, T s) {
+  using V = Vec<T>;
   const Rounding rounding = lanes.rounding;
-  const auto multiply_add = [=](V a, V b, V c) {
+  const auto fma = [=](auto a, auto b, auto c) {
     return rounding == Rounding::kNearest ? simd::MulAdd(a, b, c) : a * b + c;
   };
-  switch (lanes.opcode) {
-    case NPU_OPS_OP_DIV:
-      return Map<float, 1, 2>(lanes, [=](V a, V b) { return Perturb(a / b, rounding); });
-    case NPU_OPS_OP_SQRT:
-      return Map<float, 1>(lanes, [=](V a) { return Perturb(simd::Sqrt(a), rounding); });
-    case NPU_OPS_OP_LN:
-      return Map<float, 1>(lanes, [=](V a) { return Perturb(simd::Ln(a), rounding); });
-    case NPU_OPS_OP_ABS:
-      return Map<int32_t, 1>(lanes, [](Register a) { return a & INT32_MAX; });
-    case NPU_OPS_OP_FUSED_MUL_ADD:
-      return Map<float, 0, 1, 2>(lanes, multiply_add);
-    case NPU_OPS_OP_MUL_ADD_DST:
-      return Map<float, 1, 2, 0>(lanes, multiply_add);
-    case NPU_OPS_OP_AXPY:
-      return Map<float, 1, 0>(lanes, [=](V a, V c) { return multiply_add(a, s, c); });
-    case NPU_OPS_OP_SELECT:
-    case NPU_OPS_OP_SELECT_SCALAR:
-      return Select(lanes, (Register)s);
-    default:
-      return Compare<float>(lanes, s);
+  const auto of = [=, flushes = lanes.flushes_subnormals](auto... a) {
+    if constexpr (kPrecision == Precision::kExact) {
+      return Row::Of(a...);
+    } else {
+      const V result = Perturb(Row::Of((flushes ? Flush(a) : a)...), rounding);
+      return flushes ? Flush(result) : result;
+    }
+  };
+  if constexpr (kForm == Form::kUnary) Map<T, 1>(lanes, of);
+  if constexpr (kForm == Form::kBinary) Map<T, 1, 2>(lanes, of);
+  if constexpr (kForm == Form::kScalar) Map<T, 1>(lanes, [=](V a) { return Row::Of(a, s); });
+  if constexpr (kForm == Form::kBinaryInto) {
+    Map<T, 0, 1, 2>(lanes, [=](V d, V a, V b) { return Row::Of(d, a, b, fma); });
+  }
+  if constexpr (kForm == Form::kScalarInto) {
+    Map<T, 0, 1>(lanes, [=](V d, V a) { return Row::Of(d, a, s, fma); });
   }
 }
 
-template <typename T>
-void RunInteger(const Lanes& lanes) {
-  using Unsigned = std::make_unsigned_t<T>;
-  const T scalar = Load<T>(&lanes.scalar);
-  if (RunCommon<T>(lanes, simd::Splat(scalar))) return;
-  // In two steps, because a card may shift by the whole width and C++ may not.
-  const int half = scalar / 2, rest = scalar - half;
+template <typename T, NpuOpsDType kDType>
+void RunAs(const Lanes& lanes) {
+  const T s = Load<T>(&lanes.scalar);
   switch (lanes.opcode) {
-    case NPU_OPS_OP_AND:
-      return Map<T, 1, 2>(lanes, [](auto a, auto b) { return a & b; });
-    case NPU_OPS_OP_OR:
-      return Map<T, 1, 2>(lanes, [](auto a, auto b) { return a | b; });
-    case NPU_OPS_OP_NOT:
-      return Map<T, 1>(lanes, [](auto a) { return ~a; });
-    case NPU_OPS_OP_SHIFT_LEFT:
-      return Map<Unsigned, 1>(lanes, [=](auto a) { return a << half << rest; });
-    case NPU_OPS_OP_SHIFT_RIGHT:
-      return Map<T, 1>(lanes, [=](auto a) { return a >> half >> rest; });
+#define NPU_OPS_CASE(Name, OPCODE, number, form, dtypes, cycles, precision)           \
+  case number:                                                                        \
+    if constexpr (planner::types::k##dtypes >> kDType & 1) {                          \
+      RunRow<npu_ops::lanes::Name, Form::k##form, Precision::k##precision>(lanes, s); \
+    }                                                                                 \
+    return;
+#define NPU_OPS_Unary NPU_OPS_CASE
+#define NPU_OPS_Binary NPU_OPS_CASE
+#define NPU_OPS_Scalar NPU_OPS_CASE
+#define NPU_OPS_BinaryInto NPU_OPS_CASE
+#define NPU_OPS_ScalarInto NPU_OPS_CASE
+#define NPU_OPS_Own(...)
+#define NPU_OPS_ROW(Name, OPCODE, number, form, ...) \
+  NPU_OPS_##form(Name, OPCODE, number, form, __VA_ARGS__)
+    NPU_OPS_INSTRUCTIONS(NPU_OPS_ROW)
+    case NPU_OPS_OP_DUPLICATE:
+      return Map<T>(lanes, [=] { return simd::Splat(s); });
+    case NPU_OPS_OP_SELECT:
+    case NPU_OPS_OP_SELECT_SCALAR:
+      return Select(lanes, simd::Splat(Load<int32_t>(&lanes.scalar)));
     default:
-      if constexpr (sizeof(T) == 4) Compare<T>(lanes, simd::Splat(scalar));
+      if constexpr (sizeof(T) == 4) Compare<T>(lanes, simd::Splat(s));
   }
 }
 
 void Run(const Lanes& lanes) {
+  // Duplicate moves bits, which a signalling NaN would not survive as a float.
+  if (lanes.dtype == NPU_OPS_FLOAT32 && lanes.opcode != NPU_OPS_OP_DUPLICATE) {
+    return RunAs<float, NPU_OPS_FLOAT32>(lanes);
+  }
   switch (lanes.dtype) {
-    case NPU_OPS_FLOAT32:
-      return RunFloat(lanes);
     case NPU_OPS_INT32:
-      return RunInteger<int32_t>(lanes);
+      return RunAs<int32_t, NPU_OPS_INT32>(lanes);
+    case NPU_OPS_FLOAT32:
     case NPU_OPS_UINT32:
-      return RunInteger<uint32_t>(lanes);
+      return RunAs<uint32_t, NPU_OPS_UINT32>(lanes);
     case NPU_OPS_INT16:
-      return RunInteger<int16_t>(lanes);
+      return RunAs<int16_t, NPU_OPS_INT16>(lanes);
     default:  // also Duplicate of the 16-bit floats
-      return RunInteger<uint16_t>(lanes);
+      return RunAs<uint16_t, NPU_OPS_UINT16>(lanes);
   }
 }
 

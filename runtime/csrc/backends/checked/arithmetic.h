@@ -1,5 +1,5 @@
 // What the vector instructions compute. arithmetic.cpp is built once for each instruction set, and
-// shares the host backend's multiply-add and logarithm so that the two backends agree bit for bit.
+// shares the host backend's arithmetic so that the two backends agree bit for bit.
 #pragma once
 
 #include <cstdint>
@@ -8,7 +8,8 @@
 
 namespace npu_ops::checked {
 
-// All but kNearest move the results of Div, Sqrt and Ln by 1 ULP and round multiply-adds twice.
+// All but kNearest move the results of Div, Sqrt, Ln and Exp by 1 ULP and round multiply-adds
+// twice.
 enum class Rounding { kNearest, kUp, kDown, kMixed };
 
 // An instruction that has passed the rules, on `count` lanes of float32 or of an integer type.
@@ -17,6 +18,7 @@ struct Lanes {
   NpuOpsOpcode opcode;
   NpuOpsDType dtype;
   Rounding rounding;
+  bool nan_is_unequal, flushes_subnormals;
   int64_t count;
   int64_t mode;  // of a comparison
   uint64_t scalar;
@@ -35,5 +37,8 @@ struct Arithmetic {
 namespace arithmetic {
 extern const Arithmetic baseline, avx2, avx512, neon;
 }
+
+// That of the instruction set in use.
+const Arithmetic& ActiveArithmetic();
 
 }  // namespace npu_ops::checked

@@ -1,4 +1,4 @@
-// The Cast instruction: which conversions an A2 has, and their values.
+// The Cast instruction: which conversions the chip has, and their values.
 #pragma once
 
 #include "backends/checked/arithmetic.h"
@@ -6,6 +6,9 @@
 namespace npu_ops::checked {
 
 const char* DTypeName(int64_t dtype);
+
+// One element, exactly.
+long double ValueOf(NpuOpsDType dtype, const uint8_t* element);
 
 void RequireCast(NpuOpsDType to, NpuOpsDType from, int64_t mode);
 

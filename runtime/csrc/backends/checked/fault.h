@@ -4,6 +4,8 @@
 #include <sstream>
 #include <string>
 
+#include "npu_ops/checked/tensors.h"
+
 namespace npu_ops::checked {
 
 namespace rule {
@@ -22,13 +24,20 @@ inline constexpr char kLeak[] = "leak";
 inline constexpr char kMissingSync[] = "missing-sync";
 inline constexpr char kUnmatchedSync[] = "unmatched-sync";
 inline constexpr char kReadOnly[] = "read-only";
+inline constexpr char kWholeTile[] = "whole-tile";
+inline constexpr char kMaskUse[] = "mask-use";
 }  // namespace rule
 
 // Thrown within the checker. The machine adds the kernel, the line and the core.
 struct Violation {
   const char* rule;
   std::string detail;
+  Site site{nullptr, 0};  // if not that of the instruction at hand
 };
+
+inline std::string Describe(const Site& site) {
+  return std::string(site.file) + ":" + std::to_string(site.line);
+}
 
 template <typename... Words>
 [[noreturn]] __attribute__((cold, noinline)) void Violate(const char* rule, Words... words) {

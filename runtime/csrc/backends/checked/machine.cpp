@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "backends/checked/casts.h"
+#include "backends/checked/scalar_unit.h"
 #include "launch/launch.h"
 #include "planner/cost.h"
 
@@ -12,19 +13,30 @@ namespace {
 
 constexpr int64_t kMostBlocks = 65535, kMostRows = 4095, kLongestRow = 2097151;
 
-}  // namespace
-
-std::string Machine::Place::Text() const {
-  return std::string(file) + ":" + std::to_string(line) + " on core " + std::to_string(core);
+std::vector<int64_t> Key(const Kernel& kernel, const NpuOpsStage& stage) {
+  std::vector<int64_t> key{stage.count, stage.wanted};
+  key.reserve(2 + kernel.inputs + kernel.outputs + stage.scratch_count + stage.mask_count);
+  const auto add = [&](const NpuOpsLocal& tensor) { key.push_back(tensor.address); };
+  std::for_each_n(stage.inputs, kernel.inputs, add);
+  std::for_each_n(stage.outputs, kernel.outputs, add);
+  std::for_each_n(stage.scratch, stage.scratch_count, add);
+  std::for_each_n(stage.masks, stage.mask_count, add);
+  return key;
 }
 
-Machine::Machine(std::string kernel, GlobalMemory& global, const MachineOptions& options)
+}  // namespace
+
+Machine::Machine(std::string kernel, GlobalMemory& global, const Options& options,
+                 Wrappers wrappers)
     : kernel_(std::move(kernel)),
       options_(options),
+      wrappers_(wrappers),
       global_(global),
       memory_(pipes_, options.chip.buffer_bytes, options.has_values),
       queues_(pipes_, memory_),
-      vector_unit_(memory_, queues_, options.rounding) {}
+      vector_unit_(memory_, queues_, options_.chip, options.rounding) {
+  if (wrappers == Wrappers::kImplied) options_.chip.flushes_subnormals = false;
+}
 
 void Machine::RunStep(int64_t blocks, const std::function<void(const NpuOpsPort&)>& block) {
   try {
@@ -35,7 +47,9 @@ void Machine::RunStep(int64_t blocks, const std::function<void(const NpuOpsPort&
   blocks_ = blocks;
   cost_.core_bytes.resize(std::max<size_t>(blocks, cost_.core_bytes.size()));
   cost_.core_cycles.resize(cost_.core_bytes.size());
+  cost_.core_copies.resize(cost_.core_bytes.size());
   for (core_ = 0; core_ < blocks; ++core_) {
+    if (options_.on_progress) options_.on_progress(work_, core_, blocks);
     pipes_ = {};
     block({this, Issue});
     if (fault_) std::rethrow_exception(fault_);
@@ -43,11 +57,12 @@ void Machine::RunStep(int64_t blocks, const std::function<void(const NpuOpsPort&
   ++step_;
 }
 
-Cost Machine::Finish() {
+Account Machine::Finish() {
   try {
     global_.RequireAllWritten();
   } catch (const Violation& violation) {
-    throw Fault(Report(last_copy_out_.file ? "after " + last_copy_out_.Text() : "with no copy out",
+    throw Fault(Report(last_copy_out_.file ? "after " + Place(last_copy_out_, last_copy_out_core_)
+                                           : "with no copy out",
                        violation));
   }
   return cost_;
@@ -55,15 +70,27 @@ Cost Machine::Finish() {
 
 void Machine::RunStage(const Kernel& kernel, const NpuOpsStage& stage) {
   if (fault_) return;
-  const auto spoil = [&](const NpuOpsLocal* tensors, int count) {
-    for (int i = 0; i < count; ++i) memory_.Spoil(tensors[i].address, tensors[i].bytes);
-  };
-  spoil(stage.outputs, kernel.outputs);
-  spoil(stage.scratch, stage.scratch_count);
-  spoil(stage.masks, stage.mask_count);
-  vector_unit_.read_only = {stage.inputs, size_t(kernel.inputs)};
-  kernel.issue_instructions(&stage);
-  vector_unit_.read_only = {};
+  try {
+    if (!options_.has_values) {
+      const auto [priced, is_new] = priced_stages_.try_emplace(Key(kernel, stage));
+      for (const auto& [opcode, cycles] : priced->second) Charge(opcode, cycles);
+      ++work_;
+      if (!is_new) return;
+      stage_charges_ = &priced->second;
+    }
+    StageRules rules(kernel, stage, memory_);
+    stage_ = &rules;
+    kernel.issue_instructions(&rules.stage());
+    if (!fault_) rules.Finish();
+  } catch (...) {
+    Keep({nullptr, 0});
+  }
+  stage_ = nullptr;
+  stage_charges_ = nullptr;
+}
+
+std::string Machine::Place(const Site& site, int core) const {
+  return (site.file ? Describe(site) : "its compute stage") + " on core " + std::to_string(core);
 }
 
 std::string Machine::Report(const std::string& where, const Violation& violation) const {
@@ -71,20 +98,41 @@ std::string Machine::Report(const std::string& where, const Violation& violation
          violation.detail + ". The rules are in docs/checker.md.";
 }
 
-int64_t Machine::Issue(void* self, const NpuOpsInstruction* instruction) noexcept {
+int64_t Machine::Issue(void* self, const NpuOpsInstruction* record) noexcept {
   Machine& machine = *static_cast<Machine*>(self);
   if (machine.fault_) return 0;
   try {
-    try {
-      return machine.Run(Instruction(*instruction));
-    } catch (const Violation& violation) {
-      const Place place{instruction->file, instruction->line, machine.core_};
-      throw Fault(machine.Report("at " + place.Text(), violation));
-    }
+    const Instruction instruction(*record);
+    ++machine.work_;
+    if (machine.stage_) machine.stage_->Before(instruction);
+    const int64_t answer = machine.Run(instruction);
+    if (machine.stage_) machine.stage_->After(instruction);
+    machine.Charge(instruction.opcode, planner::VectorCycles(machine.options_.chip, instruction));
+    return answer;
   } catch (...) {
-    machine.fault_ = std::current_exception();
+    machine.Keep({record->file, record->line});
     return 0;
   }
+}
+
+void Machine::Keep(const Site& site) {
+  try {
+    throw;
+  } catch (const Violation& violation) {
+    const std::string place = Place(violation.site.file ? violation.site : site, core_);
+    fault_ = std::make_exception_ptr(Fault(Report("at " + place, violation)));
+  } catch (...) {
+    fault_ = std::current_exception();
+  }
+}
+
+void Machine::Charge(int32_t opcode, int64_t cycles) {
+  if (cycles == 0) return;
+  cost_.vector_cycles += cycles;
+  cost_.core_cycles[core_] += cycles;
+  ++cost_.instructions[opcode].count;
+  cost_.instructions[opcode].cycles += cycles;
+  if (stage_charges_) stage_charges_->emplace_back(opcode, cycles);
 }
 
 int64_t Machine::Run(const Instruction& instruction) {
@@ -135,27 +183,41 @@ int64_t Machine::Run(const Instruction& instruction) {
       return core_;
     case NPU_OPS_OP_BLOCK_COUNT:
       return blocks_;
+    case NPU_OPS_OP_GET_VALUE:
+      queues_.RequireHeld(instruction.tensors[0].address);
+      pipes_.Begin(kScalar);
+      return GetValue(instruction, memory_);
+    case NPU_OPS_OP_ALL:
+      return All(instruction, memory_, options_.ordinary_data);
+    case NPU_OPS_OP_PRINT:
+      if (options_.has_values) Print(reinterpret_cast<const char*>(parameters[0]));
+      return 0;
+    case NPU_OPS_OP_DUMP_TENSOR:
+      DumpTensor(instruction, memory_);
+      return 0;
+    case NPU_OPS_OP_TAKE:
+      memory_.Spoil(instruction.tensors[0].address,
+                    std::max<int64_t>(0, instruction.tensors[0].bytes));
+      return 0;
     default:
-      pipes_.Begin(kVector);
-      vector_unit_.Run(instruction);
-      const int64_t cycles = planner::VectorCycles(options_.chip, instruction);
-      TraceGarbage(instruction);
-      if (options_.orders_vectors) pipes_.Barrier(kVector);
-      cost_.vector_cycles += cycles;
-      cost_.core_cycles[core_] += cycles;
+      RunVector(instruction);
       return 0;
   }
 }
 
-// The copy out that finally breaks the rule is the pipeline's, which tells an op's author nothing.
-void Machine::TraceGarbage(const Instruction& instruction) {
-  const auto starts_well = [&](const NpuOpsLocal& tensor) {
-    return tensor.bytes <= 0 || memory_.IsDefined(tensor.address, 1);
-  };
-  const std::span<const NpuOpsLocal> inputs = vector_unit_.read_only;
-  if (!options_.has_values || first_garbage_.file || inputs.empty()) return;
-  if (starts_well(instruction.tensors[0]) || !std::ranges::all_of(inputs, starts_well)) return;
-  first_garbage_ = {instruction.file, instruction.line, core_};
+void Machine::RunVector(const Instruction& instruction) {
+  if (!instruction.is_vector()) {
+    Violate(rule::kRange, "the opcode ", instruction.opcode,
+            " is unknown; upgrade npu-ops-runtime");
+  }
+  // Select's own barriers: one before it unless it reuses a mask, one after unless it has a scalar.
+  const bool has_barriers = instruction.selects() && options_.chip.select_has_barriers;
+  if (wrappers_ == Wrappers::kImplied || (has_barriers && instruction.parameters[0] != 0)) {
+    pipes_.Barrier(kVector);
+  }
+  pipes_.Begin(kVector);
+  vector_unit_.Run(instruction);
+  if (has_barriers && instruction.opcode == NPU_OPS_OP_SELECT) pipes_.Barrier(kVector);
 }
 
 void Machine::Copy(const Instruction& instruction) {
@@ -165,7 +227,8 @@ void Machine::Copy(const Instruction& instruction) {
   const int64_t rows = instruction.count, row_bytes = parameters[1];
   const int size = ElementSize(NpuOpsDType(local.dtype));
   const int64_t left = parameters[4] * size, right = parameters[5] * size;
-  if (local.dtype == NPU_OPS_BOOL) Violate(rule::kDType, "A2 does not copy bool; use uint8_t");
+  if (local.dtype == NPU_OPS_BOOL)
+    Violate(rule::kDType, "the chip does not copy bool; use uint8_t");
   RequireRange("blockCount", rows, 0, kMostRows);
   RequireRange("blockLen", row_bytes, 0, kLongestRow);
   RequireRange("the padding in bytes", std::max(left, right), 0, kBlock);
@@ -201,13 +264,21 @@ void Machine::Copy(const Instruction& instruction) {
       if (!options_.has_values) continue;
       if (!memory_.IsDefined(address, row_bytes)) {
         Violate(rule::kUninitialised,
-                "the copy out carries bytes that nothing wrote to UB, or results of such bytes",
-                first_garbage_.file ? ", first computed at " + first_garbage_.Text() : "");
+                "the copy out carries bytes that nothing wrote to UB, or results of such bytes");
       }
       std::memcpy(global_.Host(global), memory_.data(address), row_bytes);
     }
   }
-  if (!inwards) last_copy_out_ = {instruction.file, instruction.line, core_};
+  if (!inwards) {
+    last_copy_out_ = {instruction.file, instruction.line};
+    last_copy_out_core_ = core_;
+  }
+  work_ += rows;
+  Account::Copies& copies = cost_.core_copies[core_];
+  (inwards ? copies.in_cycles : copies.out_cycles) += planner::CopyCycles(
+      options_.chip, rows, row_bytes, parameters[0] | (rows > 1 ? global_pitch : 0),
+      std::min<int64_t>(blocks_, options_.chip.cores));
+  if (!parameters[7]) cost_.cached_bytes += rows * row_bytes;
   (inwards ? cost_.bytes_read : cost_.bytes_written) += rows * row_bytes;
   cost_.core_bytes[core_] += rows * row_bytes;
   ++cost_.copy_sizes[rows * row_bytes];

@@ -5,12 +5,12 @@
 #include <stdexcept>
 #include <string>
 
+#include "backends/checked/account.h"
 #include "backends/checked/fault.h"
 #include "backends/checked/global_memory.h"
+#include "backends/checked/stage_rules.h"
 #include "backends/checked/vector_unit.h"
 #include "launch/kernel.h"
-#include "launch/trace.h"
-#include "planner/chip.h"
 
 namespace npu_ops::checked {
 
@@ -19,41 +19,46 @@ class NPU_OPS_API Fault : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-struct MachineOptions {
+struct Options {
   planner::Chip chip;
   Rounding rounding = Rounding::kNearest;
-  bool has_values = true;       // without them it only checks addresses and counts the cost
-  bool orders_vectors = false;  // as if each vector instruction ended with a barrier
+  // Without values the addresses need not exist. Copies are still checked, and the cost counted.
+  bool has_values = true;
+  bool ordinary_data = true;  // without values, what All answers
+  // Called before each core, with the instructions and rows of copies so far. It may throw.
+  std::function<void(int64_t work, int64_t cores_done, int64_t cores)> on_progress = {};
 };
+
+// Whether instructions come through the wrappers of pipeline/ordered.h, which the checked backend
+// leaves to the machine: a barrier before each, and subnormals kept.
+enum class Wrappers { kInProgram, kImplied };
 
 class Machine {
  public:
-  Machine(std::string kernel, GlobalMemory& global, const MachineOptions& options);
+  Machine(std::string kernel, GlobalMemory& global, const Options& options, Wrappers wrappers);
 
   // Runs `block` once for each core. Both throw Fault.
   void RunStep(int64_t blocks, const std::function<void(const NpuOpsPort&)>& block);
-  Cost Finish();
+  Account Finish();
 
-  // A compute stage may not write its inputs, and finds garbage in its other tensors.
   void RunStage(const Kernel& kernel, const NpuOpsStage& stage);
 
  private:
-  struct Place {
-    const char* file;
-    int line, core;
-
-    std::string Text() const;
-  };
+  using Charges = std::vector<std::pair<int32_t, int64_t>>;  // opcodes and cycles
 
   static int64_t Issue(void* machine, const NpuOpsInstruction* instruction) noexcept;
   int64_t Run(const Instruction& instruction);
   void Copy(const Instruction& instruction);
-  void TraceGarbage(const Instruction& instruction);
+  void RunVector(const Instruction& instruction);
+  void Charge(int32_t opcode, int64_t cycles);
+  void Keep(const Site& site);  // the exception in flight
   void Pad(const Instruction& copy, int64_t address, int64_t bytes);
+  std::string Place(const Site& site, int core) const;
   std::string Report(const std::string& where, const Violation& violation) const;
 
   const std::string kernel_;
-  const MachineOptions options_;
+  Options options_;
+  const Wrappers wrappers_;
   GlobalMemory& global_;
   Pipes pipes_;
   UnifiedBuffer memory_;
@@ -63,10 +68,15 @@ class Machine {
   int step_ = 0, core_ = 0;
   int64_t blocks_ = 0;
   bool has_pipe_ = false;
-  Place last_copy_out_{};
-  Place first_garbage_{};     // where a compute stage first made garbage of good inputs
+  Site last_copy_out_{nullptr, 0};
+  int last_copy_out_core_ = 0;
+  int64_t work_ = 0;
+  StageRules* stage_ = nullptr;  // while a compute stage runs
+  // Without values, a stage costs the same whenever it is given the same.
+  std::map<std::vector<int64_t>, Charges> priced_stages_;
+  Charges* stage_charges_ = nullptr;
   std::exception_ptr fault_;  // kept, because it may not cross the op's library
-  Cost cost_;
+  Account cost_;
 };
 
 }  // namespace npu_ops::checked

@@ -15,7 +15,7 @@ std::string FlagName(int source, int target, int64_t id) {
 
 }  // namespace
 
-const char* PipeName(int pipe) { return std::array{"MTE2", "V", "MTE3"}[pipe]; }
+const char* PipeName(int pipe) { return std::array{"MTE2", "V", "MTE3", "ALL", "S"}[pipe]; }
 
 Clock Pipes::Signal(Pipe pipe) const {
   Clock signal = known_[pipe];
@@ -30,7 +30,7 @@ void Pipes::Await(Pipe pipe, const Clock& signal) {
 }
 
 void Pipes::Barrier(int pipe) {
-  if (pipe == kPipeCount) {
+  if (pipe == kEveryPipe) {
     std::ranges::fill(known_, issued_);
   } else {
     known_[pipe][pipe] = issued_[pipe];
@@ -69,7 +69,7 @@ void Pipes::WaitFlag(Pipe source, Pipe target, int64_t id) {
 }
 
 void Pipes::Close() {
-  Barrier(kPipeCount);
+  Barrier(kEveryPipe);
   for (int source = 0; source < kPipeCount; ++source) {
     for (int target = 0; target < kPipeCount; ++target) {
       for (int id = 0; id < kEventCount; ++id) {

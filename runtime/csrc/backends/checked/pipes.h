@@ -1,4 +1,4 @@
-// What is known about the order of one core's three pipes, which run concurrently on a card.
+// What is known about the order of one core's pipes, which run concurrently on a card.
 //
 // The checker runs instructions in program order, so a missing wait would go unseen. Instead each
 // pipe numbers its instructions and keeps a vector clock: how far it knows every pipe to have got.
@@ -11,7 +11,7 @@
 
 namespace npu_ops::checked {
 
-enum Pipe { kCopyIn, kVector, kCopyOut, kPipeCount };  // as pipe_t
+enum Pipe { kCopyIn, kVector, kCopyOut, kEveryPipe, kScalar, kPipeCount };  // as pipe_t
 
 const char* PipeName(int pipe);
 
@@ -28,7 +28,7 @@ class Pipes {
   // What another pipe will know once it has waited for all that `pipe` has been given.
   Clock Signal(Pipe pipe) const;
   void Await(Pipe pipe, const Clock& signal);
-  void Barrier(int pipe);  // kPipeCount for all
+  void Barrier(int pipe);
 
   // A queue holds an event id between its two halves, as TQue does.
   int FreeEvent(Pipe source, Pipe target) const;

@@ -80,9 +80,7 @@ Outcome Run(const Launch& launch, const Options& options) {
 
   forwarded_to = launch.kernel;
   const auto entry = forwarded_to->fills ? pipeline::Run<AnyFill> : pipeline::Run<AnyElementwise>;
-  // The text that a card compiles has a barrier after each vector instruction: pipeline/ordered.h.
-  Machine machine(forwarded_to->name, global,
-                  {options.chip, options.rounding, options.has_values, true});
+  Machine machine(forwarded_to->name, global, options, Wrappers::kImplied);
   for (const planner::Layout& step : result.steps) {
     machine.RunStep(step.blocks, [&](const NpuOpsPort& given) {
       port = given;
@@ -91,6 +89,14 @@ Outcome Run(const Launch& launch, const Options& options) {
   }
   result.cost = machine.Finish();
   return result;
+}
+
+Account Price(NpuOpsBlock program, const void* arguments, const planner::Chip& chip) {
+  GlobalMemory global;
+  global.Add({"global memory", Region::Use::kAllocation, 0, INT64_MAX, {}});
+  Machine machine("program", global, {chip, Rounding::kNearest, false}, Wrappers::kInProgram);
+  machine.RunStep(chip.cores, [&](const NpuOpsPort& given) { program(&given, arguments); });
+  return machine.Finish();
 }
 
 }  // namespace npu_ops::checked
@@ -108,7 +114,7 @@ const char* npu_ops_checked_run(const NpuOpsRun* run, NpuOpsBlock block) {
       const auto use = i < run->outputs ? Region::Use::kOutput : Region::Use::kAllocation;
       global.Add({"allocation " + std::to_string(i), use, given.address, int64_t(given.bytes), {}});
     }
-    Machine machine(run->kernel, global, {*chip});
+    Machine machine(run->kernel, global, {*chip}, Wrappers::kInProgram);
     machine.RunStep(run->blocks, [&](const NpuOpsPort& given) { block(&given, run->arguments); });
     machine.Finish();
     return nullptr;

@@ -1,26 +1,23 @@
 // Runs a launch's device program under the checker.
 #pragma once
 
-#include "backends/checked/arithmetic.h"
+#include "backends/checked/machine.h"
 #include "launch/launch.h"
-#include "launch/trace.h"
+#include "npu_ops/checked/run.h"
 #include "planner/layout.h"
 
 namespace npu_ops::checked {
 
-struct Options {
-  planner::Chip chip;
-  Rounding rounding;
-  bool has_values;  // without them the addresses need not exist, though copies are still checked
-};
-
 struct Outcome {
-  Cost cost;
+  Account cost;
   std::vector<planner::Layout> steps;
   int64_t workspace_bytes = 0;
 };
 
 // Throws a std::runtime_error that names the broken rule.
 NPU_OPS_API Outcome Run(const Launch& launch, const Options& options);
+
+// The cost of a whole program, run without values on `chip.cores` cores. It may touch any address.
+NPU_OPS_API Account Price(NpuOpsBlock program, const void* arguments, const planner::Chip& chip);
 
 }  // namespace npu_ops::checked

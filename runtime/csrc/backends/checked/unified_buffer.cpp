@@ -31,7 +31,7 @@ int64_t UnifiedBuffer::Allocate(int64_t bytes) {
   }
   const int64_t address = used_;
   used_ += bytes;
-  for (int pipe = 0; pipe < kPipeCount; ++pipe) {
+  for (int pipe = 0; has_values_ && pipe < kPipeCount; ++pipe) {
     std::fill_n(touched(pipe, false) + address / kBlock, Blocks(bytes), 0);
     std::fill_n(touched(pipe, true) + address / kBlock, Blocks(bytes), 0);
   }
@@ -93,7 +93,7 @@ void UnifiedBuffer::Write(Pipe pipe, int64_t address, int64_t bytes) {
   for (const Pipe writer : {kCopyIn, kVector}) {
     RequireFinished(pipe, true, writer, true, address, bytes);
   }
-  for (const Pipe reader : {kVector, kCopyOut}) {
+  for (const Pipe reader : {kVector, kCopyOut, kScalar}) {
     RequireFinished(pipe, true, reader, false, address, bytes);
   }
   std::fill_n(touched(pipe, true) + address / kBlock, Blocks(bytes), pipes_.current(pipe));

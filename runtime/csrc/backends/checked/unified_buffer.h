@@ -13,6 +13,8 @@ using planner::Instruction;
 using planner::kBlock;
 using planner::kRepeat;
 
+inline constexpr int kMostRepeats = 255;
+
 class UnifiedBuffer {
  public:
   // Without values, only addresses are checked.

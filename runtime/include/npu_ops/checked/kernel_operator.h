@@ -3,6 +3,7 @@
 #define NPU_OPS_CHECKED_KERNEL_OPERATOR_H_
 
 #include "npu_ops/checked/pipe.h"
+#include "npu_ops/checked/print.h"
 #include "npu_ops/checked/run.h"
 #include "npu_ops/checked/vector.h"
 

@@ -4,22 +4,22 @@
 
 #include "npu_ops/checked/tensors.h"
 
-enum pipe_t { PIPE_MTE2, PIPE_V, PIPE_MTE3, PIPE_ALL, PIPE_S };
-
 namespace AscendC {
-
-namespace checked = npu_ops::checked;
 
 enum class TPosition { VECIN, VECOUT, VECCALC };
 
-// The source pipe times four, plus the target pipe.
+// The source pipe times eight, plus the target pipe.
 enum class HardEvent {
-  MTE2_V = PIPE_MTE2 * 4 + PIPE_V,
-  MTE2_MTE3 = PIPE_MTE2 * 4 + PIPE_MTE3,
-  V_MTE2 = PIPE_V * 4 + PIPE_MTE2,
-  V_MTE3 = PIPE_V * 4 + PIPE_MTE3,
-  MTE3_MTE2 = PIPE_MTE3 * 4 + PIPE_MTE2,
-  MTE3_V = PIPE_MTE3 * 4 + PIPE_V,
+  MTE2_V = PIPE_MTE2 * 8 + PIPE_V,
+  MTE2_MTE3 = PIPE_MTE2 * 8 + PIPE_MTE3,
+  V_MTE2 = PIPE_V * 8 + PIPE_MTE2,
+  V_MTE3 = PIPE_V * 8 + PIPE_MTE3,
+  MTE3_MTE2 = PIPE_MTE3 * 8 + PIPE_MTE2,
+  MTE3_V = PIPE_MTE3 * 8 + PIPE_V,
+  V_S = PIPE_V * 8 + PIPE_S,
+  S_V = PIPE_S * 8 + PIPE_V,
+  MTE2_S = PIPE_MTE2 * 8 + PIPE_S,
+  S_MTE2 = PIPE_S * 8 + PIPE_MTE2,
 };
 using TEventID = int8_t;
 
@@ -41,7 +41,7 @@ void DataCopyPad(const LocalTensor<T>& dst, const GlobalTensor<T>& src,
                  checked::Site site = {}) {
   Issue(site, NPU_OPS_OP_COPY_IN, {dst}, shape.blockCount, checked::BitsOf(pad.paddingValue),
         {reinterpret_cast<int64_t>(src.GetPhyAddr()), shape.blockLen, shape.srcStride,
-         shape.dstStride, pad.leftPadding, pad.rightPadding, pad.isPad});
+         shape.dstStride, pad.leftPadding, pad.rightPadding, pad.isPad, src.bypasses_l2()});
 }
 
 template <typename T>
@@ -49,7 +49,7 @@ void DataCopyPad(const GlobalTensor<T>& dst, const LocalTensor<T>& src,
                  const DataCopyExtParams& shape, checked::Site site = {}) {
   Issue(site, NPU_OPS_OP_COPY_OUT, {src}, shape.blockCount, 0,
         {reinterpret_cast<int64_t>(dst.GetPhyAddr()), shape.blockLen, shape.dstStride,
-         shape.srcStride});
+         shape.srcStride, 0, 0, 0, dst.bypasses_l2()});
 }
 
 // DataCopy drops a tail that is short of 32 bytes.
@@ -67,12 +67,12 @@ void DataCopy(const GlobalTensor<T>& dst, const LocalTensor<T>& src, uint32_t co
 
 template <HardEvent kEvent>
 void SetFlag(int32_t id, checked::Site site = {}) {
-  Issue(site, NPU_OPS_OP_SET_FLAG, {}, 0, 0, {int(kEvent) / 4, int(kEvent) % 4, id});
+  Issue(site, NPU_OPS_OP_SET_FLAG, {}, 0, 0, {int(kEvent) / 8, int(kEvent) % 8, id});
 }
 
 template <HardEvent kEvent>
 void WaitFlag(int32_t id, checked::Site site = {}) {
-  Issue(site, NPU_OPS_OP_WAIT_FLAG, {}, 0, 0, {int(kEvent) / 4, int(kEvent) % 4, id});
+  Issue(site, NPU_OPS_OP_WAIT_FLAG, {}, 0, 0, {int(kEvent) / 8, int(kEvent) % 8, id});
 }
 
 template <pipe_t kPipe>
@@ -147,7 +147,7 @@ class TPipe {
   }
 
   TEventID FetchEventID(HardEvent event, checked::Site site = {}) {
-    return Issue(site, NPU_OPS_OP_FETCH_EVENT, {}, 0, 0, {int(event) / 4, int(event) % 4});
+    return Issue(site, NPU_OPS_OP_FETCH_EVENT, {}, 0, 0, {int(event) / 8, int(event) % 8});
   }
 
  private:

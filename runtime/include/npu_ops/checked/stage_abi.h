@@ -9,8 +9,9 @@
 #include "npu_ops/instruction_table.h"
 
 // A vector instruction has its destination in tensors[0], then its sources in the API's order. Its
-// parameter is its CMPMODE, SELMODE or RoundMode, Gather's base offset, or whether Div, Sqrt, Ln or
-// Exp is configured to keep subnormals. Brcb has repeats for a count, and its two strides.
+// parameter is its CMPMODE, SELMODE or RoundMode, or Gather's base offset. Brcb has repeats for a
+// count, and its two strides. Div, Sqrt, Ln and Exp have a `scalar` of 1 if told to keep
+// subnormals.
 typedef enum NpuOpsOpcode {
 #define NPU_OPS_OPCODE(Name, OPCODE, number, ...) NPU_OPS_OP_##OPCODE = number,
   NPU_OPS_INSTRUCTIONS(NPU_OPS_OPCODE)
@@ -38,8 +39,11 @@ typedef enum NpuOpsOpcode {
   NPU_OPS_OP_BARRIER = 107,       // pipe
   NPU_OPS_OP_BLOCK_INDEX = 108,
   NPU_OPS_OP_BLOCK_COUNT = 109,
-  NPU_OPS_OP_GET_VALUE = 110,  // count: the index. Returns the element's bits
-  NPU_OPS_OP_ALL = 111,        // Returns whether the first `count` bits of the mask are set
+  NPU_OPS_OP_GET_VALUE = 110,    // count: the index. Returns the element's bits
+  NPU_OPS_OP_ALL = 111,          // Returns whether the first `count` bits of the mask are set
+  NPU_OPS_OP_PRINT = 112,        // the address of the text
+  NPU_OPS_OP_DUMP_TENSOR = 113,  // count: elements; the author's label
+  NPU_OPS_OP_TAKE = 114,         // A Temporary or a Mask starts its life, as garbage
 
   // Added to an opcode for its repeat form. count: repeats; mask[0], mask[1], and then a block
   // stride and a repeat stride for each tensor.

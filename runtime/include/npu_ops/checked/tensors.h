@@ -7,6 +7,7 @@
 #include <initializer_list>
 #include <type_traits>
 
+#include "npu_ops/checked/modes.h"
 #include "npu_ops/checked/stage_abi.h"
 
 #define __aicore__
@@ -57,7 +58,7 @@ uint64_t BitsOf(T scalar) {
 }
 
 // Out of line, so that a kernel of many instructions stays small and compiles quickly.
-__attribute__((noinline)) inline int64_t Issue(Site site, NpuOpsOpcode opcode,
+__attribute__((noinline)) inline int64_t Issue(Site site, int32_t opcode,
                                                std::initializer_list<NpuOpsLocal> tensors = {},
                                                int64_t count = 0, uint64_t scalar = 0,
                                                std::initializer_list<int64_t> parameters = {}) {
@@ -78,6 +79,10 @@ __attribute__((noinline)) inline int64_t Issue(Site site, NpuOpsOpcode opcode,
 
 namespace AscendC {
 
+namespace checked = npu_ops::checked;
+
+enum class CacheMode { CACHE_MODE_DISABLE, CACHE_MODE_NORMAL };
+
 template <typename T>
 class LocalTensor {
  public:
@@ -97,6 +102,13 @@ class LocalTensor {
     return LocalTensor<U>({address_, bytes_, 0});
   }
 
+  T GetValue(uint32_t index, checked::Site site = {}) const {
+    const int64_t bits = Issue(site, NPU_OPS_OP_GET_VALUE, {*this}, index);
+    T value;
+    __builtin_memcpy(&value, &bits, sizeof value);
+    return value;
+  }
+
   // Never grows the tensor, so that an access past its buffer is still caught.
   void SetSize(uint32_t size) {
     if (const int64_t bytes = size * int64_t{sizeof(T)}; bytes < bytes_) bytes_ = bytes;
@@ -110,17 +122,23 @@ class LocalTensor {
 template <typename T>
 class GlobalTensor {
  public:
-  void SetGlobalBuffer(T* buffer) { address_ = reinterpret_cast<uint64_t>(buffer); }
+  void SetGlobalBuffer(T* buffer) {
+    address_ = reinterpret_cast<uint64_t>(buffer);
+    bypasses_l2_ = false;
+  }
+  void SetL2CacheHint(CacheMode mode) { bypasses_l2_ = mode == CacheMode::CACHE_MODE_DISABLE; }
+  bool bypasses_l2() const { return bypasses_l2_; }  // the checker's own
   T* GetPhyAddr() const { return reinterpret_cast<T*>(address_); }
 
   GlobalTensor operator[](uint64_t offset) const {
-    GlobalTensor rest;
-    rest.address_ = address_ + offset * sizeof(T);
+    GlobalTensor rest = *this;
+    rest.address_ += offset * sizeof(T);
     return rest;
   }
 
  private:
   uint64_t address_ = 0;
+  bool bypasses_l2_ = false;
 };
 
 }  // namespace AscendC

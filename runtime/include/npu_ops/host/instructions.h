@@ -3,8 +3,9 @@
 #ifndef NPU_OPS_HOST_INSTRUCTIONS_H_
 #define NPU_OPS_HOST_INSTRUCTIONS_H_
 
-#include "npu_ops/host/ln.h"
-#include "npu_ops/host/simd.h"
+#include "npu_ops/host/casts.h"
+#include "npu_ops/host/lanes.h"
+#include "npu_ops/instruction_table.h"
 
 #define __aicore__ __attribute__((always_inline))
 
@@ -12,9 +13,7 @@ namespace AscendC {
 inline namespace NPU_OPS_HOST_ISA {
 
 namespace simd = npu_ops::simd;
-
-enum class CMPMODE { LT, GT, EQ, LE, GE, NE };
-enum class SELMODE { VSEL_TENSOR_SCALAR_MODE = 1, VSEL_TENSOR_TENSOR_MODE };
+namespace lanes = npu_ops::lanes;
 
 template <typename T>
 struct LocalTensor {
@@ -26,7 +25,11 @@ struct LocalTensor {
   }
 };
 
-namespace lanes {
+namespace detail {
+
+// A scalar takes the tensor's type, so that 0.5f serves float64 too.
+template <typename T>
+using Scalar = typename std::common_type<T>::type;
 
 // Sets each register of `dst` to `operation` of the same register of the sources.
 template <typename T, typename Operation, typename... Sources>
@@ -38,135 +41,72 @@ NPU_OPS_INLINE void Apply(simd::Register* dst, int32_t count, Operation operatio
   }
 }
 
-// Integer arithmetic wraps, as it does on the card.
-template <typename T, bool = std::is_integral_v<T>>
-struct Wrapping {
-  using Type = T;
-};
-template <typename T>
-struct Wrapping<T, true> {
-  using Type = std::make_unsigned_t<T>;
-};
+#define NPU_OPS_LAMBDA(...) [=](__VA_ARGS__) __attribute__((always_inline))
 
-// For floats, NaN wins and -0 is below +0.
-template <bool Greater, typename V>
-NPU_OPS_INLINE V Extreme(V a, V b) {
-  const V chosen = (Greater ? a > b : a < b) ? a : b;
-  if constexpr (std::is_integral_v<std::decay_t<decltype(a[0])>>) return chosen;
-  const auto a_bits = (simd::Register)a, b_bits = (simd::Register)b;
-  const V tied = (V)(Greater ? a_bits & b_bits : a_bits | b_bits);
-  return a != a ? a : (a == b ? tied : chosen);
+template <typename Row, typename T, typename... Sources>
+NPU_OPS_INLINE void Map(const LocalTensor<T>& dst, int32_t count, const Sources&... sources) {
+  // A mask holds whole lanes here, where the card holds one bit for each. So the count of its
+  // 16-bit words, which And, Or and Not take, falls short of it.
+  if constexpr (sizeof(T) == 2) {
+    constexpr int32_t kWhole = simd::kTensorRegisters * simd::kLanes<T>;
+    if (count < kWhole) count = kWhole;
+  }
+  // One test for the whole tensor, so that the registers' long chains can be interleaved.
+  if constexpr (std::is_same_v<Row, lanes::Ln>) {
+    if (__builtin_expect(simd::AreModerate<T>(sources.registers..., count / simd::kLanes<T>), 1)) {
+      return Apply<T>(
+          dst.registers, count, NPU_OPS_LAMBDA(auto a) { return simd::LnOfNormal(a); }, sources...);
+    }
+  }
+  Apply<T>(dst.registers, count, NPU_OPS_LAMBDA(auto... a) { return Row::Of(a...); }, sources...);
 }
 
-// Every mode is false for NaN, NE included.
-template <typename V>
-NPU_OPS_INLINE auto Compare(V a, V b, CMPMODE mode) {
-  switch (mode) {
-    case CMPMODE::LT:
-      return a < b;
-    case CMPMODE::GT:
-      return a > b;
-    case CMPMODE::EQ:
-      return a == b;
-    case CMPMODE::LE:
-      return a <= b;
-    case CMPMODE::GE:
-      return a >= b;
-    default:
-      return (a < b) | (a > b);
-  }
+template <typename Row, typename T, typename... Sources>
+NPU_OPS_INLINE void MapWith(T scalar, const LocalTensor<T>& dst, int32_t count,
+                            const Sources&... sources) {
+  Apply<T>(
+      dst.registers, count, NPU_OPS_LAMBDA(auto... a) { return Row::Of(a..., scalar); },
+      sources...);
 }
 
 template <typename Mask, typename V>
 NPU_OPS_INLINE V Choose(Mask mask, V chosen, V otherwise) {
-  return (simd::Vec<simd::Int<decltype(chosen[0] + 0)>>)mask != 0 ? chosen : otherwise;
+  return (simd::Vec<simd::Int<simd::Lane<V>>>)mask != 0 ? chosen : otherwise;
 }
 
-}  // namespace lanes
+}  // namespace detail
 
-#define NPU_OPS_LAMBDA(...) [=](__VA_ARGS__) __attribute__((always_inline))
-
-#define NPU_OPS_UNARY(Name, expression)                                                           \
-  template <typename T>                                                                           \
-  NPU_OPS_INLINE void Name(const LocalTensor<T>& dst, const LocalTensor<T>& src, int32_t count) { \
-    lanes::Apply<T>(dst.registers, count, NPU_OPS_LAMBDA(auto a) { return expression; }, src);    \
+#define NPU_OPS_DEFINE(Name, body, ...)                                                       \
+  template <typename T>                                                                       \
+  NPU_OPS_INLINE void Name(const LocalTensor<T>& dst, const LocalTensor<T>& a, __VA_ARGS__) { \
+    detail::body;                                                                             \
   }
-
-#define NPU_OPS_BINARY(Name, Lane, expression)                                                    \
-  template <typename T>                                                                           \
-  NPU_OPS_INLINE void Name(const LocalTensor<T>& dst, const LocalTensor<T>& src0,                 \
-                           const LocalTensor<T>& src1, int32_t count) {                           \
-    lanes::Apply<Lane>(                                                                           \
-        dst.registers, count, NPU_OPS_LAMBDA(auto a, auto b) { return expression; }, src0, src1); \
-  }
-
-#define NPU_OPS_WITH_SCALAR(Name, Lane, expression)                                               \
-  template <typename T>                                                                           \
-  NPU_OPS_INLINE void Name(const LocalTensor<T>& dst, const LocalTensor<T>& src, T scalar,        \
-                           int32_t count) {                                                       \
-    const auto b = static_cast<Lane>(scalar);                                                     \
-    lanes::Apply<Lane>(dst.registers, count, NPU_OPS_LAMBDA(auto a) { return expression; }, src); \
-  }
-
-NPU_OPS_UNARY(Abs, (simd::Register)a & ~(simd::Register)simd::Splat(T{-0.0}))
-NPU_OPS_UNARY(Sqrt, simd::Sqrt(a))
-NPU_OPS_UNARY(Not, ~a)
-
-NPU_OPS_BINARY(Add, typename lanes::Wrapping<T>::Type, a + b)
-NPU_OPS_BINARY(Sub, typename lanes::Wrapping<T>::Type, a - b)
-NPU_OPS_BINARY(Mul, typename lanes::Wrapping<T>::Type, (a * b))
-NPU_OPS_BINARY(Div, T, a / b)
-NPU_OPS_BINARY(Max, T, lanes::Extreme<true>(a, b))
-NPU_OPS_BINARY(Min, T, lanes::Extreme<false>(a, b))
-NPU_OPS_BINARY(And, T, (a & b))
-NPU_OPS_BINARY(Or, T, a | b)
-
-NPU_OPS_WITH_SCALAR(Adds, typename lanes::Wrapping<T>::Type, a + b)
-NPU_OPS_WITH_SCALAR(Muls, typename lanes::Wrapping<T>::Type, (a * b))
-NPU_OPS_WITH_SCALAR(Maxs, T, lanes::Extreme<true>(a, simd::Splat(b)))
-NPU_OPS_WITH_SCALAR(Mins, T, lanes::Extreme<false>(a, simd::Splat(b)))
-NPU_OPS_WITH_SCALAR(ShiftLeft, typename lanes::Wrapping<T>::Type, a << b)
-NPU_OPS_WITH_SCALAR(ShiftRight, T, a >> b)
-
-// One test for the whole tensor, so that the registers' long chains can be interleaved.
-template <typename T>
-NPU_OPS_INLINE void Ln(const LocalTensor<T>& dst, const LocalTensor<T>& src, int32_t count) {
-  if (__builtin_expect(!simd::AreModerate<T>(src.registers, count / simd::kLanes<T>), 0)) {
-    lanes::Apply<T>(dst.registers, count, NPU_OPS_LAMBDA(auto a) { return simd::Ln(a); }, src);
-  } else {
-    lanes::Apply<T>(
-        dst.registers, count, NPU_OPS_LAMBDA(auto a) { return simd::LnOfNormal(a); }, src);
-  }
-}
-
-// dst = dst * src0 + src1
-template <typename T>
-NPU_OPS_INLINE void FusedMulAdd(const LocalTensor<T>& dst, const LocalTensor<T>& src0,
-                                const LocalTensor<T>& src1, int32_t count) {
-  const auto operation = NPU_OPS_LAMBDA(auto a, auto b, auto c) { return simd::MulAdd(a, b, c); };
-  lanes::Apply<T>(dst.registers, count, operation, dst, src0, src1);
-}
-
-// dst = src0 * src1 + dst
-template <typename T>
-NPU_OPS_INLINE void MulAddDst(const LocalTensor<T>& dst, const LocalTensor<T>& src0,
-                              const LocalTensor<T>& src1, int32_t count) {
-  const auto operation = NPU_OPS_LAMBDA(auto a, auto b, auto c) { return simd::MulAdd(a, b, c); };
-  lanes::Apply<T>(dst.registers, count, operation, src0, src1, dst);
-}
-
-// dst = src * scalar + dst
-template <typename T>
-NPU_OPS_INLINE void Axpy(const LocalTensor<T>& dst, const LocalTensor<T>& src, T scalar,
-                         int32_t count) {
-  const auto b = simd::Splat(scalar);
-  const auto operation = NPU_OPS_LAMBDA(auto a, auto c) { return simd::MulAdd(a, b, c); };
-  lanes::Apply<T>(dst.registers, count, operation, src, dst);
-}
+#define NPU_OPS_Unary(Name) NPU_OPS_DEFINE(Name, Map<lanes::Name>(dst, count, a), int32_t count)
+#define NPU_OPS_Binary(Name) \
+  NPU_OPS_DEFINE(Name, Map<lanes::Name>(dst, count, a, b), const LocalTensor<T>& b, int32_t count)
+#define NPU_OPS_BinaryInto(Name)                                                         \
+  NPU_OPS_DEFINE(Name, Map<lanes::Name>(dst, count, dst, a, b), const LocalTensor<T>& b, \
+                 int32_t count)
+#define NPU_OPS_Scalar(Name) \
+  NPU_OPS_DEFINE(Name, MapWith<lanes::Name>(s, dst, count, a), detail::Scalar<T> s, int32_t count)
+#define NPU_OPS_ScalarInto(Name)                                                         \
+  NPU_OPS_DEFINE(Name, MapWith<lanes::Name>(s, dst, count, dst, a), detail::Scalar<T> s, \
+                 int32_t count)
+#define NPU_OPS_Own(Name)
+#define NPU_OPS_ROW(Name, OPCODE, number, form, ...) NPU_OPS_##form(Name)
+NPU_OPS_INSTRUCTIONS(NPU_OPS_ROW)
+#undef NPU_OPS_ROW
+#undef NPU_OPS_Own
+#undef NPU_OPS_ScalarInto
+#undef NPU_OPS_Scalar
+#undef NPU_OPS_BinaryInto
+#undef NPU_OPS_Binary
+#undef NPU_OPS_Unary
+#undef NPU_OPS_DEFINE
 
 template <typename T>
-NPU_OPS_INLINE void Duplicate(const LocalTensor<T>& dst, T scalar, int32_t count) {
-  lanes::Apply<T>(dst.registers, count, NPU_OPS_LAMBDA() { return simd::Splat(scalar); });
+NPU_OPS_INLINE void Duplicate(const LocalTensor<T>& dst, detail::Scalar<T> scalar, int32_t count) {
+  detail::Apply<T>(dst.registers, count, NPU_OPS_LAMBDA() { return simd::Splat(scalar); });
 }
 
 // The repeat form, for fill kernels: writes the lanes of each 256-byte repeat whose bit is set.
@@ -184,42 +124,63 @@ inline void Duplicate(const LocalTensor<T>& dst, T scalar, uint64_t mask[], uint
   }
 }
 
-// A mask holds whole lanes here, where the card holds one bit for each.
 template <typename T>
 NPU_OPS_INLINE void Compare(const LocalTensor<uint8_t>& mask, const LocalTensor<T>& src0,
                             const LocalTensor<T>& src1, CMPMODE mode, int32_t count) {
   const auto operation = NPU_OPS_LAMBDA(auto a, auto b) { return lanes::Compare(a, b, mode); };
-  lanes::Apply<T>(mask.registers, count, operation, src0, src1);
+  detail::Apply<T>(mask.registers, count, operation, src0, src1);
 }
 
 template <typename T>
 NPU_OPS_INLINE void CompareScalar(const LocalTensor<uint8_t>& mask, const LocalTensor<T>& src,
-                                  T scalar, CMPMODE mode, int32_t count) {
+                                  detail::Scalar<T> scalar, CMPMODE mode, int32_t count) {
   const auto b = simd::Splat(scalar);
   const auto operation = NPU_OPS_LAMBDA(auto a) { return lanes::Compare(a, b, mode); };
-  lanes::Apply<T>(mask.registers, count, operation, src);
+  detail::Apply<T>(mask.registers, count, operation, src);
 }
 
 template <typename T>
 NPU_OPS_INLINE void Select(const LocalTensor<T>& dst, const LocalTensor<uint8_t>& mask,
                            const LocalTensor<T>& src0, const LocalTensor<T>& src1, SELMODE,
                            int32_t count) {
-  const auto operation = NPU_OPS_LAMBDA(auto m, auto a, auto b) { return lanes::Choose(m, a, b); };
-  lanes::Apply<T>(dst.registers, count, operation, mask, src0, src1);
+  const auto operation = NPU_OPS_LAMBDA(auto m, auto a, auto b) { return detail::Choose(m, a, b); };
+  detail::Apply<T>(dst.registers, count, operation, mask, src0, src1);
 }
 
 template <typename T>
 NPU_OPS_INLINE void Select(const LocalTensor<T>& dst, const LocalTensor<uint8_t>& mask,
-                           const LocalTensor<T>& src0, T scalar, SELMODE, int32_t count) {
+                           const LocalTensor<T>& src0, detail::Scalar<T> scalar, SELMODE,
+                           int32_t count) {
   const auto b = simd::Splat(scalar);
-  const auto operation = NPU_OPS_LAMBDA(auto m, auto a) { return lanes::Choose(m, a, b); };
-  lanes::Apply<T>(dst.registers, count, operation, mask, src0);
+  const auto operation = NPU_OPS_LAMBDA(auto m, auto a) { return detail::Choose(m, a, b); };
+  detail::Apply<T>(dst.registers, count, operation, mask, src0);
 }
 
-#undef NPU_OPS_WITH_SCALAR
-#undef NPU_OPS_BINARY
-#undef NPU_OPS_UNARY
+template <typename To, typename From>
+NPU_OPS_INLINE void Cast(const LocalTensor<To>& dst, const LocalTensor<From>& src, RoundMode mode,
+                         int32_t count) {
+  constexpr bool kToInteger = std::is_floating_point_v<From> && std::is_same_v<To, simd::Int<From>>;
+  static_assert(kToInteger || (std::is_floating_point_v<To> && std::is_same_v<From, simd::Int<To>>),
+                "a compute stage casts between T and the integer as wide, as npu_ops::Bits gives");
+  const auto operation = NPU_OPS_LAMBDA(auto a) {
+    if constexpr (kToInteger) {
+      return simd::ToInteger(a, mode);
+    } else {
+      return simd::FromInteger<To>(a, mode);
+    }
+  };
+  detail::Apply<From>(dst.registers, count, operation, src);
+}
+
 #undef NPU_OPS_LAMBDA
+
+// The host has one pipe, and only the checker prints.
+template <pipe_t>
+NPU_OPS_INLINE void PipeBarrier() {}
+template <typename T>
+NPU_OPS_INLINE void DumpTensor(const LocalTensor<T>&, uint32_t, uint32_t) {}
+template <typename... Arguments>
+NPU_OPS_INLINE void printf(const char*, Arguments...) {}
 
 }  // namespace NPU_OPS_HOST_ISA
 }  // namespace AscendC

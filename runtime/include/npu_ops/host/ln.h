@@ -70,7 +70,7 @@ NPU_OPS_INLINE V LnOfNormal(V x) {
 
 template <typename V>
 NPU_OPS_INLINE V Ln(V x) {
-  using T = std::decay_t<decltype(x[0])>;
+  using T = Lane<V>;
   constexpr T kInfinity = __builtin_inf();
   constexpr T kSmallestNormal = sizeof(T) == 4 ? 0x1p-126 : 0x1p-1022;
   const auto subnormal = x < kSmallestNormal;

@@ -42,7 +42,7 @@ class Loop {
 
   static constexpr int kInputs = Kernel::kInputs, kOutputs = Kernel::kOutputs;
   static constexpr bool kHalf = ResultType == NPU_OPS_FLOAT16 || ResultType == NPU_OPS_BFLOAT16;
-  static constexpr int kVectors = simd::kBytes == 16 ? 4 : 2;
+  static constexpr int kVectors = simd::kTensorRegisters;
   static constexpr int kCount = kVectors * simd::kLanes<T>;
   using Block = Register[kVectors];
 

@@ -28,6 +28,9 @@ inline constexpr int kBytes = 32;
 inline constexpr int kBytes = 16;
 #endif
 
+// In each tensor of an elementwise kernel.
+inline constexpr int kTensorRegisters = kBytes == 16 ? 4 : 2;
+
 template <typename T, int Bytes>
 struct VectorOf {
   typedef T Type __attribute__((vector_size(Bytes)));
@@ -37,6 +40,9 @@ using Vec = typename VectorOf<T, Bytes>::Type;
 
 template <typename T>
 inline constexpr int kLanes = kBytes / sizeof(T);
+
+template <typename V>
+using Lane = std::decay_t<decltype(V{}[0])>;
 
 // The signed integer as wide as T. Comparisons give vectors of it, with all bits set or none.
 template <typename T>
@@ -112,6 +118,20 @@ NPU_OPS_INLINE V Sqrt(V x) {
 #else
   for (unsigned i = 0; i < sizeof x / sizeof x[0]; ++i) x[i] = __builtin_sqrt(x[i]);
   return x;
+#endif
+}
+
+// Whether a comparison held in every lane.
+NPU_OPS_INLINE bool AllSet(Register lanes) {
+#if defined(NPU_OPS_IS_avx512)
+  return _mm512_movepi32_mask((__m512i)lanes) == 0xffff;
+#elif defined(NPU_OPS_IS_avx2)
+  return _mm256_movemask_ps((__m256)lanes) == 0xff;
+#elif defined(__SSE2__)
+  return _mm_movemask_ps((__m128)lanes) == 0xf;
+#else
+  const auto halves = (Vec<int64_t>)lanes;
+  return (halves[0] & halves[1]) == -1;
 #endif
 }
 

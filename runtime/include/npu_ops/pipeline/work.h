@@ -34,8 +34,6 @@ __aicore__ inline void KeepOr(const Floats& kept, const Bytes& mask, const Float
   AscendC::Select(kept, mask, kept, otherwise, AscendC::SELMODE::VSEL_TENSOR_TENSOR_MODE, count);
 }
 
-__aicore__ inline int32_t MaskBytes(int32_t lanes) { return RoundUp(lanes, 8 * kBlockBytes) / 8; }
-
 // The pipeline borrows the compute stage's scratch and masks between its runs.
 struct Work {
   const Tiling& tiling;

@@ -1,0 +1,51 @@
+// The exponential of a vector, within 1 ULP.
+//
+// x = k ln 2 + r with |r| at most ln 2 / 2, so e^x = 2^k (1 + r + r^2 P(r)), where P is the rest of
+// Taylor's series.
+#ifndef NPU_OPS_HOST_EXP_H_
+#define NPU_OPS_HOST_EXP_H_
+
+#include "npu_ops/host/ln.h"
+
+namespace npu_ops::simd {
+inline namespace NPU_OPS_HOST_ISA {
+
+template <typename T, int N>
+struct ExpSeries {
+  constexpr ExpSeries() : highest_first() {
+    double factorial = 1;
+    for (int i = 0; i < N; ++i) highest_first[N - 1 - i] = 1 / (factorial *= i + 2);
+  }
+  T highest_first[N];
+};
+
+template <typename V>
+NPU_OPS_INLINE V Exp(V x) {
+  using T = Lane<V>;
+  using Unsigned = Vec<std::make_unsigned_t<Int<T>>>;
+  constexpr bool kSingle = sizeof(T) == 4;
+  constexpr int kMantissa = kSingle ? 23 : 52, kBias = kSingle ? 127 : 1023;
+  constexpr ExpSeries<T, kSingle ? 7 : 13> kSeries;
+  // ln 2 is split so that k times its head is exact.
+  constexpr T kHead = kSingle ? 0x1.62e4p-1 : 0x1.62e42fefa38p-1;
+  constexpr T kTail = kSingle ? 0x1.7f7d1cp-20 : 0x1.ef35793c7673p-45;
+  // Past this, the result is zero or infinite. NaN passes both tests.
+  constexpr T kLimit = kSingle ? 105 : 750;
+  x = x > kLimit ? Splat(kLimit) : x;
+  x = x < -kLimit ? Splat(-kLimit) : x;
+
+  // Adding this rounds to an integer, and leaves that in the low bits with twice the bias.
+  constexpr T kRounder = (kSingle ? 0x1.8p23 : 0x1.8p52) + 2 * kBias;
+  const V rounded = MulAdd(x, Splat(T(0x1.71547652b82fep0)), Splat(kRounder));
+  const V k = rounded - kRounder;
+  const V head = MulAdd(k, Splat(-kHead), x), tail = k * -kTail, r = head + tail;
+  const V power = 1 + (head + MulAdd(r * r, Polynomial(r, kSeries.highest_first), tail));
+  // 2^k in two factors, since it may be out of range itself.
+  const Unsigned half = (Unsigned)rounded >> 1;
+  return power * (V)(half << kMantissa) * (V)(((Unsigned)rounded - half) << kMantissa);
+}
+
+}  // namespace NPU_OPS_HOST_ISA
+}  // namespace npu_ops::simd
+
+#endif  // NPU_OPS_HOST_EXP_H_
