@@ -197,7 +197,7 @@ class WorkBuffer {
     tiling_.in_bytes = std::max(tiling_.in_bytes, kBlockBytes);
     const int32_t lanes = RoundUp(tiling_.lanes, kRepeatLanes);
     const int32_t left = chip.buffer_bytes - 2 * (tiling_.in_bytes + tiling_.out_bytes) - used_ -
-                         masks_ * kBlockBytes;
+                         masks_ * (MaskBytes(1) + kBlockBytes);
     const int32_t bits_per_lane = std::max(1, 32 * (chunk_count_ + scratch_) + masks_);
     const int32_t room = std::min(8 * left / bits_per_lane, kLongestChunk);
     if (room < std::min(lanes, kShortestChunk)) return false;

@@ -76,7 +76,7 @@ def test_absent_tensors_are_called_by_their_names(stages):
     x, out = torch.ones(100), torch.zeros(100)
     with pytest.raises(RuntimeError, match="a missing temporary"):
         run_stage(stages["uses_undeclared_scratch"])
-    with pytest.raises(RuntimeError, match="the unwanted output 0; ask tile.Wants"):
+    with pytest.raises(RuntimeError, match="the unwanted output 0; ask"):
         simulate(stages["ignores_wants"], torch.float32, [x, x], [None, out], CHIPS["910B1"])
     with pytest.raises(RuntimeError, match="input 1, which by kReads no wanted output needs"):
         simulate(stages["ignores_wants"], torch.float32, [x, None], [out, None], CHIPS["910B1"])

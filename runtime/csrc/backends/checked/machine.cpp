@@ -100,7 +100,8 @@ std::string Machine::Report(const std::string& where, const Violation& violation
 
 int64_t Machine::Issue(void* self, const NpuOpsInstruction* record) noexcept {
   Machine& machine = *static_cast<Machine*>(self);
-  if (machine.fault_) return 0;
+  // The program runs on after a fault, and may divide by the number of blocks.
+  if (machine.fault_) return record->opcode == NPU_OPS_OP_BLOCK_COUNT;
   try {
     const Instruction instruction(*record);
     ++machine.work_;

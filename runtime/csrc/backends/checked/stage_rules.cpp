@@ -35,14 +35,23 @@ StageRules::StageRules(const Kernel& kernel, const NpuOpsStage& given, UnifiedBu
     const NpuOpsLocal absent{-kAbsent * (1 + NPU_OPS_MAX_INPUTS + i), 0, 0};
     spoil(outputs_[i] = given.wanted >> i & 1 ? given.outputs[i] : absent);
   }
-  std::for_each_n(given.scratch, std::min(kernel.scratch, given.scratch_count), spoil);
-  std::for_each_n(given.masks, std::min(kernel.masks, given.mask_count), spoil);
+  const auto share = [&](const NpuOpsLocal* tensors, int count, int declared) {
+    for (int i = 0; i < count; ++i) {
+      if (i < declared) spoil(tensors[i]);
+      if (i >= declared && tensors[i].bytes > 0) untaken_.push_back(tensors[i]);
+    }
+  };
+  share(given.scratch, given.scratch_count, kernel.scratch);
+  share(given.masks, given.mask_count, kernel.masks);
   stage_.inputs = inputs_.data();
   stage_.outputs = outputs_.data();
 }
 
-void StageRules::Before(const Instruction& instruction) const {
+void StageRules::Before(const Instruction& instruction) {
   const NpuOpsLocal* tensors = instruction.tensors;
+  if (instruction.opcode == NPU_OPS_OP_TAKE) {
+    std::erase_if(untaken_, [&](const auto& spare) { return Holds(spare, tensors[0].address); });
+  }
   if (instruction.opcode == NPU_OPS_OP_DUMP_TENSOR) RequirePresent(tensors[0]);
   if (instruction.opcode == NPU_OPS_OP_ALL) {
     RequirePresent(tensors[0]);
@@ -107,7 +116,8 @@ void StageRules::Finish() const {
 }
 
 void StageRules::RequirePresent(const NpuOpsLocal& tensor) const {
-  if (tensor.address == 0 && tensor.bytes == 0) {
+  const auto holds = [&](const NpuOpsLocal& spare) { return Holds(spare, tensor.address); };
+  if ((tensor.address == 0 && tensor.bytes == 0) || std::ranges::any_of(untaken_, holds)) {
     Violate(rule::kBounds,
             "the kernel uses a missing temporary: scratch or a mask past those that "
             "kScratch and kMasks declare. Take a Temporary or a Mask instead");

@@ -2,7 +2,7 @@
 #pragma once
 
 #include <array>
-#include <string>
+#include <vector>
 
 #include "backends/checked/fault.h"
 #include "backends/checked/unified_buffer.h"
@@ -20,7 +20,7 @@ class StageRules {
   // What to give the kernel: an input or output that it may not touch has a telltale address.
   const NpuOpsStage& stage() const { return stage_; }
 
-  void Before(const Instruction& instruction) const;
+  void Before(const Instruction& instruction);
   void After(const Instruction& instruction);
   // Requires every wanted output to be whole. The violation has the place of its last write.
   void Finish() const;
@@ -43,6 +43,7 @@ class StageRules {
   NpuOpsStage stage_;
   std::array<NpuOpsLocal, NPU_OPS_MAX_INPUTS> inputs_{};
   std::array<NpuOpsLocal, NPU_OPS_MAX_OUTPUTS> outputs_{};
+  std::vector<NpuOpsLocal> untaken_;  // scratch and masks that are not declared, nor yet taken
   std::array<Write, NPU_OPS_MAX_OUTPUTS> last_writes_{};
   Site last_{nullptr, 0}, first_garbage_{nullptr, 0};
 };

@@ -69,7 +69,7 @@ typedef struct NpuOpsInstruction {
   uint64_t scalar;  // in the low bytes, of the same dtype as the data
 } NpuOpsInstruction;
 
-// The checker never throws through this. After a fault it ignores the rest and returns 0.
+// The checker never throws through this. After a fault it ignores the rest.
 typedef struct NpuOpsPort {
   void* machine;
   int64_t (*issue)(void* machine, const NpuOpsInstruction* instruction);
