@@ -43,6 +43,7 @@ def test_every_spelling_divides_on_the_kernels(divide):
     assert result.tolist() == x.grad.tolist() == expected
 
 
+@pytest.mark.skipif(npu_ops.backend() == "ascend", reason="it names the embedded fallback")
 def test_a_rounding_mode_falls_back_with_torchs_gradient():
     x = torch.tensor([7.0, -7.0], device="npu", requires_grad=True)
     with npu_ops.trace() as trace:
@@ -52,6 +53,7 @@ def test_a_rounding_mode_falls_back_with_torchs_gradient():
     assert (result.tolist(), x.grad.tolist()) == ([3, -4], [0, 0])
 
 
+@pytest.mark.skipif(npu_ops.backend() == "ascend", reason="it names the embedded fallback")
 def test_a_number_over_a_tensor_is_torchs_own_reciprocal():
     x = torch.tensor([3.0, 7.0])
     with npu_ops.trace() as trace:

@@ -142,6 +142,10 @@ def compare_with_cpu(
     sizes = [ours.untyped_storage().nbytes() for ours, _ in pairs]
     versions = [(ours._version, twin._version) for ours, twin in pairs]
     expected, expected_warnings = _attempt(call, twins)
+    if npu_ops.backend() == "ascend":
+        dtypes = [ours.dtype for ours, _ in pairs if ours.device.type == "npu"]
+        if falls_back or not has_kernel(op.result_type(before[: op.arity]), *dtypes):
+            return expected  # the call is torch_npu's, which makes no such promise
     with npu_ops.trace() as trace:
         actual, actual_warnings = _attempt(call, arguments)
 

@@ -57,11 +57,19 @@ Task Sum(In from, const Sizes& axes, In to) {
   };
 }
 
+Task Clamp(In x, In low, In high, In out) {
+  const double least = low ? std::get<Value>(*low).real() : -INFINITY;
+  const double most = high ? std::get<Value>(*high).real() : INFINITY;
+  return Map(out, {x}, [=](auto v) { return std::min(std::max(v[0].real(), least), most); });
+}
+
 // Complex arithmetic on real numbers would turn their infinities into NaN.
 bool Real(const Value* v) { return v[0].imag() == 0 && v[1].imag() == 0; }
 Value Mul(const Value* v) { return Real(v) ? v[0].real() * v[1].real() : v[0] * v[1]; }
 Value Div(const Value* v) { return Real(v) ? v[0].real() / v[1].real() : v[0] / v[1]; }
 Value Add(const Value* v) { return v[0] + v[1] * v[2].real(); }
+Value Sub(const Value* v) { return v[0] - v[1] * v[2].real(); }
+Value Complex(const Value* v) { return {v[0].real(), v[1].real()}; }
 Value Sqrt(const Value* v) { return Real(v) ? std::sqrt(v[0].real()) : std::sqrt(v[0]); }
 Value Greater(const Value* v) { return v[0].real() > v[1].real(); }
 
@@ -124,9 +132,14 @@ OPERATOR(InplaceFillTensor, Map(x, {value}, First), In x, In value)
 OPERATOR(InplaceZero, Map(x, {}, [](auto) { return 0; }), In x)
 OPERATOR(InplaceOne, Map(x, {}, [](auto) { return 1; }), In x)
 OPERATOR(ReduceSum, Sum(x, *axes, out), In x, const Sizes* axes, bool, aclDataType, In out)
+OPERATOR(Clamp, Clamp(x, low, high, out), In x, In low, In high, In out)
+OPERATOR(ClampMin, Clamp(x, low, nullptr, out), In x, In low, In out)
+OPERATOR(ClampMax, Clamp(x, nullptr, high, out), In x, In high, In out)
 UNARY(Sqrt, Sqrt)
 UNARY(Neg, [](auto v) { return -v[0]; })
 UNARY(Reciprocal, [](auto v) { return 1 / v[0].real(); })
+UNARY(IsFinite, [](auto v) { return std::isfinite(v[0].real()); })
+BINARY(Complex, Complex)
 BINARY(Mul, Mul)
 BINARY(Muls, Mul)
 BINARY(Div, Div)
@@ -138,6 +151,8 @@ BINARY(XLogYScalarOther, Xlogy)
 BINARY(XLogYScalarSelf, Xlogy)
 SCALED(Add, Add)
 SCALED(Adds, Add)
+SCALED(Sub, Sub)
+SCALED(Subs, Sub)
 ROUNDING(DivMod)
 ROUNDING(DivMods)
 

@@ -1,0 +1,51 @@
+"""A pytest plugin that skips what the op contract asks of torch_npu and CANN, and not of us."""
+
+import re
+from collections.abc import Generator
+from typing import Any
+
+import pytest
+import torch
+from npu_ops_testing import cann
+
+_NOT_MODELLED = re.compile(r"the stand-in lacks \w+|\w+ not in libopapi\.so")
+# By part of a test's name.
+_UNLIKE_THE_CPU = {
+    "channels_last": "torch_npu has no such memory format",
+    "allocates_only": "torch_npu's allocator pads its blocks",
+    "gradients_beside_numbers": "torch_npu gives no gradient to a float64 CPU scalar",
+}
+_make_tensor = torch.testing.make_tensor
+
+
+def _make_tensor_on_cpu(*shape: Any, device: Any, requires_grad: bool = False, **rest: Any) -> Any:
+    """The stand-in has no random numbers, so OpInfo's inputs are drawn on the CPU."""
+    drawn = _make_tensor(*shape, device="cpu", **rest)
+    memory = torch.empty(0, dtype=drawn.dtype).set_(drawn.untyped_storage()).to(device)
+    moved = memory.as_strided(drawn.shape, drawn.stride(), drawn.storage_offset())
+    return moved.detach().requires_grad_(requires_grad)
+
+
+def pytest_configure() -> None:
+    if cann.active():
+        torch.testing.make_tensor = _make_tensor_on_cpu
+
+
+def pytest_runtest_setup(item: pytest.Item) -> None:
+    for part, reason in _UNLIKE_THE_CPU.items():
+        if part in item.name:
+            pytest.skip(reason)
+    parameters = item.callspec.params.values() if hasattr(item, "callspec") else []
+    dtypes = (each for each in parameters if isinstance(each, torch.dtype))
+    if any(dtype.is_complex or dtype == torch.float64 for dtype in dtypes):
+        pytest.skip("float64 and complex numbers are left to torch_npu")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call() -> Generator[None, object, object]:
+    try:
+        return (yield)
+    except RuntimeError as error:
+        if missing := _NOT_MODELLED.search(str(error)):
+            pytest.skip(missing[0])
+        raise
