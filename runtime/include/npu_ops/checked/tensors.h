@@ -16,6 +16,12 @@
 #define __gm__
 #define GM_ADDR __gm__ uint8_t*
 
+// Arm's own header, which torch includes, has a bfloat16_t too.
+#if defined(__aarch64__)
+#include <arm_neon.h>
+#define bfloat16_t npu_ops_bfloat16_t
+#endif
+
 // Storage only: vector instructions do the arithmetic.
 struct half {
   uint16_t bits;
