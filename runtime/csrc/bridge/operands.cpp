@@ -9,6 +9,7 @@
 #include <c10/util/Load.h>
 
 #include "bridge/device.h"
+#include "launch/tally.h"
 
 namespace npu_ops {
 namespace {
@@ -47,6 +48,7 @@ void Submit(const Launch& launch, c10::Device device) {
   at::RecordFunction profiled(at::RecordScope::FUNCTION);
   if (profiled.isActive()) profiled.before(std::string("npu_ops::") + name);
   auto cost = CurrentBackend().Run(launch, device.index());
+  TallyLaunch(name);
   if (Tracing()) RecordLaunch({name, std::move(cost)});
 }
 

@@ -4,6 +4,8 @@
 #include <pthread.h>
 #include <unistd.h>
 
+#include <atomic>
+#include <cstring>
 #include <map>
 #include <mutex>
 
@@ -16,29 +18,46 @@ namespace {
 
 using compat::format_size;
 
-void Profile(void* data, int64_t change) {
+std::atomic<bool> was_used{false};
+
+void Profile(void* data, int64_t change, int device) {
   if (!c10::memoryProfilingEnabled()) return;
-  const Usage usage = BlockCache::Get().usage();
+  const Usage usage = BlockCache::Get(device).usage();
   c10::reportMemoryUsageToProfiler(data, change, usage.allocated_bytes.current,
-                                   usage.reserved_bytes.current, Npu());
+                                   usage.reserved_bytes.current, Npu(device));
 }
 
 void FreeBlock(void* context) {
   auto* block = static_cast<Block*>(context);
   void* const data = block->data;
   const int64_t bytes = block->bytes;
-  BlockCache::Get().Free(block);
-  Profile(data, -bytes);
+  const int device = block->device;
+  BlockCache::Get(device).Free(block);
+  Profile(data, -bytes, device);
 }
 
+[[noreturn]] void RaiseOutOfMemory(size_t bytes, c10::Device device) {
+  BlockCache& cache = BlockCache::Get(device.index());
+  const size_t quota = cache.quota();
+  C10_THROW_ERROR(OutOfMemoryError,
+                  c10::str("NPU out of memory. Tried to allocate ", format_size(bytes),
+                           " of host memory for the embedded device ", device, ", with ",
+                           format_size(cache.usage().allocated_bytes.current), " in use",
+                           quota == SIZE_MAX ? "" : " and " + format_size(quota) + " allowed",
+                           ". Free some tensors or use smaller ones."));
+}
+
+void NoteUse() {
+  if (!was_used.load(std::memory_order_relaxed)) was_used = true;
+}
+
+// On the current device, whatever the label says.
 c10::DataPtr AllocateBlock(size_t bytes, c10::Device label) {
+  NoteUse();
   if (bytes == 0) return {nullptr, label};
-  Block* block = BlockCache::Get().Allocate(bytes);
-  TORCH_CHECK_WITH(OutOfMemoryError, block != nullptr, "NPU out of memory. Tried to allocate ",
-                   format_size(bytes), " of host memory for the embedded device, with ",
-                   format_size(BlockCache::Get().usage().allocated_bytes.current),
-                   " in use. Free some tensors or use smaller ones.");
-  Profile(block->data, bytes);
+  Block* block = BlockCache::Get(current_index).Allocate(bytes);
+  if (block == nullptr) RaiseOutOfMemory(bytes, Npu());
+  Profile(block->data, bytes, block->device);
   return {block->data, block, FreeBlock, label};
 }
 
@@ -54,12 +73,11 @@ struct NpuAllocator final : compat::DeviceAllocator {
   }
 
   bool initialized() override { return true; }
-  void emptyCache(compat::MempoolId_t) override { BlockCache::Get().Release(); }
+  void emptyCache(compat::MempoolId_t) override { BlockCache::ReleaseAll(); }
   void recordStream(const c10::DataPtr&, c10::Stream) override {}
 
   c10::CachingDeviceAllocator::DeviceStats getDeviceStats(c10::DeviceIndex index) override {
-    CheckIndex(index);
-    const Usage usage = BlockCache::Get().usage();
+    const Usage usage = BlockCache::Get(Resolve(index)).usage();
     c10::CachingDeviceAllocator::DeviceStats stats;
     stats.allocation = stats.active = AsStats(usage.allocations);
     stats.allocated_bytes = stats.active_bytes = stats.requested_bytes =
@@ -73,16 +91,13 @@ struct NpuAllocator final : compat::DeviceAllocator {
     return stats;
   }
   void resetAccumulatedStats(c10::DeviceIndex index) override {
-    CheckIndex(index);
-    BlockCache::Get().ResetTotals();
+    BlockCache::Get(Resolve(index)).ResetTotals();
   }
   void resetPeakStats(c10::DeviceIndex index) override {
-    CheckIndex(index);
-    BlockCache::Get().ResetPeaks();
+    BlockCache::Get(Resolve(index)).ResetPeaks();
   }
   std::pair<size_t, size_t> getMemoryInfo(c10::DeviceIndex index) NPU_OPS_OVERRIDE_SINCE_2_10 {
-    CheckIndex(index);
-    return {sysconf(_SC_AVPHYS_PAGES) * sysconf(_SC_PAGESIZE), PhysicalMemory()};
+    return MemoryInfo(index);
   }
 };
 
@@ -148,14 +163,34 @@ class NpuPinnedAllocator final : public compat::HostAllocator {
   std::map<uintptr_t, Range, std::greater<>> ranges_;
 };
 
+// Memory from the CPU's allocator, owned through one of the first two members.
 struct Adopted {
-  c10::Storage host;
+  c10::Storage storage;
+  c10::DataPtr memory;
   size_t bytes;
+  int device;
 };
 
 void FreeAdopted(void* context) {
   const std::unique_ptr<Adopted> adopted(static_cast<Adopted*>(context));
-  BlockCache::Get().ForgetForeign(adopted->bytes);
+  BlockCache::Get(adopted->device).ForgetForeign(adopted->bytes);
+}
+
+c10::DataPtr TakeOver(const c10::Storage& host, c10::Device device, bool shared) {
+  NoteUse();
+  if (host.data() == nullptr) return {nullptr, device};
+  const size_t bytes = host.nbytes();
+  if (host.data_ptr().get_deleter() == FreeBlock) {
+    c10::DataPtr block = host.set_data_ptr({nullptr, c10::kCPU});
+    host.set_nbytes(0);
+    block.unsafe_set_device(device);
+    return block;
+  }
+  void* const data = host.mutable_data();
+  if (!BlockCache::Get(device.index()).CountForeign(bytes)) RaiseOutOfMemory(bytes, device);
+  auto* adopted = shared ? new Adopted{host, {}, bytes, device.index()}
+                         : new Adopted{{}, host.set_data_ptr({}), bytes, device.index()};
+  return {data, adopted, FreeAdopted, device};
 }
 
 }  // namespace
@@ -173,20 +208,39 @@ c10::Allocator* AliasAllocator() {
 c10::Allocator* PinnedAllocator() { return &NpuPinnedAllocator::Get(); }
 bool IsPinned(const void* data) { return NpuPinnedAllocator::Get().Contains(data); }
 
-c10::DataPtr Adopt(const c10::Storage& host) {
-  if (host.data() == nullptr) return {nullptr, Npu()};
-  if (host.data_ptr().get_deleter() == FreeBlock) {
-    c10::DataPtr block = host.set_data_ptr({nullptr, c10::kCPU});
-    host.set_nbytes(0);
-    block.unsafe_set_device(Npu());
-    return block;
-  }
-  c10::DataPtr data(host.mutable_data(), new Adopted{host, host.nbytes()}, FreeAdopted, Npu());
-  BlockCache::Get().CountForeign(host.nbytes());
-  return data;
+c10::DataPtr Adopt(const c10::Storage& host, c10::Device device) {
+  return TakeOver(host, device, /*shared=*/true);
+}
+
+void Relabel(const c10::Storage& host, c10::Device device) {
+  const size_t bytes = host.nbytes();
+  host.set_data_ptr_noswap(TakeOver(host, device, /*shared=*/false));
+  host.set_nbytes(bytes);
+  host.unsafeGetStorageImpl()->set_allocator(DeviceAllocator());
+  host.unsafeGetStorageImpl()->set_resizable(true);
+}
+
+void ResizeStorage(const c10::Storage& storage, size_t bytes) {
+  TORCH_CHECK(storage.resizable(), "Trying to resize storage that is not resizable");
+  const OnDevice on_device(storage.device().index());
+  c10::DataPtr resized = AllocateBlock(bytes, Npu());
+  const size_t kept = std::min(bytes, storage.nbytes());
+  if (kept > 0 && storage.data() != nullptr) std::memcpy(resized.get(), storage.data(), kept);
+  storage.set_data_ptr_noswap(std::move(resized));
+  storage.set_nbytes(bytes);
+}
+
+bool WasUsed() { return was_used; }
+
+std::pair<size_t, size_t> MemoryInfo(c10::DeviceIndex index) {
+  const size_t total = PhysicalMemory();
+  const size_t used = BlockCache::Get(Resolve(index)).usage().reserved_bytes.current;
+  const size_t free = sysconf(_SC_AVPHYS_PAGES) * sysconf(_SC_PAGESIZE);
+  return {std::min(free, total - std::min(used, total)), total};
 }
 
 void RegisterAllocators() {
+  BlockCache::Create(device_count);
   c10::SetAllocator(c10::kPrivateUse1, DeviceAllocator());
   compat::setHostAllocator(c10::kPrivateUse1, &NpuPinnedAllocator::Get());
 }

@@ -9,6 +9,7 @@
 #include <bit>
 #include <cstdlib>
 #include <new>
+#include <span>
 
 // AddressSanitizer is told which bytes of a block are in use, or reuse would hide every overrun.
 #ifdef __SANITIZE_ADDRESS__
@@ -27,6 +28,8 @@ constexpr size_t kLargestBlock = size_t{1} << 52;
 // Between these, the cache may hold as much as was ever in use at once.
 constexpr size_t kLowestLimit = size_t{64} << 20;
 constexpr size_t kHighestLimit = size_t{4} << 30;
+
+std::span<BlockCache*> caches;
 
 struct SizeClass {
   size_t index;
@@ -53,8 +56,8 @@ void* MapHugePages(size_t capacity) {
   return data;
 }
 
-Block* NewBlock(SizeClass size) {
-  auto* block = new (std::nothrow) Block{nullptr, size.capacity, size.index};
+Block* NewBlock(SizeClass size, int device) {
+  auto* block = new (std::nothrow) Block{nullptr, size.capacity, size.index, device};
   if (block == nullptr) return nullptr;
   block->data = size.capacity >= kHugePage ? MapHugePages(size.capacity)
                                            : std::aligned_alloc(kAlignment, size.capacity);
@@ -110,18 +113,26 @@ void BlockCache::List<links>::Erase(Block* block) {
   (older ? (older->*links).newer : oldest) = newer;
 }
 
-BlockCache::BlockCache()
-    : cache_limit_(kLowestLimit),
+BlockCache::BlockCache(int device)
+    : device_(device),
+      cache_limit_(kLowestLimit),
       highest_limit_(std::clamp(PhysicalMemory() / 8, kLowestLimit, kHighestLimit)) {
   static_assert(Classify(kLargestBlock).index < kSizeClasses);
-  const auto unlock = [] { Get().mutex_.unlock(); };
-  pthread_atfork([] { Get().mutex_.lock(); }, unlock, unlock);
 }
 
-BlockCache& BlockCache::Get() {
-  static BlockCache* const cache = new BlockCache;
-  return *cache;
+void BlockCache::Create(int devices) {
+  caches = {new BlockCache*[devices], static_cast<size_t>(devices)};
+  for (int device = 0; device < devices; ++device) caches[device] = new BlockCache(device);
+  const auto lock = [] {
+    for (BlockCache* cache : caches) cache->mutex_.lock();
+  };
+  const auto unlock = [] {
+    for (BlockCache* cache : caches) cache->mutex_.unlock();
+  };
+  pthread_atfork(lock, unlock, unlock);
 }
+
+BlockCache& BlockCache::Get(int device) { return *caches[device]; }
 
 Block* BlockCache::Allocate(size_t bytes) {
   Block* block = nullptr;
@@ -130,15 +141,16 @@ Block* BlockCache::Allocate(size_t bytes) {
     const SizeClass size = Classify(bytes);
     {
       const std::lock_guard lock(mutex_);
+      if (RefusesToGrow(bytes)) return nullptr;
       if (Block* cached = classes_[size.index].newest) {
         Uncache(cached);
         Lend(cached, bytes);
         return cached;
       }
     }
-    block = NewBlock(size);
-    retried = block == nullptr && Release();
-    if (retried) block = NewBlock(size);
+    block = NewBlock(size, device_);
+    retried = block == nullptr && ReleaseAll();
+    if (retried) block = NewBlock(size, device_);
   }
   const std::lock_guard lock(mutex_);
   usage_.retries += retried;
@@ -187,6 +199,18 @@ bool BlockCache::Release() {
   return true;
 }
 
+bool BlockCache::ReleaseAll() {
+  bool any = false;
+  for (BlockCache* cache : caches) any |= cache->Release();
+  return any;
+}
+
+bool BlockCache::RefusesToGrow(size_t bytes) {
+  const bool refused = usage_.allocated_bytes.current + bytes > quota_;
+  usage_.failures += refused;
+  return refused;
+}
+
 void BlockCache::Lend(Block* block, size_t bytes) {
   ASAN_UNPOISON_MEMORY_REGION(block->data, bytes);
   block->bytes = bytes;
@@ -222,12 +246,14 @@ void BlockCache::Destroy(const CacheList& blocks) {
   }
 }
 
-void BlockCache::CountForeign(size_t bytes) {
+bool BlockCache::CountForeign(size_t bytes) {
   const std::lock_guard lock(mutex_);
+  if (RefusesToGrow(bytes)) return false;
   usage_.allocations.Add(1);
   usage_.allocated_bytes.Add(bytes);
   usage_.segments.Add(1);
   usage_.reserved_bytes.Add(bytes);
+  return true;
 }
 
 void BlockCache::ForgetForeign(size_t bytes) {
@@ -236,6 +262,16 @@ void BlockCache::ForgetForeign(size_t bytes) {
   usage_.allocated_bytes.Remove(bytes);
   usage_.segments.Remove(1);
   usage_.reserved_bytes.Remove(bytes);
+}
+
+void BlockCache::SetQuota(size_t bytes) {
+  const std::lock_guard lock(mutex_);
+  quota_ = bytes;
+}
+
+size_t BlockCache::quota() {
+  const std::lock_guard lock(mutex_);
+  return quota_;
 }
 
 Usage BlockCache::usage() {

@@ -17,6 +17,7 @@ struct Block {
   void* data;
   size_t capacity;
   size_t size_class;
+  int device;
   size_t bytes = 0;  // as requested
   Links in_class = {};
   Links in_cache = {};
@@ -41,21 +42,28 @@ struct Usage {
   int64_t failures = 0;
 };
 
-// Thread-safe and fork-safe. One lock serves all sizes: uncontended, it is cheaper than the atomic
-// operations that exact statistics would need without it.
+// Each device has one. Thread-safe and fork-safe. One lock serves all sizes: uncontended, it is
+// cheaper than the atomic operations that exact statistics would need without it.
 class BlockCache {
  public:
-  static BlockCache& Get();
+  // Called once, before anything else.
+  static void Create(int devices);
+  static BlockCache& Get(int device);
 
-  // Null if the system refuses, even once the cache is released.
+  // Null beyond the quota, or if the system refuses even once the caches are released.
   Block* Allocate(size_t bytes);
   void Free(Block* block);
   // Returns every cached block to the system, and says whether there was any.
   bool Release();
+  static bool ReleaseAll();
 
-  // For memory that the device holds but did not allocate.
-  void CountForeign(size_t bytes);
+  // For memory that the device holds but did not allocate. False beyond the quota.
+  bool CountForeign(size_t bytes);
   void ForgetForeign(size_t bytes);
+
+  // The most bytes that may be in use at once.
+  void SetQuota(size_t bytes);
+  size_t quota();
 
   Usage usage();
   void ResetPeaks();
@@ -75,13 +83,16 @@ class BlockCache {
 
   static constexpr size_t kSizeClasses = 400;
 
-  BlockCache();
+  explicit BlockCache(int device);
+  // Counts a failure if `bytes` more would pass the quota.
+  bool RefusesToGrow(size_t bytes);
   void Lend(Block* block, size_t bytes);
   void Uncache(Block* block);
   // Takes out the oldest blocks, for the caller to destroy once the lock is open.
   CacheList ShrinkTo(size_t bytes);
   static void Destroy(const CacheList& blocks);
 
+  const int device_;
   std::mutex mutex_;
   std::array<List<&Block::in_class>, kSizeClasses> classes_;
   CacheList cached_;
@@ -89,6 +100,7 @@ class BlockCache {
   size_t lent_bytes_ = 0;
   size_t cache_limit_;
   const size_t highest_limit_;
+  size_t quota_ = SIZE_MAX;
   Usage usage_;
 };
 

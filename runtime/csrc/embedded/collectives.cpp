@@ -70,14 +70,21 @@ class NpuWork final : public c10d::Work {
 class Collective final : public c10::OperatorKernel {
  public:
   // `stock` is torch's kernel, which calls the backend that the group has for npu.
-  explicit Collective(compat::ComputedKernel stock) : stock_(std::move(stock)) {}
+  Collective(compat::ComputedKernel stock, bool flatten)
+      : stock_(std::move(stock)), flatten_(flatten) {}
 
   void operator()(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
                   torch::jit::Stack* stack) {
     const size_t first = stack->size() - op.schema().arguments().size();
-    HostAliases aliases;
+    HostAliases aliases(DeviceOfCall(torch::jit::last(*stack, stack->size() - first)));
+    const bool flatten =
+        flatten_ && !AnyTensor(torch::jit::last(*stack, stack->size() - first),
+                               [](const at::Tensor& t) { return !t.is_contiguous(); });
     for (c10::IValue& argument : std::span(*stack).subspan(first)) {
-      argument = MapTensors(argument, [&](const at::Tensor& t) { return aliases.ToHost(t); });
+      argument = MapTensors(argument, [&](const at::Tensor& t) {
+        const at::Tensor host = aliases.ToHost(t);
+        return flatten ? host.view(-1) : host;
+      });
     }
     stock_.callBoxed(op, keys, stack);
 
@@ -93,6 +100,7 @@ class Collective final : public c10::OperatorKernel {
 
  private:
   compat::ComputedKernel stock_;
+  bool flatten_;
 };
 
 struct IgnoreWarnings final : c10::WarningHandler {
@@ -111,9 +119,12 @@ void RegisterCollectives() {
     if (name.getNamespace() != "c10d") continue;
     const c10::OperatorHandle op = *dispatcher.findOp(name);
     if (!op.hasKernelForDispatchKey(kKey)) continue;
+    // HCCL asks only that the sizes agree, where gloo takes no stacked tensor.
+    const bool flatten =
+        name.name == "c10d::_allgather_base_" || name.name == "c10d::_reduce_scatter_base_";
     library.impl(c10::toString(name).c_str(),
                  torch::CppFunction::makeFromBoxedFunctor(
-                     std::make_unique<Collective>(compat::GetComputedKernel(op, kKey))));
+                     std::make_unique<Collective>(compat::GetComputedKernel(op, kKey), flatten)));
   }
 }
 

@@ -1,5 +1,8 @@
 // Runs any op that has no npu kernel with torch's CPU code, on the same memory.
-#include <ATen/core/dispatch/Dispatcher.h>
+#include "embedded/fallback.h"
+
+#include <ATen/native/transformers/attention.h>
+#include <ATen/ops/_fused_sdp_choice_native.h>
 #include <torch/library.h>
 
 #include "embedded/block_cache.h"
@@ -7,6 +10,7 @@
 #include "embedded/host_aliases.h"
 #include "embedded/library.h"
 #include "embedded/map_tensors.h"
+#include "launch/tally.h"
 #include "launch/trace.h"
 
 namespace npu_ops::embedded {
@@ -26,6 +30,19 @@ constexpr const char* kPreferCpuKernel[] = {
     "linalg__powsum",
     "mish_backward",
     "silu_backward",
+};
+
+// What nn.TransformerEncoder calls once it has packed a padded batch into a nested tensor.
+constexpr const char* kNestedOps[] = {
+    "_native_multi_head_attention",
+    "_transformer_encoder_layer_fwd",
+    "add.Tensor",
+    "gelu",
+    "linear",
+    "native_dropout",
+    "native_layer_norm",
+    "relu",
+    "to_padded_tensor",
 };
 
 bool IsWritten(const c10::Argument& argument) {
@@ -48,40 +65,44 @@ bool IsGenerator(const c10::Argument& argument) {
 c10::IValue ToHost(const c10::FunctionSchema& schema, const c10::Argument& argument,
                    const c10::IValue& value, HostAliases& aliases) {
   if (value.isGenerator()) return NextHostGenerator(value.toGenerator());
-  if (value.isNone() && IsGenerator(argument)) return NextHostGenerator(DefaultGenerator());
-  if (value.isDevice() && value.toDevice().is_privateuseone()) {
-    CheckIndex(value.toDevice().index());
-    return c10::Device(c10::kCPU);
+  if (value.isNone() && IsGenerator(argument)) {
+    return NextHostGenerator(DefaultGenerator(aliases.device().index()));
   }
+  if (value.isDevice() && value.toDevice().is_privateuseone()) return c10::Device(c10::kCPU);
   return MapTensors(value, [&](const at::Tensor& tensor) {
-    TORCH_CHECK(!tensor.defined() || tensor.is_privateuseone() || MayBeOnHost(argument, tensor),
-                "Expected all tensors to be on the same device, but found at least two devices, "
-                "npu:0 and ",
-                tensor.device(), "! Move the argument '", argument.name(), "' of ", schema.name(),
-                " with .to(\"npu\").");
+    TORCH_CHECK(
+        !tensor.defined() || tensor.device() == aliases.device() || MayBeOnHost(argument, tensor),
+        "Expected all tensors to be on the same device, but found at least two devices, ",
+        aliases.device(), " and ", tensor.device(), "! Move the argument '", argument.name(),
+        "' of ", schema.name(), " with .to(\"", aliases.device(), "\").");
     return aliases.ToHost(tensor);
   });
 }
 
-void RunOnHost(const c10::OperatorHandle& op, torch::jit::Stack& stack) {
+void RunOnce(const c10::OperatorHandle& op, torch::jit::Stack& stack, c10::DispatchKey cpu_key) {
   const c10::FunctionSchema& schema = op.schema();
   const size_t count = schema.arguments().size();
-  HostAliases aliases;
+  const c10::ArrayRef<c10::IValue> arguments = torch::jit::last(stack, count);
+  HostAliases aliases(DeviceOfCall(arguments));
+  const OnDevice on_device(aliases.device().index());
   torch::jit::Stack host;
   host.reserve(count);
   for (size_t i = 0; i < count; ++i) {
-    host.push_back(
-        ToHost(schema, schema.arguments()[i], torch::jit::peek(stack, i, count), aliases));
+    host.push_back(ToHost(schema, schema.arguments()[i], arguments[i], aliases));
   }
   {
     // The CPU code's inner calls are no business of an enclosing torch.autocast("cpu").
     const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::DispatchKey::AutocastCPU);
-    op.redispatchBoxed(c10::DispatchKeySet(c10::DispatchKey::CPU), &host);
+    op.redispatchBoxed(c10::DispatchKeySet(cpu_key), &host);
   }
   aliases.WriteBack();
   torch::jit::drop(stack, count);
-  for (const c10::IValue& result : host) {
-    stack.push_back(MapTensors(result, [&](const at::Tensor& t) { return aliases.ToDevice(t); }));
+  for (c10::IValue& result : host) {
+    if (result.isTensor()) {
+      stack.emplace_back(aliases.MoveToDevice(std::move(result).toTensor()));
+    } else {
+      stack.push_back(MapTensors(result, [&](const at::Tensor& t) { return aliases.ToDevice(t); }));
+    }
   }
 }
 
@@ -90,35 +111,52 @@ bool IsHostOutOfMemory(const c10::Error& error) {
   return error.msg().find("DefaultCPUAllocator: ") != std::string::npos;
 }
 
+template <c10::DispatchKey cpu_key>
 void Fallback(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
-  TORCH_CHECK_NOT_IMPLEMENTED(op.hasComputedKernelForDispatchKey(c10::DispatchKey::CPU),
-                              op.operator_name(),
+  TORCH_CHECK_NOT_IMPLEMENTED(op.hasComputedKernelForDispatchKey(cpu_key), op.operator_name(),
                               " cannot run on the embedded npu device: it has neither an npu "
                               "kernel nor a CPU kernel to fall back to.");
-  if (Tracing()) RecordFallback(c10::toString(op.operator_name()));
+  NoteFallback(op.operator_name());
+  RunOnHost(op, *stack, cpu_key);
+}
+
+template <c10::DispatchKey cpu_key = c10::DispatchKey::CPU>
+torch::CppFunction FallbackKernel() {
+  return torch::CppFunction::makeFromBoxedFunction<Fallback<cpu_key>>();
+}
+
+}  // namespace
+
+void NoteFallback(const c10::OperatorName& name) {
+  TallyFallback();
+  if (Tracing()) RecordFallback(c10::toString(name));
+}
+
+void RunOnHost(const c10::OperatorHandle& op, torch::jit::Stack& stack, c10::DispatchKey cpu_key) {
   for (bool first = true;; first = false) {
     try {
-      return RunOnHost(op, *stack);
+      return RunOnce(op, stack, cpu_key);
     } catch (const c10::Error& error) {
       if (!IsHostOutOfMemory(error)) throw;
       // An op that writes to its operands may be half done, so it cannot run again.
-      const bool retry = BlockCache::Get().Release() && first && !op.schema().is_mutable();
+      const bool retry = BlockCache::ReleaseAll() && first && !op.schema().is_mutable();
       TORCH_CHECK_WITH(OutOfMemoryError, retry, "NPU out of memory in ", op.operator_name(), ": ",
                        error.msg());
     }
   }
 }
 
-torch::CppFunction FallbackKernel() {
-  return torch::CppFunction::makeFromBoxedFunction<Fallback>();
-}
-
-}  // namespace
-
 void RegisterFallback() {
   NewLibrary("_", c10::DispatchKey::PrivateUse1).fallback(FallbackKernel());
   torch::Library& aten = NewLibrary("aten", c10::DispatchKey::PrivateUse1);
   for (const char* name : kPreferCpuKernel) aten.impl(name, FallbackKernel());
+  torch::Library& nested = NewLibrary("aten", c10::DispatchKey::NestedTensorPrivateUse1);
+  for (const char* name : kNestedOps) {
+    nested.impl(name, FallbackKernel<c10::DispatchKey::NestedTensorCPU>());
+  }
+  // The CPU's choice of attention kernel looks only at shapes and dtypes.
+  at::native::_fused_sdp_choice_stub.set_privateuse1_dispatch_ptr(
+      at::native::_fused_sdp_choice_cpp);
 }
 
 }  // namespace npu_ops::embedded

@@ -4,6 +4,7 @@
 #include <ATen/EmptyTensor.h>
 
 #include <cstring>
+#include <vector>
 
 #include "embedded/device.h"
 
@@ -20,8 +21,8 @@ struct State {
 };
 
 struct NpuGenerator final : c10::GeneratorImpl {
-  explicit NpuGenerator(State initial)
-      : GeneratorImpl(Npu(), c10::DispatchKeySet(c10::DispatchKey::PrivateUse1)), state(initial) {}
+  NpuGenerator(State initial, c10::Device device)
+      : GeneratorImpl(device, c10::DispatchKeySet(c10::DispatchKey::PrivateUse1)), state(initial) {}
 
   void set_current_seed(uint64_t seed) override { state = {seed, 0}; }
   uint64_t current_seed() const override { return state.seed; }
@@ -43,7 +44,7 @@ struct NpuGenerator final : c10::GeneratorImpl {
     std::memcpy(bytes.mutable_data_ptr(), &state, sizeof(State));
     return bytes.getIntrusivePtr();
   }
-  NpuGenerator* clone_impl() const override { return new NpuGenerator(state); }
+  NpuGenerator* clone_impl() const override { return new NpuGenerator(state, device()); }
 
   State state;
 };
@@ -57,15 +58,19 @@ uint64_t Mix(uint64_t bits) {
 
 }  // namespace
 
-at::Generator NewGenerator(uint64_t seed) {
-  return at::make_generator<NpuGenerator>(State{seed, 0});
+at::Generator NewGenerator(uint64_t seed, c10::DeviceIndex index) {
+  return at::make_generator<NpuGenerator>(State{seed, 0}, Npu(index));
 }
 
-const at::Generator& DefaultGenerator() {
-  // From the CPU's seed, so that a torch.manual_seed before our import holds for the device too.
-  static const auto* const generator =
-      new at::Generator(NewGenerator(at::detail::getDefaultCPUGenerator().current_seed()));
-  return *generator;
+const at::Generator& DefaultGenerator(c10::DeviceIndex index) {
+  static const auto* const generators = [] {
+    // From the CPU's seed, so that a torch.manual_seed before our import holds for the device too.
+    const uint64_t seed = at::detail::getDefaultCPUGenerator().current_seed();
+    auto* each = new std::vector<at::Generator>;
+    for (int i = 0; i < device_count; ++i) each->push_back(NewGenerator(seed, i));
+    return each;
+  }();
+  return (*generators)[Resolve(index)];
 }
 
 at::Generator NextHostGenerator(const at::Generator& generator) {

@@ -1,8 +1,8 @@
 // What torch asks of an accelerator: devices, streams and events.
 #include <ATen/detail/PrivateUse1HooksInterface.h>
-#include <ATen/native/Resize.h>
 #include <c10/core/impl/DeviceGuardImplInterface.h>
 
+#include <array>
 #include <atomic>
 #include <chrono>
 
@@ -14,28 +14,30 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-thread_local c10::StreamId current_stream = 0;
+thread_local std::array<c10::StreamId, kMaxDevices> current_streams{};
 thread_local bool device_hidden = false;
 
 c10::Stream StreamOn(c10::Device device, c10::StreamId id) {
-  CheckIndex(device.index());
-  return c10::Stream(c10::Stream::UNSAFE, Npu(), id);
+  return c10::Stream(c10::Stream::UNSAFE, Npu(device.index()), id);
 }
 
 // Work is done when its call returns, so a stream is only a number and an event only a time.
 struct Guard final : c10::impl::DeviceGuardImplInterface {
   c10::DeviceType type() const override { return c10::kPrivateUse1; }
-  c10::DeviceIndex deviceCount() const noexcept override { return device_hidden ? 0 : 1; }
+  c10::DeviceIndex deviceCount() const noexcept override {
+    return device_hidden ? 0 : device_count;
+  }
   c10::Device getDevice() const override { return Npu(); }
-  void setDevice(c10::Device device) const override { CheckIndex(device.index()); }
-  void uncheckedSetDevice(c10::Device) const noexcept override {}
+  void setDevice(c10::Device device) const override { current_index = Resolve(device.index()); }
+  void uncheckedSetDevice(c10::Device device) const noexcept override {
+    if (device.has_index() && device.index() < device_count) current_index = device.index();
+  }
   c10::Device exchangeDevice(c10::Device device) const override {
-    setDevice(device);
-    return Npu();
+    return Npu(std::exchange(current_index, Resolve(device.index())));
   }
 #if NPU_OPS_TORCH_HAS_DEVICE_CAPABILITY
   c10::DeviceCapability getDeviceCapability(c10::Device device) const override {
-    CheckIndex(device.index());
+    Resolve(device.index());
     c10::DeviceCapability capability;
     auto& types = capability.capability_data.supported_scalar_types;
     types.has_QInt8 = types.has_QUInt8 = types.has_QInt32 = 0;
@@ -43,10 +45,10 @@ struct Guard final : c10::impl::DeviceGuardImplInterface {
     return capability;
   }
 #endif
-  void synchronizeDevice(c10::DeviceIndex index) const override { CheckIndex(index); }
+  void synchronizeDevice(c10::DeviceIndex index) const override { Resolve(index); }
 
   c10::Stream getStream(c10::Device device) const override {
-    return StreamOn(device, current_stream);
+    return StreamOn(device, current_streams[Resolve(device.index())]);
   }
   c10::Stream getDefaultStream(c10::Device device) const override { return StreamOn(device, 0); }
   c10::Stream getNewStream(c10::Device device, int /*priority*/) const override {
@@ -57,7 +59,8 @@ struct Guard final : c10::impl::DeviceGuardImplInterface {
     return getNewStream(device, 0);
   }
   c10::Stream exchangeStream(c10::Stream stream) const override {
-    return StreamOn(Npu(), std::exchange(current_stream, stream.id()));
+    c10::StreamId& current = current_streams[Resolve(stream.device_index())];
+    return StreamOn(stream.device(), std::exchange(current, stream.id()));
   }
   void* getStreamNativeHandle(c10::Stream) const NPU_OPS_OVERRIDE_SINCE_2_11 { return nullptr; }
   bool queryStream(const c10::Stream&) const override { return true; }
@@ -83,13 +86,14 @@ struct Guard final : c10::impl::DeviceGuardImplInterface {
 struct Hooks final : at::PrivateUse1HooksInterface {
   bool isBuilt() const override { return true; }
   bool isAvailable() const override { return true; }
-  bool hasPrimaryContext(c10::DeviceIndex index) const override { return index == 0; }
-  c10::DeviceIndex deviceCount() const override { return 1; }
-  c10::DeviceIndex getCurrentDevice() const override { return 0; }
-  void setCurrentDevice(c10::DeviceIndex index) const override { CheckIndex(index); }
+  bool hasPrimaryContext(c10::DeviceIndex index) const override {
+    return index >= 0 && index < device_count;
+  }
+  c10::DeviceIndex deviceCount() const override { return device_count; }
+  c10::DeviceIndex getCurrentDevice() const override { return current_index; }
+  void setCurrentDevice(c10::DeviceIndex index) const override { current_index = Resolve(index); }
   c10::DeviceIndex exchangeDevice(c10::DeviceIndex index) const override {
-    CheckIndex(index);
-    return 0;
+    return std::exchange(current_index, Resolve(index));
   }
   c10::DeviceIndex maybeExchangeDevice(c10::DeviceIndex index) const override {
     return exchangeDevice(index);
@@ -99,16 +103,14 @@ struct Hooks final : at::PrivateUse1HooksInterface {
   bool isPinnedPtr(const void* data) const override { return IsPinned(data); }
   c10::Allocator* getPinnedMemoryAllocator() const override { return PinnedAllocator(); }
   void resizePrivateUse1Bytes(const c10::Storage& storage, size_t bytes) const override {
-    at::native::resize_bytes_cpu(storage.unsafeGetStorageImpl(), bytes);
+    ResizeStorage(storage, bytes);
   }
 
   const at::Generator& getDefaultGenerator(c10::DeviceIndex index) const override {
-    CheckIndex(index);
-    return DefaultGenerator();
+    return DefaultGenerator(index);
   }
   at::Generator getNewGenerator(c10::DeviceIndex index) const override {
-    CheckIndex(index);
-    return NewGenerator(c10::default_rng_seed_val);
+    return NewGenerator(c10::default_rng_seed_val, index);
   }
 };
 
@@ -117,7 +119,7 @@ struct Hooks final : at::PrivateUse1HooksInterface {
 void HideDevice(bool hidden) { device_hidden = hidden; }
 
 void RegisterHooks() {
-  DefaultGenerator();
+  DefaultGenerator(0);
   c10::impl::DeviceGuardImplRegistrar(c10::kPrivateUse1, new Guard);
   at::RegisterPrivateUse1HooksInterface(new Hooks);
 }

@@ -11,14 +11,21 @@ namespace npu_ops::embedded {
 // the host too, so torch's identity and overlap checks see what they would on the CPU.
 class HostAliases {
  public:
+  // New results belong to `device`.
+  explicit HostAliases(c10::Device device) : device_(device) {}
+  c10::Device device() const { return device_; }
+
   // Tensors of other devices pass through. An alias keeps its npu storage alive.
   at::Tensor ToHost(const at::Tensor& tensor);
 
-  // Gives the npu tensors whatever memory, shape or storage the CPU code gave their aliases.
+  // Gives the npu tensors whatever memory, shape, storage or version the CPU code gave their
+  // aliases.
   void WriteBack();
 
   // The npu tensor that `host` stands for, or else a new one that takes over its memory.
   at::Tensor ToDevice(const at::Tensor& host);
+  // The same, but a tensor that nothing else refers to becomes the npu tensor, which is quicker.
+  at::Tensor MoveToDevice(at::Tensor host);
 
  private:
   // Pairs that can be found by either side, quickly even when a list has thousands of tensors.
@@ -36,13 +43,17 @@ class HostAliases {
     auto end() const { return pairs_.end(); }
 
    private:
-    c10::SmallVector<Pair, 4> pairs_;
-    ska::flat_hash_map<const void*, size_t> positions_;
+    static constexpr size_t kFew = 8;
+
+    c10::SmallVector<Pair, kFew> pairs_;
+    // Of the pairs after the first few.
+    std::unique_ptr<ska::flat_hash_map<const void*, size_t>> positions_;
   };
 
   c10::Storage ToHost(const c10::Storage& npu);
   c10::Storage ToDevice(const c10::Storage& host);
 
+  c10::Device device_;
   Pairs<c10::Storage> storages_;
   Pairs<at::Tensor> tensors_;
 };

@@ -5,19 +5,22 @@
 #include <torch/csrc/Generator.h>
 #include <torch/csrc/autograd/engine.h>
 
+#include "embedded/block_cache.h"
 #include "embedded/device.h"
+#include "embedded/fallback.h"
 
 namespace npu_ops::embedded {
 namespace {
 
-void Install() {
+void Install(int devices) {
+  device_count = devices;
   RegisterAllocators();
   RegisterHooks();
   RegisterTensorKernels();
   RegisterFallback();
+  RegisterShortcuts();
   RegisterAutocast();
   RegisterCollectives();
-  ParkDaemonThreadsAtExit();
 }
 
 // The engine starts one thread for each device that it counts at its first use.
@@ -27,8 +30,22 @@ void StartAutogradWithoutWorker() {
   torch::autograd::Engine::get_default_engine().initialize_device_threads_pool();
 }
 
-pybind11::object WrapDefaultGenerator() {
-  return pybind11::reinterpret_steal<pybind11::object>(THPGenerator_Wrap(DefaultGenerator()));
+pybind11::object WrapDefaultGenerator(int index) {
+  return pybind11::reinterpret_steal<pybind11::object>(THPGenerator_Wrap(DefaultGenerator(index)));
+}
+
+// torch.accelerator has these only from torch 2.9.
+pybind11::dict MemoryStatistics(int index) {
+  const Usage usage = BlockCache::Get(Resolve(index)).usage();
+  const auto row = [](const Counter& counter) {
+    return pybind11::make_tuple(counter.current, counter.peak, counter.added, counter.removed);
+  };
+  using pybind11::arg;
+  return pybind11::dict(arg("allocation") = row(usage.allocations),
+                        arg("allocated_bytes") = row(usage.allocated_bytes),
+                        arg("segment") = row(usage.segments),
+                        arg("reserved_bytes") = row(usage.reserved_bytes),
+                        arg("retries") = usage.retries, arg("failures") = usage.failures);
 }
 
 }  // namespace
@@ -36,7 +53,24 @@ pybind11::object WrapDefaultGenerator() {
 
 PYBIND11_MODULE(_device, module) {
   using namespace npu_ops::embedded;
+  module.attr("MAX_DEVICES") = kMaxDevices;
   module.def("install", Install);
+  module.def("was_used", WasUsed);
+  module.def("device_count", [] { return device_count; });
+  module.def("resolve", [](int64_t index) { return int{Resolve(index)}; });
+  module.def("set_device", [](int index) { current_index = Resolve(index); });
+  module.def("memory_info", [](int index) { return MemoryInfo(index); });
+  module.def("memory_statistics", MemoryStatistics);
+  module.def("empty_cache", BlockCache::ReleaseAll);
+  module.def("reset_peaks", [](int index) { BlockCache::Get(Resolve(index)).ResetPeaks(); });
+  module.def("reset_totals", [](int index) { BlockCache::Get(Resolve(index)).ResetTotals(); });
+  module.def("set_memory_quota",
+             [](int index, size_t bytes) { BlockCache::Get(Resolve(index)).SetQuota(bytes); });
+  module.def("note_fallback", [](const std::string& name, const std::string& overload) {
+    NoteFallback({name, overload});
+  });
+  module.def("set_shortcut_limit", SetShortcutLimit);
+  module.def("park_daemon_threads_at_exit", ParkDaemonThreadsAtExit);
   module.def("start_autograd_without_worker", StartAutogradWithoutWorker);
   module.def("stop_thread_pool", StopThreadPool);
   module.def("default_generator", WrapDefaultGenerator);

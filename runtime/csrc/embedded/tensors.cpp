@@ -23,15 +23,16 @@ using std::optional;
 
 constexpr c10::DispatchKeySet kKeys(c10::DispatchKey::PrivateUse1);
 
-void CheckOptions(optional<c10::Device> device, optional<bool> pin_memory) {
-  if (device) CheckIndex(device->index());
+// The device that a factory's options name.
+c10::DeviceIndex Target(optional<c10::Device> device, optional<bool> pin_memory) {
   TORCH_CHECK(!pin_memory.value_or(false), "Only dense CPU tensors can be pinned");
+  return device ? device->index() : -1;
 }
 
 at::Tensor Empty(c10::IntArrayRef size, optional<c10::ScalarType> dtype, optional<c10::Layout>,
                  optional<c10::Device> device, optional<bool> pin_memory,
                  optional<c10::MemoryFormat> format) {
-  CheckOptions(device, pin_memory);
+  const OnDevice on_device(Target(device, pin_memory));
   return at::detail::empty_generic(size, DeviceAllocator(), kKeys, c10::dtype_or_default(dtype),
                                    format);
 }
@@ -39,7 +40,7 @@ at::Tensor Empty(c10::IntArrayRef size, optional<c10::ScalarType> dtype, optiona
 at::Tensor EmptyStrided(c10::IntArrayRef size, c10::IntArrayRef stride,
                         optional<c10::ScalarType> dtype, optional<c10::Layout>,
                         optional<c10::Device> device, optional<bool> pin_memory) {
-  CheckOptions(device, pin_memory);
+  const OnDevice on_device(Target(device, pin_memory));
   return at::detail::empty_strided_generic(size, stride, DeviceAllocator(), kKeys,
                                            c10::dtype_or_default(dtype));
 }
@@ -47,7 +48,7 @@ at::Tensor EmptyStrided(c10::IntArrayRef size, c10::IntArrayRef stride,
 // Forward-mode autograd's zeros, which have no memory.
 at::Tensor ZeroTensor(c10::IntArrayRef size, optional<c10::ScalarType> dtype, optional<c10::Layout>,
                       optional<c10::Device> device, optional<bool> pin_memory) {
-  CheckOptions(device, pin_memory);
+  const OnDevice on_device(Target(device, pin_memory));
   const caffe2::TypeMeta type = c10::scalarTypeToTypeMeta(c10::dtype_or_default(dtype));
   at::detail::check_size_nonnegative(size);
   c10::Storage nothing(c10::Storage::use_byte_size_t(),
@@ -60,7 +61,7 @@ at::Tensor ZeroTensor(c10::IntArrayRef size, optional<c10::ScalarType> dtype, op
 }
 
 at::Tensor& Copy(at::Tensor& self, const at::Tensor& source, bool /*non_blocking*/) {
-  HostAliases aliases;
+  HostAliases aliases((self.is_privateuseone() ? self : source).device());
   const at::AutoDispatchBelowADInplaceOrView below_autograd;
   aliases.ToHost(self).copy_(aliases.ToHost(source));
   return self;
@@ -70,6 +71,7 @@ at::Tensor& Copy(at::Tensor& self, const at::Tensor& source, bool /*non_blocking
 // left larger than its storage.
 template <typename Change>
 void ReshapeOrRestore(const at::Tensor& self, const Change& change) {
+  const OnDevice on_device(self.device().index());
   const c10::DimVector sizes(self.sizes());
   const c10::DimVector strides(self.strides());
   const int64_t offset = self.storage_offset();
@@ -97,6 +99,7 @@ at::Tensor& SetStorage(at::Tensor& self, c10::Storage storage, int64_t offset,
 }
 
 at::Tensor& SetEmpty(at::Tensor& self) {
+  const OnDevice on_device(self.device().index());
   c10::Storage empty(c10::Storage::use_byte_size_t(), 0, DeviceAllocator(), /*resizable=*/true);
   return SetStorage(self, std::move(empty), 0, {0}, {});
 }

@@ -1,6 +1,7 @@
 // What npu_ops._trace needs.
 #include <pybind11/stl.h>
 
+#include "launch/tally.h"
 #include "launch/trace.h"
 #include "python/module.h"
 
@@ -25,6 +26,7 @@ py::dict Describe(const LaunchRecord& launch) {
 }  // namespace
 
 void BindTrace(py::module_& module) {
+  module.def("open_tally", OpenTally);
   py::class_<Trace>(module, "Trace")
       .def(py::init())
       .def("close", &Trace::Close)

@@ -4,20 +4,23 @@ It is outside the npu_ops package so that a command can set the environment befo
 and can report why `import npu_ops` fails.
 """
 
-import argparse
 import sys
 from collections.abc import Sequence
-from importlib import metadata
-
-from _npu_ops_cli import bench, doctor, explain
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    # Not at the top, because every Python process under `npu-ops run` loads this package.
+    import argparse
+    from importlib import metadata
+
+    from _npu_ops_cli import bench, doctor, explain
+    from _npu_ops_cli.run import command as run
+
     parser = argparse.ArgumentParser(prog="npu-ops", description="Tools for the npu-ops operators.")
-    version = f"npu-ops {metadata.version('npu-ops-runtime')}"
+    version = f"%(prog)s {metadata.version('npu-ops-runtime')}"
     parser.add_argument("--version", action="version", version=version)
     commands = parser.add_subparsers(required=True, metavar="command")
-    for name, module in {"doctor": doctor, "bench": bench, "explain": explain}.items():
+    for name, module in {"run": run, "doctor": doctor, "bench": bench, "explain": explain}.items():
         summary = str(module.__doc__).splitlines()[0]
         command = commands.add_parser(name, help=summary, description=module.__doc__)
         module.add_arguments(command)

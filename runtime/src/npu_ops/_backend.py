@@ -6,12 +6,15 @@ import importlib.machinery
 import importlib.util
 import os
 import sys
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from types import ModuleType
 
-_VALUES = ("auto", "ascend", "host", "checked")
+_VALUES = ("auto", "ascend", "host", "checked", "off")
 _AUTOLOAD = "TORCH_DEVICE_BACKEND_AUTOLOAD"
+# The loader_state by which npu_ops_testing marks the spec of its torch_npu.
+_STAND_IN = "stand-in"
 
 
 @dataclass(frozen=True)
@@ -29,11 +32,15 @@ def start() -> None:
     """Choose the backend and install it. Raises ImportError if it cannot run."""
     global _choice
     _choice = _choose()
+    if _choice.name == "off":
+        return
     if _choice.name == "ascend":
         _load_torch_npu()
         parts = ["_ascend"]
     else:
         _keep_torch_npu_out(_choice.name)
+        if _setting() == "auto":
+            _warn_of_other_accelerator()
         parts = ["_embedded", f"_{_choice.name}"]
     for part in parts:
         importlib.import_module(f"npu_ops.{part}").install()
@@ -44,7 +51,7 @@ def choice() -> Choice:
 
 
 def backend() -> str:
-    """The backend in use: "ascend", "host" or "checked"."""
+    """The backend in use: "ascend", "host" or "checked", or "off" if there is none."""
     return _choice.name
 
 
@@ -57,22 +64,55 @@ def warm() -> None:
         importlib.import_module("npu_ops._ascend").warm()
 
 
+def _setting() -> str:
+    return os.environ.get("NPU_OPS_BACKEND") or "auto"
+
+
 def _choose() -> Choice:
-    value = os.environ.get("NPU_OPS_BACKEND") or "auto"
+    value = _setting()
     if value not in _VALUES:
         raise ImportError(
             f"NPU_OPS_BACKEND={value!r} is not a backend. Use one of: {', '.join(_VALUES)}."
         )
     if value != "auto":
-        return Choice(value, f"NPU_OPS_BACKEND={value}")
+        note = "; torch_npu is the stand-in of npu-ops-testing" if _has_stand_in() else ""
+        return Choice(value, f"NPU_OPS_BACKEND={value}{note}")
     if _torch_npu_is_installed():
         return Choice("ascend", "torch_npu is installed")
     return Choice("host", "torch_npu is not installed")
 
 
+def _warn_of_other_accelerator() -> None:
+    import torch
+
+    # Asked in the usual way, CUDA would start, and the process could no longer fork.
+    check = "PYTORCH_NVML_BASED_CUDA_CHECK"
+    unset = check not in os.environ
+    os.environ.setdefault(check, "1")
+    try:
+        usable = [name for name in ("cuda", "xpu", "mtia") if getattr(torch, name).is_available()]
+    finally:
+        if unset:
+            del os.environ[check]
+    if usable:
+        warnings.warn(
+            f"npu_ops is making its embedded npu device torch's accelerator, in place of "
+            f"{usable[0]}. To leave torch as it is, set NPU_OPS_BACKEND=off. To keep the device "
+            "without this warning, set NPU_OPS_BACKEND=host.",
+            RuntimeWarning,
+            stacklevel=2,
+        )
+
+
+def _has_stand_in() -> bool:
+    spec = None if "torch_npu" in sys.modules else importlib.util.find_spec("torch_npu")
+    spec = getattr(sys.modules.get("torch_npu"), "__spec__", spec)
+    return spec is not None and spec.loader_state == _STAND_IN
+
+
 def _is_package(spec: importlib.machinery.ModuleSpec | None) -> bool:
     # A bare folder of that name, such as a checkout in the working directory, has no origin.
-    return spec is not None and spec.origin is not None
+    return spec is not None and spec.origin is not None and spec.loader_state != _STAND_IN
 
 
 def _torch_npu_is_loaded() -> bool:
@@ -141,6 +181,8 @@ class _TorchNpuGuard(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         # Libraries probe with find_spec, so only the import itself may raise.
         for finder in sys.meta_path:
             spec = None if finder is self else finder.find_spec(fullname, path, target)
+            if spec is not None and spec.loader_state == _STAND_IN:
+                return spec
             if spec is not None and _is_package(spec):
                 spec.loader = self
                 return spec
@@ -150,6 +192,6 @@ class _TorchNpuGuard(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         raise ImportError(
             f"torch_npu cannot load: the {self._backend_name} backend of npu_ops already provides "
             "the `npu` device, and a process has only one. Set NPU_OPS_BACKEND=ascend to use the "
-            "card, or do not import torch_npu.",
+            "card, or start the program with `npu-ops run`, which gives it a stand-in.",
             name="torch_npu",
         )

@@ -111,3 +111,71 @@ def test_a_taken_device_slot_is_an_import_error(run_python):
             print(error)
     """
     assert "'other' has taken it" in run_python(program)
+
+
+@pytest.mark.parametrize("name", ["Float", "Half", "BFloat16", "Double", "Long", "Byte", "Bool"])
+def test_typed_tensors_make_convert_and_recognise(name):
+    typed, on_cpu = getattr(torch.npu, f"{name}Tensor"), getattr(torch, f"{name}Tensor")
+    for made in (typed([[1, 0, 1]]), typed(1, 3), torch.ones(1, 3).type(typed)):
+        assert (made.device.type, made.dtype, made.shape) == ("npu", on_cpu.dtype, (1, 3))
+        assert isinstance(made, typed)
+        assert not isinstance(made.cpu(), typed)
+        assert not isinstance(made.short(), typed)
+    assert typed([1, 0]).tolist() == [1, 0]
+
+
+def test_a_cards_settings_have_its_defaults(monkeypatch):
+    assert (torch.npu.matmul.allow_hf32, torch.npu.conv.allow_hf32) == (False, True)
+    assert torch.distributed.is_hccl_available()
+    monkeypatch.delenv("TORCH_NPU_DEVICE_CAPABILITY", raising=False)
+    assert torch.npu.get_device_capability() is None
+    monkeypatch.setenv("TORCH_NPU_DEVICE_CAPABILITY", "8.0")
+    assert torch.npu.get_device_capability(0) == (8, 0)
+
+
+def test_a_stream_has_a_handle():
+    side = torch.npu.Stream()
+    with torch.npu.StreamContext(side), torch.npu.StreamContext(None):
+        assert torch.npu.current_stream().npu_stream == side.npu_stream
+    assert torch.npu.current_stream().npu_stream != side.npu_stream
+
+
+def test_markers_show_in_the_profiler():
+    mstx = torch.npu.mstx
+    with torch.profiler.profile() as profile:
+        mstx().mark("point")
+        mstx.range_end(mstx.range_start("span"))
+        assert [mstx.range_push("pushed"), mstx.range_pop(), mstx.range_pop()] == [0, 0, -1]
+        assert mstx.mstx_range("call")(abs)(-1) == 1
+    assert {"point", "span", "pushed", "call"} <= {event.name for event in profile.events()}
+
+
+@pytest.mark.parametrize("grow", [lambda x: x.repeat(2), lambda x: x.nonzero()])
+def test_a_memory_fraction_is_a_limit(grow):
+    x = torch.ones(2**20, device="npu")
+    room = torch.npu.memory_allocated() + x.nbytes
+    torch.npu.set_per_process_memory_fraction(room / torch.npu.mem_get_info()[1])
+    try:
+        x[:100].sin()
+        with pytest.raises(torch.OutOfMemoryError, match="allowed"):
+            grow(x)
+        with pytest.raises(ValueError, match="from 0 to 1"):
+            torch.npu.set_per_process_memory_fraction(1.5)
+    finally:
+        torch.npu.set_per_process_memory_fraction(1.0)
+    assert grow(x).is_npu
+
+
+def test_a_storage_stays_on_the_device_at_any_size():
+    x = torch.arange(4.0, device="npu")
+    storage = x.untyped_storage()
+    storage.resize_(32)
+    assert x.tolist() == [0, 1, 2, 3]
+    for size in (0, 16):
+        storage.resize_(size)
+        assert (storage.device, storage.nbytes()) == (x.device, size)
+    assert x.fill_(1).tolist() == [1] * 4
+
+
+def test_the_statistics_are_those_of_torch_accelerator():
+    assert torch.npu.memory_stats() == dict(torch.accelerator.memory_stats())

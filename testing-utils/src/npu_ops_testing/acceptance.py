@@ -4,22 +4,30 @@ It supplies the imports that they need, and fails a test in which one of our ops
 file in which no kernel of ours is launched.
 """
 
+import importlib
 from collections import Counter
-from collections.abc import Generator
+from collections.abc import Callable, Generator
+from typing import Any
 
 import npu_ops
 import pytest
-from npu_ops._ops import import_installed, imported
-from npu_ops_testing import _stand_ins
+from npu_ops._ops import imported
+from npu_ops_testing import stand_ins
+from npu_ops_testing.stand_ins import driving_sdk
 
 _launches: Counter[str] = Counter()
 
 
+def _golden_data_cache(*_: object, **__: object) -> Callable[[Any], Any]:
+    return lambda function: function
+
+
 def pytest_configure() -> None:
-    import_installed()
-    _stand_ins.install_driving_sdk()
+    stand_ins.add_module("data_cache", golden_data_cache=_golden_data_cache)
+    driving_sdk.replace()  # even beside the real one, since our ops are under test
     if npu_ops.backend() != "ascend":
-        _stand_ins.install_torch_npu()
+        stand_ins.install()
+        importlib.import_module("torch_npu")
 
 
 @pytest.hookimpl(wrapper=True)

@@ -1,11 +1,21 @@
 """The embedded `npu` device, which the host and checked backends share."""
 
 import functools
+import os
 import sys
 
 import torch
 from npu_ops import _native
 from torch.utils import backend_registration
+
+
+def _device_count(most: int) -> int:
+    setting = os.environ.get("NPU_OPS_DEVICES") or "1"
+    if not setting.isdecimal() or not 1 <= int(setting) <= most:
+        raise ImportError(f"NPU_OPS_DEVICES={setting!r} is not a number from 1 to {most}.")
+    # As on a card, a launch script can narrow the devices down, and they are numbered from 0.
+    listed = {each.strip() for each in os.environ.get("ASCEND_RT_VISIBLE_DEVICES", "").split(",")}
+    return len(listed & set(map(str, range(int(setting))))) or int(setting)
 
 
 @functools.cache
@@ -18,16 +28,28 @@ def install() -> None:
             f"device, and {owner!r} has taken it. Run without the package that provides {owner!r}; "
             "if torch loads it by itself, set TORCH_DEVICE_BACKEND_AUTOLOAD=0."
         )
+    native = _native.load("_device")
+    count = _device_count(native.MAX_DEVICES)
     backend_registration.rename_privateuse1_backend("npu")
-    _native.load("_device").install()
+    native.install(count)
 
     # These need the device as they load; `composites` registers its kernels.
-    from npu_ops._embedded import autograd, compiler, composites, npu, processes  # noqa: F401
+    from npu_ops._embedded import (
+        attention,
+        autograd,
+        compiler,
+        composites,  # noqa: F401
+        npu,
+        processes,
+        recurrent,
+    )
 
     torch._register_device_module("npu", npu)
     for part in ("amp", "memory", "random", "streams"):
         sys.modules[f"torch.npu.{part}"] = getattr(npu, part)
     backend_registration.generate_methods_for_privateuse1_backend(for_storage=True)
+    attention.install()
     autograd.install()
     compiler.install()
     processes.install()
+    recurrent.install()

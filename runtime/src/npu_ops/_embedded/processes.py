@@ -12,6 +12,10 @@ from npu_ops import _native
 from torch.multiprocessing.reductions import reduce_storage
 
 
+def is_hccl_available() -> bool:
+    return True
+
+
 def _gloo_for_hccl(store: Any, rank: int, size: int, timeout: timedelta) -> Any:
     return dist.ProcessGroupGloo(store, rank, size, timeout)
 
@@ -29,14 +33,14 @@ def _keep_cpu_in_default_group() -> None:
     dist.BackendConfig.__init__ = configure_with_cpu  # type: ignore[method-assign]
 
 
-def _rebuild_storage(host: torch.UntypedStorage) -> Any:
-    return host.to(device=torch.device("npu"))
+def _rebuild_storage(host: torch.UntypedStorage, device: torch.device) -> Any:
+    return host.to(device=device)
 
 
 def _reduce_storage(storage: torch.UntypedStorage) -> Any:
     """Send device memory by value, since it cannot be shared."""
     if storage.device.type == "npu":
-        return _rebuild_storage, (storage.cpu(),)
+        return _rebuild_storage, (storage.cpu(), storage.device)
     return reduce_storage(storage)
 
 
@@ -47,4 +51,5 @@ def install() -> None:
     dist.Backend.backend_capability["gloo"].append("npu")
     dist.Backend.register_backend("hccl", _gloo_for_hccl, devices=["npu"])
     dist.Backend.default_device_backend_map["npu"] = "gloo"
+    vars(dist)["is_hccl_available"] = is_hccl_available
     _keep_cpu_in_default_group()

@@ -1,16 +1,18 @@
-"""Which devices there are: npu:0 alone."""
+"""Which devices there are, and which is the current one."""
 
 import os
 from dataclasses import dataclass
 from typing import Any
 
 import torch
+from npu_ops import _native
 
 __all__ = [
     "current_device",
     "device",
     "device_count",
     "device_of",
+    "get_device_capability",
     "get_device_name",
     "get_device_properties",
     "init",
@@ -22,6 +24,11 @@ __all__ = [
 
 Device = torch.device | str | int | None
 
+native = _native.load("_device")
+
+# The stand-in for torch_npu replaces this with a chip's name.
+name = "npu-ops embedded device"
+
 
 def index_of(device: Device) -> int:
     """The index of `device`, which must exist. None and -1 mean the current one."""
@@ -31,12 +38,9 @@ def index_of(device: Device) -> int:
         if device.type != "npu":
             raise ValueError(f"Expected an npu device, but got {device}.")
         device = device.index
-    if device is not None and device > 0:
-        raise RuntimeError(
-            f"npu:{device} does not exist: the embedded device of npu-ops is npu:0 alone. "
-            'Use "npu" or "npu:0".'
-        )
-    return 0
+    if device is None or device < 0:
+        return current_device()
+    return int(native.resolve(device))
 
 
 def is_available() -> bool:
@@ -52,15 +56,16 @@ def init() -> None:
 
 
 def device_count() -> int:
-    return 1
+    return int(native.device_count())
 
 
 def current_device() -> int:
-    return 0
+    return int(native.resolve(-1))
 
 
 def set_device(device: Device) -> None:
-    index_of(device)
+    """Choose the device that "npu" means on this thread."""
+    native.set_device(index_of(device))
 
 
 def synchronize(device: Device = None) -> None:
@@ -73,12 +78,14 @@ class device:
 
     def __init__(self, device: Device) -> None:
         self.idx = index_of(device)
+        self.prev_idx = -1
 
     def __enter__(self) -> None:
-        pass
+        self.prev_idx = current_device()
+        set_device(self.idx)
 
     def __exit__(self, *exception: Any) -> None:
-        pass
+        set_device(self.prev_idx)
 
 
 class device_of(device):
@@ -96,9 +103,21 @@ class DeviceProperties:
 
 
 def get_device_properties(device: Device = None) -> DeviceProperties:
-    _, total = torch.accelerator.get_memory_info(index_of(device))
-    return DeviceProperties("npu-ops embedded device", total, len(os.sched_getaffinity(0)))
+    _, total = native.memory_info(index_of(device))
+    return DeviceProperties(name, total, len(os.sched_getaffinity(0)))
 
 
 def get_device_name(device: Device = None) -> str:
     return get_device_properties(device).name
+
+
+def get_device_capability(device: Device = None) -> tuple[int, int] | None:
+    """As on a card: None, unless TORCH_NPU_DEVICE_CAPABILITY gives one, such as "8.0"."""
+    index_of(device)
+    setting = os.environ.get("TORCH_NPU_DEVICE_CAPABILITY")
+    if not setting:
+        return None
+    major, _, minor = setting.partition(".")
+    if not (major.isdecimal() and minor.isdecimal()):
+        raise ValueError(f'TORCH_NPU_DEVICE_CAPABILITY={setting!r} is not of the form "8.0".')
+    return int(major), int(minor)

@@ -1,10 +1,9 @@
-"""The device's default generator."""
+"""Each device's default generator."""
 
 from collections.abc import Iterable
 
 import torch
-from npu_ops import _native
-from npu_ops._embedded.npu.devices import Device, index_of
+from npu_ops._embedded.npu.devices import Device, current_device, device_count, index_of, native
 
 __all__ = [
     "default_generators",
@@ -19,23 +18,30 @@ __all__ = [
     "set_rng_state_all",
 ]
 
-default_generators: tuple[torch.Generator] = (_native.load("_device").default_generator(),)
+default_generators: tuple[torch.Generator, ...] = tuple(
+    map(native.default_generator, range(device_count()))
+)
 
 
 def manual_seed(seed: int) -> None:
-    default_generators[0].manual_seed(int(seed))
+    default_generators[current_device()].manual_seed(int(seed))
+
+
+def manual_seed_all(seed: int) -> None:
+    for generator in default_generators:
+        generator.manual_seed(int(seed))
 
 
 def seed() -> None:
-    default_generators[0].seed()
+    default_generators[current_device()].seed()
 
 
-manual_seed_all = manual_seed
-seed_all = seed
+def seed_all() -> None:
+    manual_seed_all(default_generators[0].seed())
 
 
 def initial_seed() -> int:
-    return default_generators[0].initial_seed()
+    return default_generators[current_device()].initial_seed()
 
 
 def get_rng_state(device: Device = "npu") -> torch.Tensor:
@@ -47,7 +53,7 @@ def set_rng_state(new_state: torch.Tensor, device: Device = "npu") -> None:
 
 
 def get_rng_state_all() -> list[torch.Tensor]:
-    return [get_rng_state()]
+    return [generator.get_state() for generator in default_generators]
 
 
 def set_rng_state_all(new_states: Iterable[torch.Tensor]) -> None:

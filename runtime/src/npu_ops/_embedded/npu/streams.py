@@ -1,14 +1,14 @@
 """Streams and events. The device is synchronous, so they order nothing, but events keep time."""
 
-from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
-from npu_ops._embedded.npu.devices import Device, index_of
+from npu_ops._embedded.npu.devices import Device, current_device, index_of, set_device
 
 __all__ = [
     "Event",
     "Stream",
+    "StreamContext",
     "current_stream",
     "default_stream",
     "is_current_stream_capturing",
@@ -31,6 +31,15 @@ class Stream(torch.Stream, metaclass=_AnyOnNpu):
     def __new__(cls, device: Device = None, priority: int = 0) -> "Stream":
         return super().__new__(cls, torch.device("npu", index_of(device)), priority=priority)
 
+    @property
+    def npu_stream(self) -> int:
+        """Where a card gives the stream's handle. It tells streams apart, and is no address."""
+        return self.stream_id
+
+
+def _stream_numbered(stream_id: int, index: int) -> Stream:
+    return torch.Stream.__new__(Stream, stream_id, index, _DEVICE_TYPE)
+
 
 class Event(torch.Event, metaclass=_AnyOnNpu):
     """Makes a plain torch.Event, because torch's `elapsed_time` refuses a subclass."""
@@ -43,12 +52,13 @@ class Event(torch.Event, metaclass=_AnyOnNpu):
         )
 
 
-def current_stream(device: Device = None) -> torch.Stream:
-    return torch.accelerator.current_stream(index_of(device))
+def current_stream(device: Device = None) -> Stream:
+    index = index_of(device)
+    return _stream_numbered(torch.accelerator.current_stream(index).stream_id, index)
 
 
-def default_stream(device: Device = None) -> torch.Stream:
-    return torch.Stream(0, index_of(device), _DEVICE_TYPE)
+def default_stream(device: Device = None) -> Stream:
+    return _stream_numbered(0, index_of(device))
 
 
 def set_stream(stream: torch.Stream | None) -> None:
@@ -56,9 +66,30 @@ def set_stream(stream: torch.Stream | None) -> None:
         torch.accelerator.set_stream(stream)
 
 
-def stream(stream: torch.Stream | None) -> AbstractContextManager[Any]:
+class StreamContext:
+    """Make a stream and its device current for a block. None changes nothing."""
+
+    def __init__(self, stream: torch.Stream | None) -> None:
+        self.stream = stream
+        self._outer: list[tuple[int, Stream]] = []
+
+    def __enter__(self) -> torch.Stream | None:
+        if self.stream is not None:
+            self._outer.append((current_device(), current_stream(self.stream.device)))
+            set_stream(self.stream)
+        return self.stream
+
+    def __exit__(self, *exception: Any) -> None:
+        if self.stream is not None:
+            index, stream = self._outer.pop()
+            set_stream(stream)
+            set_device(index)
+
+
+def stream(stream: torch.Stream | None) -> Any:
     """Make `stream` current for a block."""
-    return nullcontext() if stream is None else stream
+    # Dynamo can trace a stream's own context.
+    return StreamContext(None) if stream is None else stream
 
 
 def is_current_stream_capturing() -> bool:

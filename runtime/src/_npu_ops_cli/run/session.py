@@ -1,0 +1,100 @@
+"""What `npu-ops run` and its pytest plugin share: the environment, and the count of what ran."""
+
+import importlib.util
+import os
+import struct
+import subprocess
+import sys
+import tempfile
+from collections import Counter
+from pathlib import Path
+
+from _npu_ops_cli.run.startup import TALLY_VARIABLE
+
+DEFAULT_DEVICES = 8
+MAX_DEVICES = 64
+
+_SITE = str(Path(__file__).with_name("site"))
+# A count, a key and a name, as csrc/launch/tally.cpp writes them. Fallbacks have no name.
+_ROW = struct.Struct("Q8x48s")
+_ROWS = 1024
+
+
+class CannotRun(Exception):
+    """Its message says what the user can do."""
+
+
+def parse_devices(text: str) -> int:
+    if not text.isdecimal() or not 1 <= int(text) <= MAX_DEVICES:
+        raise CannotRun(f"{text!r} is not a number of devices from 1 to {MAX_DEVICES}")
+    return int(text)
+
+
+def _has_card() -> bool:
+    """Asks in another process, since a torch_npu that fails to load spoils this one."""
+    if "torch_npu._C" not in sys.modules and not importlib.util.find_spec("torch_npu"):
+        return False
+    probe = "import torch_npu._C, torch; raise SystemExit(torch.npu.device_count() == 0)"
+    answer = subprocess.run(
+        [sys.executable, "-c", probe], stdin=subprocess.DEVNULL, capture_output=True, check=False
+    )
+    return answer.returncode == 0
+
+
+def _choose_backend() -> str:
+    backend = os.environ.get("NPU_OPS_BACKEND") or "auto"
+    if backend not in ("auto", "ascend", "host", "checked"):
+        raise CannotRun(
+            f"NPU_OPS_BACKEND={backend!r} runs no kernels. Unset it, or use one of: auto, ascend, "
+            "host, checked"
+        )
+    if backend == "auto":
+        return "ascend" if _has_card() else "host"
+    return backend
+
+
+class Session:
+    """One run. `variables` are what its processes need added to their environment."""
+
+    def __init__(self, devices: int | None = None) -> None:
+        self.backend = _choose_backend()
+        self.variables = {"NPU_OPS_BACKEND": self.backend}
+        if self.backend != "ascend":
+            if not importlib.util.find_spec("npu_ops_testing"):
+                raise CannotRun(
+                    "without a card, the stand-in for torch_npu is needed. "
+                    "Install it with `pip install npu-ops-testing`"
+                )
+            count = devices or parse_devices(os.getenv("NPU_OPS_DEVICES") or str(DEFAULT_DEVICES))
+            self.variables |= {"NPU_OPS_DEVICES": str(count), "TORCH_DEVICE_BACKEND_AUTOLOAD": "0"}
+        folders = filter(None, [_SITE, os.environ.get("PYTHONPATH")])
+        self.variables["PYTHONPATH"] = os.pathsep.join(folders)
+
+        # A run within a run counts in the outer one's file, so that both see its launches.
+        self._tally = Path(os.environ.get(TALLY_VARIABLE, ""))
+        if not self._tally.is_file():
+            # Deleted with this object.
+            self._file = tempfile.NamedTemporaryFile(prefix="npu-ops-run-")  # noqa: SIM115
+            self._file.truncate(_ROWS * _ROW.size)
+            self._tally = Path(self._file.name)
+        self.variables[TALLY_VARIABLE] = str(self._tally)
+        self._before = self._counts()
+
+    def _counts(self) -> Counter[str]:
+        counts: Counter[str] = Counter()
+        if self._tally.exists():  # the command may have emptied the temporary folder
+            for count, name in _ROW.iter_unpack(self._tally.read_bytes()):
+                counts[name.rstrip(b"\0").decode(errors="replace")] += count
+        return counts
+
+    def summary(self) -> str:
+        """One line on what has run so far, in all the processes."""
+        kernels = self._counts() - self._before
+        fallbacks = kernels.pop("", 0)
+        if not kernels and not fallbacks:
+            # Only our own kernels are counted on a card.
+            nothing = "nothing of ours" if self.backend == "ascend" else "nothing"
+            return f"npu-ops: warning: {nothing} ran on npu"
+        listed = ", ".join(f"{kernel} {count}" for kernel, count in sorted(kernels.items()))
+        line = f"npu-ops: kernels on the {self.backend} backend: {listed or 'none'}"
+        return f"{line}; other calls on npu: {fallbacks}" if fallbacks else line

@@ -1,0 +1,68 @@
+"""Recurrent layers, run whole by the code that the CPU would choose.
+
+For an accelerator, torch unrolls such a layer into several ops for each time step, and each would
+be a fallback. Here the operands go to the CPU and the results come back, both under autograd.
+"""
+
+import functools
+from typing import Any
+
+import torch
+from npu_ops._embedded.npu.devices import native
+from torch import Tensor
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+_library = torch.library.Library("aten", "IMPL")
+
+
+def _is_plain_call(tensors: list[Tensor]) -> bool:
+    """Whether torch's own way would give the same, and nothing is watching its steps."""
+    return (
+        all(type(t) in (Tensor, torch.nn.Parameter) for t in tensors)
+        and all(t.device == tensors[0].device for t in tensors)
+        and not torch.is_autocast_enabled("npu")
+        and not torch._C._len_torch_dispatch_stack()
+        and not torch._C._are_functorch_transforms_active()
+        and torch.autograd.forward_ad._current_level < 0
+        and not torch.jit.is_tracing()
+    )
+
+
+def _run(op: Any, *arguments: Any) -> Any:
+    packed = op._overloadname == "data"
+    x, *batch_sizes = arguments[: 1 + packed]
+    state, weights, biased, layers, dropout, train, both_ways, *rest = arguments[1 + packed :]
+    if not _is_plain_call([x, *tree_leaves(state), *weights]):
+        return op._op_dk(torch._C.DispatchKey.CompositeImplicitAutograd, *arguments)
+    native.note_fallback(op._schema.name, op._overloadname)
+
+    def on_cpu(x: Tensor, state: Any, weights: list[Tensor], layers: int) -> Any:
+        operands = tree_map_only(Tensor, Tensor.cpu, (x, *batch_sizes, state, weights))
+        with torch.autocast("cpu", enabled=False):
+            results = op(*operands, biased, layers, 0.0, train, both_ways, *rest)
+        return tuple(result.to(x.device) for result in results)
+
+    if not (train and dropout) or layers == 1:
+        return on_cpu(x, state, weights, layers)
+    # The dropout between layers draws from the device's generator, so they run one by one.
+    finals = []
+    share = len(weights) // layers
+    for layer in range(layers):
+        rows = functools.partial(_rows_of_layer, layer=layer, layers=layers)
+        x = torch.dropout(x, dropout, train=layer > 0)
+        own = weights[layer * share : (layer + 1) * share]
+        x, *final = on_cpu(x, tree_map_only(Tensor, rows, state), own, 1)
+        finals.append(final)
+    return x, *map(torch.cat, zip(*finals, strict=True))
+
+
+def _rows_of_layer(state: Tensor, layer: int, layers: int) -> Tensor:
+    return state.chunk(layers)[layer]
+
+
+def install() -> None:
+    for name in ("lstm", "gru", "rnn_tanh", "rnn_relu"):
+        packet = getattr(torch.ops.aten, name)
+        for op in (packet.input, packet.data):
+            for key in ("PrivateUse1", "AutogradPrivateUse1"):
+                _library.impl(op, functools.partial(_run, op), key)

@@ -1,0 +1,39 @@
+"""What `npu-ops run` does, for a test suite. Opt in with `-p npu_ops_testing.run`.
+
+It also brings the fixtures of `npu_ops_testing.plugin`. NPU_OPS_DEVICES sets the number of devices.
+"""
+
+import importlib
+import os
+import sys
+
+import pytest
+
+from _npu_ops_cli.run import startup
+from _npu_ops_cli.run.session import CannotRun, Session
+
+pytest_plugins = ["npu_ops_testing.plugin"]
+
+
+def _start() -> Session:
+    if "npu_ops" in sys.modules and startup.TALLY_VARIABLE not in os.environ:
+        raise pytest.UsageError(
+            "npu_ops_testing.run must load before npu_ops is imported. Put "
+            "`-p npu_ops_testing.run` before any other plugin that uses npu-ops."
+        )
+    try:
+        session = Session()
+    except CannotRun as error:
+        raise pytest.UsageError(f"npu_ops_testing.run: {error}") from None
+    os.environ.update(session.variables)
+    startup.install()
+    importlib.import_module("torch")
+    return session
+
+
+# Now, because the plugins and conftest files that load next may import torch.
+_session = _start()
+
+
+def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:
+    terminalreporter.write_line(_session.summary())

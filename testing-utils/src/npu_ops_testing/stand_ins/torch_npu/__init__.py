@@ -1,0 +1,29 @@
+"""A stand-in for torch_npu, over the embedded device of npu-ops. It is not Huawei's package.
+
+It follows torch_npu's documented behaviour, for the names that programs commonly use.
+"""
+
+import npu_ops  # noqa: F401
+from npu_ops_testing.stand_ins import lacking, torch_npu_version
+
+from . import contrib, optim, profiler
+from ._formats import Format, get_npu_format, npu_format_cast, npu_format_cast_
+from ._fused import npu_fusion_attention, npu_rms_norm, npu_rotary_mul, npu_swiglu
+from ._npu import npu
+
+__all__ = [
+    "Format",
+    "contrib",
+    "get_npu_format",
+    "npu",
+    "npu_format_cast",
+    "npu_format_cast_",
+    "npu_fusion_attention",
+    "npu_rms_norm",
+    "npu_rotary_mul",
+    "npu_swiglu",
+    "optim",
+    "profiler",
+]
+__version__ = torch_npu_version()
+__getattr__ = lacking(__name__)

@@ -1,0 +1,3 @@
+from npu_ops_testing.stand_ins import lacking
+
+__getattr__ = lacking(__name__)

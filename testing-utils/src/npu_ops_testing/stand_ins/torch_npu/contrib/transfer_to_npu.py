@@ -1,0 +1,132 @@
+"""Importing this makes a program that was written for CUDA use npu in its place."""
+
+import functools
+import re
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from npu_ops._embedded.after_import import after_import
+from torch.utils._device import DeviceContext, _device_constructors
+
+from .. import profiler
+from .._npu import npu
+
+_DEVICE = re.compile(r"cuda(:\d+)?")
+_BACKENDS = re.compile(r"(\w+:\w+,)*(cuda:)?nccl(,\w+:\w+)*")
+
+
+def _translate(value: Any) -> Any:
+    """An argument, with npu for cuda and hccl for nccl. A path that has those words is kept."""
+    if isinstance(value, str):
+        if _DEVICE.fullmatch(value) or _BACKENDS.fullmatch(value):
+            return value.replace("cuda", "npu").replace("nccl", "hccl")
+    elif isinstance(value, torch.device) and value.type == "cuda":
+        return torch.device("npu", value.index)
+    elif type(value) is dict:  # a map_location
+        return {_translate(key): _translate(each) for key, each in value.items()}
+    return value
+
+
+def _translating(function: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if kwargs.get("device_ids"):
+            kwargs["device_ids"] = [_translate(each) for each in kwargs["device_ids"]]
+        return function(*map(_translate, args), **{k: _translate(v) for k, v in kwargs.items()})
+
+    return call
+
+
+def _translate_arguments(owner: Any, names: Iterable[str]) -> None:
+    for name in names:
+        setattr(owner, name, _translating(getattr(owner, name)))
+
+
+def _translating_class(base: Any) -> type:
+    """For a class whose instances are of `base` itself, and whose `isinstance` is too."""
+
+    class Translating(type):
+        def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+            return _translating(base)(*args, **kwargs)
+
+        def __instancecheck__(cls, value: Any) -> bool:
+            return isinstance(value, base)
+
+    return Translating(base.__name__, (), {"__module__": base.__module__})
+
+
+def _replace_cuda_module() -> None:
+    for name, member in vars(npu).items():
+        if name.startswith("_") or not hasattr(torch.cuda, name):
+            continue
+        if name in ("amp", "memory", "random"):
+            for inner in member.__all__:
+                setattr(getattr(torch.cuda, name), inner, _translating(getattr(member, inner)))
+        elif name == "default_generators" or isinstance(member, type):
+            setattr(torch.cuda, name, member)
+        elif callable(member):
+            setattr(torch.cuda, name, _translating(member))
+    vars(torch.cuda.amp)["GradScaler"] = npu.amp.GradScaler
+    vars(torch.cuda)["DoubleTensor"] = npu.FloatTensor  # as on a card, which has no float64
+    _translate_arguments(npu.device, ["__init__"])
+    _translate_arguments(npu.Stream, ["__new__"])
+
+
+def _translate_factories() -> None:
+    # Listed first, because `with torch.device(...)` recognises the originals.
+    factories = {each.__name__ for each in _device_constructors()}
+    factories |= {name for name in vars(torch) if name.endswith("_like") and name[0] != "_"}
+    factories |= {"normal", "load", "set_default_device", "get_device_module"}
+    _translate_arguments(torch, sorted(factories & vars(torch).keys()))
+    _translate_arguments(torch.fft, ["fftfreq", "rfftfreq"])
+    _translate_arguments(DeviceContext, ["__init__"])
+    vars(torch)["Generator"] = _translating_class(torch.Generator)
+
+
+def _translate_tensors_and_modules() -> None:
+    tensor: Any = torch.Tensor
+    module: Any = torch.nn.Module
+    makers = ["new_empty", "new_empty_strided", "new_full", "new_ones", "new_tensor", "new_zeros"]
+    _translate_arguments(tensor, ["to", *makers])
+    _translate_arguments(module, ["to", "to_empty"])
+    tensor.cuda, module.cuda = _translating(tensor.npu), _translating(module.npu)
+    tensor.is_cuda = tensor.is_npu
+    # A lazy module's parameters allow only the methods in this list.
+    torch.nn.parameter.UninitializedTensorMixin._allowed_methods += [tensor.to, tensor.cuda]
+
+
+def _translate_autocast() -> None:
+    _translate_arguments(torch.autocast, ["__init__"])
+    _translate_arguments(torch.amp.GradScaler, ["__init__"])
+    _translate_arguments(torch.amp, ["custom_fwd", "custom_bwd"])
+    _translate_arguments(torch, ["get_autocast_dtype", "set_autocast_dtype"])
+    is_enabled = _translating(torch.is_autocast_enabled)
+    vars(torch)["is_autocast_enabled"] = lambda device_type="npu": is_enabled(device_type)
+
+
+def _translate_distributed() -> None:
+    _translate_arguments(dist, ["init_process_group", "new_group", "init_device_mesh"])
+    _translate_arguments(dist.device_mesh, ["init_device_mesh"])
+    _translate_arguments(dist.device_mesh.DeviceMesh, ["__init__"])
+    _translate_arguments(torch.nn.parallel.DistributedDataParallel, ["__init__"])
+    vars(dist)["is_nccl_available"] = vars(dist)["is_hccl_available"]
+    after_import(
+        "torch.distributed.fsdp",
+        lambda fsdp: _translate_arguments(fsdp.FullyShardedDataParallel, ["__init__"]),
+    )
+
+
+def _unscripted(code: Any, *args: Any, **kwargs: Any) -> Any:
+    """TorchScript cannot compile the functions replaced here, so it is off, as on a card."""
+    return code
+
+
+_replace_cuda_module()
+_translate_factories()
+_translate_tensors_and_modules()
+_translate_autocast()
+_translate_distributed()
+vars(torch.profiler)["profile"] = profiler.profile
+vars(torch.jit).update(script=_unscripted, script_method=_unscripted)
