@@ -1,11 +1,23 @@
 """Measure the installed ops against their peers, interleaved in one run on the same threads."""
 
 import argparse
+import functools
 import os
 import sys
 from pathlib import Path
 
-GROUPS = ("stream", "cache", "allocate", "broadcast", "train", "layout", "call", "scale", "sizes")
+GROUPS = (
+    "stream",
+    "cache",
+    "allocate",
+    "broadcast",
+    "train",
+    "layout",
+    "call",
+    "scale",
+    "sizes",
+    "steps",
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -36,8 +48,10 @@ def run(arguments: argparse.Namespace) -> int:
     import npu_ops
     from npu_ops._ops import import_installed
 
-    from _npu_ops_cli.bench import report, rows, timing
+    from _npu_ops_cli.bench import report, rows, steps, timing
 
+    if npu_ops.backend() == "off":
+        return _usage_error("NPU_OPS_BACKEND=off leaves nothing to measure")
     if npu_ops.backend() == "checked":
         return _usage_error("the checked backend's speed means nothing; try `npu-ops explain`")
     installed = {op.name: op for op in import_installed()}
@@ -51,13 +65,20 @@ def run(arguments: argparse.Namespace) -> int:
 
     ops = [installed[name] for name in arguments.ops or installed]
     planned = [
-        row for group in GROUPS if group in groups for op in ops for row in rows.plan(group, op)
+        functools.partial(timing.measure, row)
+        for group in GROUPS
+        if group in groups - {steps.GROUP}
+        for op in ops
+        for row in rows.plan(group, op)
     ]
+    # They belong to no op, so naming ops leaves them out unless --only asks for them.
+    whole = steps.GROUP in groups and not (arguments.ops and arguments.only is GROUPS)
+    measures = [*planned, *(steps.plan() if whole else [])]
     print(report.heading())
     results = []
-    for number, row in enumerate(planned, 1):
-        results.append(timing.measure(row))
-        print(f"{f'[{number}/{len(planned)}]':>9} {report.line(results[-1])}", flush=True)
+    for number, measure in enumerate(measures, 1):
+        results.append(measure())
+        print(f"{f'[{number}/{len(measures)}]':>9} {report.line(results[-1])}", flush=True)
     print(report.summary(results))
     if arguments.json:
         report.write_json(results, arguments.json)

@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import statistics
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import npu_ops
 import torch
@@ -95,7 +95,22 @@ def measure(row: Row) -> Result:
     else:
         calls |= work.peers([*row.against, *row.also])
     rivals = [name for name in calls if name != OURS and name not in row.also]
+    result = work.function(*(each.to("meta") for each in work.operands))
+    timed = compare(calls, rivals, row.group, row.op.name, row.label, result.numel(), row.target)
+    peak_memory = _peak_memory(work, calls[OURS], result) if work.train else None
+    return replace(timed, peak_memory=peak_memory)
 
+
+def compare(
+    calls: dict[str, Call],
+    rivals: list[str],
+    group: str,
+    op: str,
+    label: str,
+    elements: int,
+    target: float | None,
+) -> Result:
+    """Time the calls, and set ours against the quickest of the rivals."""
     # Which attempt counts depends on the baseline's steadiness alone, never on the ratio.
     attempts = []
     for _ in range(_ATTEMPTS):
@@ -109,17 +124,16 @@ def measure(row: Row) -> Result:
 
     ratios = [theirs / ours for theirs, ours in zip(samples[baseline], samples[OURS], strict=True)]
     low, ratio, high = statistics.quantiles(ratios, method="inclusive")
-    result = work.function(*(each.to("meta") for each in work.operands))
     return Result(
-        group=row.group,
-        op=row.op.name,
-        label=row.label,
-        elements=result.numel(),
+        group=group,
+        op=op,
+        label=label,
+        elements=elements,
         seconds=seconds,
         baseline=baseline,
         ratio=ratio,
         quartiles=(low, high),
         stable=spread <= _STABLE_SPREAD,
-        target=row.target if npu_ops.backend() == "host" else None,
-        peak_memory=_peak_memory(work, calls[OURS], result) if work.train else None,
+        target=target if npu_ops.backend() == "host" else None,
+        peak_memory=None,
     )
