@@ -174,8 +174,10 @@ def test_runtime(session: nox.Session) -> None:
     """Test the runtime, testing-utils, packaging and the examples in the docs."""
     _install(session, PACKAGES)
     elsewhere = [
-        f"--ignore=runtime/tests/{folder}" for folder in ("ascend", "checked", "neon", "install")
+        f"--ignore=runtime/tests/{folder}"
+        for folder in ("ascend", "checked", "neon", "install", "opinfo")
     ]
+    elsewhere.append("--ignore=testing-utils/tests/libraries")
     _pytest(session, "host", "runtime/tests", "testing-utils/tests", *elsewhere, *session.posargs)
 
 
@@ -261,6 +263,23 @@ def _failing_suites(session: nox.Session, python: str, arguments: list[str]) -> 
             session.run(*command, env=env, external=True)
         except nox.command.CommandFailed:
             yield backend
+
+
+@nox.session(default=False)
+def opinfo(session: nox.Session) -> None:
+    """Run torch's OpInfo samples on the embedded device and on the CPU, and compare. Slow."""
+    _install(session, ["runtime"])
+    _pytest(session, "host", "runtime/tests/opinfo", *session.posargs)
+
+
+@nox.session(default=False)
+def libraries(session: nox.Session) -> None:
+    """Run Hugging Face's Trainer, accelerate and mmengine under `npu-ops run`."""
+    _install(session, PACKAGES)
+    # torch is named so that pip keeps the one that is there.
+    packages = ["transformers", "accelerate", "mmengine-lite", "opencv-python-headless"]
+    session.install(*packages, *(tool for tool in TOOLS if tool.startswith("torch==")))
+    _pytest(session, "host", "testing-utils/tests/libraries", *session.posargs)
 
 
 @nox.session(default=False)

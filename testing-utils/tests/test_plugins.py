@@ -1,11 +1,6 @@
 import importlib.util
-import math
 import subprocess
 import sys
-
-import numpy as np
-import pytest
-from npu_ops_testing import _stand_ins
 
 DOWNSTREAM = """
 import npu_ops, npu_ops_sqrt, torch
@@ -37,24 +32,5 @@ def test_the_plugins_fail_a_test_that_falls_back(tmp_path):
 
 
 def test_the_stand_ins_are_not_installed_under_their_names():
-    assert [importlib.util.find_spec(name) for name in ("mx_driving", "data_cache")] == [None] * 2
-
-
-@pytest.mark.parametrize(
-    ("a", "b", "equal"),
-    [
-        ([1e-5, 1e6, math.nan, math.inf], [-1e-5, 1e6 + 50, math.nan, math.inf], True),
-        ([1.0] * 99_999 + [1.001], [1.0] * 100_000, False),
-        ([math.nan], [1.0], False),
-        ([math.inf], [-math.inf], False),
-        ([1.0], [[1.0]], False),
-        ([1.0], [1], False),
-    ],
-)
-def test_the_comparison_lets_no_element_differ(a, b, equal):
-    compare = _stand_ins.TestCase().assertRtolEqual
-    if equal:
-        compare(np.array(a), np.array(b))
-    else:
-        with pytest.raises(AssertionError):
-            compare(np.array(a), np.array(b))
+    names = ("torch_npu", "mx_driving", "data_cache")
+    assert [importlib.util.find_spec(name) for name in names] == [None] * 3

@@ -8,7 +8,6 @@ import os
 import sys
 
 import pytest
-
 from _npu_ops_cli.run import startup
 from _npu_ops_cli.run.session import CannotRun, Session
 

@@ -53,6 +53,8 @@ class _AfterImports:
                 self._depth -= 1
             if self._depth == 0 and self in sys.meta_path:
                 sys.meta_path.remove(self)
+                # The module is complete. Until told so, Python makes other threads wait for it.
+                vars(spec)["_initializing"] = False
                 _switch_on()
 
         spec.loader.exec_module = execute_and_switch_on  # type: ignore[method-assign]

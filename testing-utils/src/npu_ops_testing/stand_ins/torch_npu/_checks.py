@@ -6,7 +6,9 @@ from torch import Tensor
 def require_npu(op: str, *tensors: Tensor) -> None:
     for tensor in tensors:
         if tensor.device.type != "npu":
-            raise NotImplementedError(f"torch_npu.{op} takes npu tensors, not {tensor.device} ones.")
+            raise NotImplementedError(
+                f"torch_npu.{op} takes npu tensors, not {tensor.device} ones."
+            )
 
 
 def not_modelled(op: str, option: str) -> NotImplementedError:

@@ -91,10 +91,24 @@ def _translate_tensors_and_modules() -> None:
     makers = ["new_empty", "new_empty_strided", "new_full", "new_ones", "new_tensor", "new_zeros"]
     _translate_arguments(tensor, ["to", *makers])
     _translate_arguments(module, ["to", "to_empty"])
+    convert = tensor.type
+
+    def to_type(self: torch.Tensor, dtype: Any = None, *args: Any, **kwargs: Any) -> Any:
+        # A type that was imported before us is still CUDA's, and so is one given by its name.
+        name = f"{dtype.__module__}.{dtype.__name__}" if isinstance(dtype, type) else dtype
+        if isinstance(name, str) and name.startswith("torch.cuda."):
+            dtype = getattr(torch.cuda, name.removeprefix("torch.cuda."))
+        return convert(self, dtype, *args, **kwargs)
+
+    tensor.type = to_type
     tensor.cuda, module.cuda = _translating(tensor.npu), _translating(module.npu)
     tensor.is_cuda = tensor.is_npu
     # A lazy module's parameters allow only the methods in this list.
-    torch.nn.parameter.UninitializedTensorMixin._allowed_methods += [tensor.to, tensor.cuda]
+    torch.nn.parameter.UninitializedTensorMixin._allowed_methods += [
+        tensor.to,
+        tensor.cuda,
+        to_type,
+    ]
 
 
 def _translate_autocast() -> None:

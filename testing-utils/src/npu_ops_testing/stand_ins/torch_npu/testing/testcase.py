@@ -1,5 +1,6 @@
 """The base class of Huawei's op tests. Unlike theirs, its comparisons let no element differ."""
 
+# ruff: noqa: PT009
 import random
 import unittest
 from typing import Any
@@ -52,7 +53,9 @@ class TestCase(unittest.TestCase):
         narrow = getattr(x, "dtype", None) is torch.bfloat16
         a, b = _as_array(x), _as_array(y)
         if (a.shape, a.dtype) != (b.shape, b.dtype):
-            self.fail(message or f"{a.dtype} of shape {a.shape} is not {b.dtype} of shape {b.shape}")
+            self.fail(
+                message or f"{a.dtype} of shape {a.shape} is not {b.dtype} of shape {b.shape}"
+            )
         differs = (a != b) & ~((a != a) & (b != b))
         wide = np.result_type(a, np.float64)
         x, y = a[differs].astype(wide), b[differs].astype(wide)
