@@ -42,6 +42,7 @@ double CopyCycles(const Chip& chip, int64_t rows, int64_t row_bytes, uint64_t al
 
 // A core's copies in and out together. `cached_bytes` is what the whole launch moves without
 // bypassing L2: if that fits, the copies out end in L2 and leave the memory to the copies in.
-double TrafficCycles(const Chip& chip, double in_cycles, double out_cycles, int64_t cached_bytes);
+NPU_OPS_API double TrafficCycles(const Chip& chip, double in_cycles, double out_cycles,
+                                 int64_t cached_bytes);
 
 }  // namespace npu_ops::planner

@@ -64,30 +64,76 @@ py::dict Describe(const planner::Layout& step) {
                   py::arg("outputs") = Describe(tiling.outputs));
 }
 
-// Axes are innermost first.
-py::dict Simulate(const Kernel& kernel, int format, const std::vector<int64_t>& sizes,
-                  const Operands& inputs, const Operands& outputs, const planner::Chip& chip,
-                  bool has_values) {
+const char* InstructionName(int opcode) {
+  if (opcode == NPU_OPS_OP_ALL) return "All";
+  if (opcode == NPU_OPS_OP_GET_VALUE) return "GetValue";
+  return opcode == NPU_OPS_OP_WAIT_FLAG ? "WaitFlag" : planner::kRows[opcode].name;
+}
+
+py::dict Describe(const checked::Account& cost, const planner::Chip& chip) {
+  std::map<std::string, std::pair<int64_t, int64_t>> instructions;
+  for (size_t opcode = 0; opcode < cost.instructions.size(); ++opcode) {
+    if (cost.instructions[opcode].count == 0) continue;
+    auto& [count, cycles] = instructions[InstructionName(opcode)];
+    count += cost.instructions[opcode].count;
+    cycles += cost.instructions[opcode].cycles;
+  }
+  return py::dict(
+      py::arg("bytes_read") = cost.bytes_read, py::arg("bytes_written") = cost.bytes_written,
+      py::arg("vector_cycles") = cost.vector_cycles, py::arg("copy_sizes") = cost.copy_sizes,
+      py::arg("core_bytes") = cost.core_bytes, py::arg("core_cycles") = cost.core_cycles,
+      py::arg("copy_cycles") = cost.CopyCycles(chip), py::arg("instructions") = instructions);
+}
+
+// The axes past those of one step are each a loop over steps, which are all planned before any
+// runs.
+void RequireFewSteps(const Launch& launch) {
+  constexpr int64_t kMostSteps = 256;
+  int64_t steps = 1;
+  for (int axis = pipeline::kMaxAxes; axis < launch.rank; ++axis) {
+    if ((steps *= launch.sizes[axis]) <= kMostSteps) continue;
+    throw py::value_error(
+        "the call has " + std::to_string(launch.rank) +
+        " axes that do not merge, and would take more than the model's limit of " +
+        std::to_string(kMostSteps) + " steps.");
+  }
+}
+
+// Axes are innermost first. With `most_work`, it refuses a launch that would take long to model.
+py::dict Simulate(const Kernel& kernel, int result_type, const std::vector<int64_t>& sizes,
+                  const Operands& inputs, const Operands& outputs,
+                  const std::vector<double>& attributes, const planner::Chip& chip, bool has_values,
+                  bool ordinary_data, std::optional<int64_t> most_work) {
   if (sizes.empty() || sizes.size() > kMaxRank || std::ranges::min(sizes) < 1 || chip.cores < 1 ||
       std::ssize(inputs) != kernel.inputs || std::ssize(outputs) != kernel.outputs) {
     throw py::value_error(std::string("that is no launch of ") + kernel.name);
   }
   Launch launch(kernel);
-  launch.result_type = NpuOpsDType(format);
+  launch.result_type = NpuOpsDType(result_type);
   launch.rank = sizes.size();
   std::ranges::copy(sizes, launch.sizes);
   SetOperands(chip, launch, inputs, launch.inputs.begin());
   SetOperands(chip, launch, outputs, launch.outputs.begin());
   Simplify(launch);
-  const auto outcome = checked::Run(launch, {chip, checked::Configured().rounding, has_values});
-  const Cost& cost = outcome.cost;
+  std::copy_n(attributes.begin(), std::min<size_t>(attributes.size(), kernel.attributes),
+              launch.attributes.begin());
+  if (most_work) RequireFewSteps(launch);
+  const auto on_progress = [&](int64_t work) {
+    if (PyErr_CheckSignals() != 0) throw py::error_already_set();
+    if (!most_work || work <= *most_work) return;
+    throw py::value_error("the call would take more than the model's limit of " +
+                          std::to_string(*most_work / 1'000'000) +
+                          " million instructions and rows of copies. Shorten its outermost axis: "
+                          "the time is in proportion.");
+  };
+  const auto outcome = checked::Run(
+      launch, {chip, checked::Configured().rounding, has_values, ordinary_data, on_progress});
   py::list steps;
   for (const planner::Layout& step : outcome.steps) steps.append(Describe(step));
-  return py::dict(
-      py::arg("steps") = steps, py::arg("workspace_bytes") = outcome.workspace_bytes,
-      py::arg("bytes_read") = cost.bytes_read, py::arg("bytes_written") = cost.bytes_written,
-      py::arg("vector_cycles") = cost.vector_cycles, py::arg("copy_sizes") = cost.copy_sizes,
-      py::arg("core_bytes") = cost.core_bytes, py::arg("core_cycles") = cost.core_cycles);
+  py::dict fields = Describe(outcome.cost, chip);
+  fields["steps"] = steps;
+  fields["workspace_bytes"] = outcome.workspace_bytes;
+  return fields;
 }
 
 }  // namespace
@@ -110,6 +156,11 @@ void BindChecked(py::module_& module) {
     checked::Configure(planner::Chips()[chip], checked::Rounding(rounding));
   });
   module.def("simulate", Simulate);
+  module.def("price_program", [](uintptr_t program, uintptr_t arguments, const Chip& chip) {
+    return Describe(checked::Price(reinterpret_cast<NpuOpsBlock>(program),
+                                   reinterpret_cast<const void*>(arguments), chip),
+                    chip);
+  });
   module.def("device_source", planner::Source);
 }
 

@@ -53,7 +53,8 @@ __aicore__ inline bool All(const AscendC::LocalTensor<uint8_t>& mask, int32_t) {
 #elif !defined(NPU_OPS_PIPELINE_ORDERED_H_)
 
 // One record, so that a released op does not fix how a card does it.
-inline bool All(const AscendC::LocalTensor<uint8_t>& mask, int32_t count, checked::Site site = {}) {
+__aicore__ inline bool All(const AscendC::LocalTensor<uint8_t>& mask, int32_t count,
+                           checked::Site site = {}) {
   return Issue(site, NPU_OPS_OP_ALL, {mask}, count) != 0;
 }
 

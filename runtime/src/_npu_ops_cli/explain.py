@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import functools
 import math
 import sys
 from collections.abc import Iterator, Sequence
@@ -13,8 +14,9 @@ if TYPE_CHECKING:
     from npu_ops._model import Model
 
 _NUMBER = "number"
-# The model steps through every tile, a few billion elements in a second.
-_MOST_ELEMENTS = 2**38
+# The model steps through every tile. These keep that to seconds.
+_MOST_ELEMENTS = 2**33
+_MOST_WORK = 30_000_000
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -35,6 +37,8 @@ def run(arguments: argparse.Namespace) -> int:
     except ValueError as error:
         print(f"npu-ops explain: {error}", file=sys.stderr)
         return 2
+    except KeyboardInterrupt:
+        return 130
     return 0
 
 
@@ -54,26 +58,51 @@ def _explain(arguments: argparse.Namespace) -> Iterator[str]:
         raise ValueError(f"{op.name} takes {op.arity} operand(s), not {len(arguments.operands)}.")
     dtype = getattr(torch, arguments.dtype)
     operands = [_parse(text, dtype) for text in arguments.operands]
-    result = _result_of(op, operands)
+    results = _results_of(op, operands)
 
     yield f"A model, not a measurement: {op.name} in {arguments.dtype} on an Ascend {chip_name}"
     yield (
         f"({chip.cores} vector cores at {chip.hertz / 1e9:g} GHz, "
-        f"{chip.bytes_per_second / 1e12:g} TB/s), giving {list(result.shape)}."
+        f"{chip.bytes_per_second / 1e12:g} TB/s), giving {list(results[0].shape)}."
     )
-    forward = op.kernels[0]
-    launches: list[tuple[Any, Sequence[Any], Sequence[Any]]] = [(forward, operands, [result])]
-    if forward.fills:
-        launches = [(forward, [], [result.new_empty(result.numel())])]
-    for backward in op.kernels[1:2]:
-        saved = [result] if op.saves_result else operands
-        gradients = [None if isinstance(x, float) else torch.empty_like(x) for x in operands]
-        launches.append((backward, [result, *saved], gradients))
-    for kernel, inputs, outputs in launches:
+    attributes = [each.sample for each in op.description.attributes]
+    models = []
+    for kernel, inputs, outputs in _launches(op.description, operands, results):
         yield f"\n{kernel.name}"
-        model = _model.simulate(kernel, dtype, inputs, outputs, chip)
-        rows = [*_tiling(model, kernel.fills), *_costs(model, result.numel())]
+        simulate = functools.partial(
+            _model.simulate,
+            kernel,
+            dtype,
+            inputs,
+            outputs,
+            chip,
+            attributes=attributes,
+            most_work=_MOST_WORK,
+        )
+        model = simulate()
+        careful = simulate(ordinary_data=False) if "All" in model.instructions else None
+        rows = [*_tiling(model, kernel.fills), *_costs(model, careful, results[0].numel())]
         yield from (f"  {label:<11}{text}" for label, text in rows)
+        models.append(model)
+    if len(models) > 1 and any(model.expanded_bytes > model.least_bytes for model in models):
+        yield f"\nboth passes\n  {'expanded':<11}{_against_expanding(models)}"
+
+
+def _launches(
+    description: Any, operands: Sequence[torch.Tensor | float], results: Sequence[torch.Tensor]
+) -> Iterator[tuple[Any, Sequence[Any], Sequence[Any]]]:
+    """Each kernel of a call and of its backward pass, with its inputs and outputs."""
+    import torch
+
+    if description.forward.fills:
+        yield description.forward, [], [results[0].new_empty(results[0].numel())]
+    else:
+        yield description.forward, operands, results
+    if description.backward is not None:
+        upstream = [each for each in results if each.is_floating_point()]
+        saved = results if description.saves_result else operands
+        gradients = [None if isinstance(x, float) else torch.empty_like(x) for x in operands]
+        yield description.backward, [*upstream, *saved], gradients
 
 
 def _parse(text: str, dtype: torch.dtype) -> torch.Tensor | float:
@@ -98,7 +127,7 @@ def _parse(text: str, dtype: torch.dtype) -> torch.Tensor | float:
         ) from None
 
 
-def _result_of(op: Any, operands: Sequence[torch.Tensor | float]) -> torch.Tensor:
+def _results_of(op: Any, operands: Sequence[torch.Tensor | float]) -> Sequence[torch.Tensor]:
     import torch
 
     tensors = [each for each in operands if not isinstance(each, float)]
@@ -110,10 +139,12 @@ def _result_of(op: Any, operands: Sequence[torch.Tensor | float]) -> torch.Tenso
     except RuntimeError:
         raise ValueError(f"{shapes} do not broadcast.") from None
     if math.prod(shape) > _MOST_ELEMENTS:
-        raise ValueError(f"the result of {shapes} is too large for any card.")
+        raise ValueError(
+            f"the result has {math.prod(shape):,} elements, past the model's limit of "
+            f"{_MOST_ELEMENTS:,}."
+        )
     number = tensors[0].new_empty(())
-    result: torch.Tensor = op.aten(*(number if isinstance(x, float) else x for x in operands))
-    return result
+    return list(op.sample(*(number if isinstance(x, float) else x for x in operands)))
 
 
 def _size(count: float) -> str:
@@ -131,10 +162,8 @@ def _tiling(model: Model, fills: bool) -> Iterator[tuple[str, str]]:
             tiles += f", of up to {step['tile'] or [1]} elements, {step['chunk']} at a time"
         yield "then sums" if step["only_sums"] else "tiles", tiles
         queues, work = step["queue_bytes"], step["work_bytes"]
-        yield (
-            "UB",
-            f"{_size(queues + work)} of {_size(model.chip.buffer_bytes)}, {_size(queues)} in queues",
-        )
+        used = f"{_size(queues + work)} of {_size(model.chip.buffer_bytes)}"
+        yield "UB", f"{used}, {_size(queues)} of it in queues"
         for noun in () if step["only_sums"] else ("input", "output"):
             for index, stream in enumerate(step[f"{noun}s"]):
                 notes = ["summed"] if stream["summed"] else []
@@ -146,17 +175,39 @@ def _tiling(model: Model, fills: bool) -> Iterator[tuple[str, str]]:
         yield "workspace", f"{_size(model.workspace_bytes)} of partial sums"
 
 
-def _costs(model: Model, elements: int) -> Iterator[tuple[str, str]]:
+def _time(seconds: float) -> str:
+    return f"{seconds * 1e6:,.1f} us"
+
+
+def _costs(model: Model, careful: Model | None, elements: int) -> Iterator[tuple[str, str]]:
     moved = f"{_size(model.bytes_read)} read and {_size(model.bytes_written)} written"
     yield "memory", f"{moved}, {model.bytes_moved / model.least_bytes:.3f}x the minimum"
     average, smallest = model.bytes_moved / model.copies, min(model.copy_sizes)
-    yield "copies", f"{model.copies:,} of {_size(average)} on average, {_size(smallest)} at least"
-    per_repeat = model.vector_cycles * 64 / elements
-    yield "vector", f"{model.vector_cycles:,} cycles, {per_repeat:.1f} for each 64 elements"
+    copies = f"{model.copies:,} of {_size(average)} on average, {_size(smallest)} at least"
+    yield "copies", f"{copies}; {_time(model.copy_seconds)} at the fitted rates"
     excess = max(model.core_bytes) * len(model.core_bytes) / model.bytes_moved - 1
     yield "balance", f"the busiest core moves {excess:.1%} more than the average"
-    times = (
-        f"{model.memory_seconds * 1e6:,.1f} us of copies, "
-        f"{model.vector_seconds * 1e6:,.1f} us of vector instructions"
-    )
+    yield from _path("vector", model, elements, "" if careful is None else ", on ordinary data")
+    if model.expanded_bytes > model.least_bytes:
+        yield "expanded", _against_expanding([model])
+    if careful is not None:
+        yield from _path("careful", careful, elements, ", if every test of the data fails")
+
+
+def _path(label: str, model: Model, elements: int, remark: str) -> Iterator[tuple[str, str]]:
+    share = 64 / elements
+    cycles = model.vector_cycles
+    yield label, f"{cycles:,} cycles, {cycles * share:.1f} for each 64 elements{remark}"
+    for name, (count, cycles) in sorted(model.instructions.items(), key=lambda kind: -kind[1][1]):
+        yield "", f"{name:<14}{cycles * share:6.1f}  from {count:,} of {cycles / count:,.0f} cycles"
+    memory, vector = _time(model.memory_seconds), _time(model.vector_seconds)
+    times = f"{memory} of copies, {vector} of vector instructions"
     yield "bound by", f"{'memory' if model.is_memory_bound else 'arithmetic'} ({times})"
+
+
+def _against_expanding(models: Sequence[Model]) -> str:
+    """The rival is given the memory's full rate, and its arithmetic for nothing."""
+    moved = sum(model.expanded_bytes for model in models)
+    seconds = moved / models[0].chip.bytes_per_second
+    ratio = seconds / sum(model.seconds for model in models)
+    return f"expanding first would move {_size(moved)} in {_time(seconds)}, {ratio:.2f}x our time"

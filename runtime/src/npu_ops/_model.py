@@ -24,6 +24,8 @@ class Model:
     chip: Chip
     least_bytes: int
     """Every element of every tensor, once."""
+    expanded_bytes: int
+    """If broadcast inputs were expanded in memory first, and gradients summed afterwards."""
     steps: list[dict[str, Any]]
     """The tiling of each run of the device program."""
     workspace_bytes: int
@@ -33,6 +35,9 @@ class Model:
     copy_sizes: dict[int, int]
     core_bytes: list[int]
     core_cycles: list[int]
+    copy_cycles: float
+    instructions: dict[str, tuple[int, int]]
+    """How many there were of each kind, and their cycles."""
 
     @property
     def bytes_moved(self) -> int:
@@ -43,12 +48,22 @@ class Model:
         return sum(self.copy_sizes.values())
 
     @property
+    def copy_seconds(self) -> float:
+        """The busiest core's copies, at the rates fitted to their lengths and alignment."""
+        return float(self.copy_cycles / self.chip.hertz)
+
+    @property
     def memory_seconds(self) -> float:
-        return self.bytes_moved / self.chip.bytes_per_second
+        """All the bytes, at the memory's limit."""
+        return float(self.bytes_moved / self.chip.bytes_per_second)
 
     @property
     def vector_seconds(self) -> float:
-        return max(self.core_cycles) / self.chip.hertz
+        return float(max(self.core_cycles) / self.chip.hertz)
+
+    @property
+    def seconds(self) -> float:
+        return max(self.memory_seconds, self.vector_seconds)
 
     @property
     def is_memory_bound(self) -> bool:
@@ -72,11 +87,17 @@ def simulate(
     inputs: Sequence[Operand],
     outputs: Sequence[torch.Tensor | None],
     chip: Chip,
+    *,
+    attributes: Sequence[float] = (),
+    ordinary_data: bool = True,
+    most_work: int | None = None,
 ) -> Model:
     """Run `kernel`, for a result of `dtype`, under the checker.
 
     The tensors broadcast together, and an output is summed where it is broadcast. They are in host
-    memory, or are meta tensors, with which the program runs without values at any size.
+    memory, or are meta tensors, with which the program runs without values at any size. A kernel
+    that branches then takes its short path on `ordinary_data`. With `most_work`, raises ValueError
+    rather than step through more instructions and rows of copies than that.
     """
     operands = [*inputs, *outputs]
     tensors = [each for each in operands if isinstance(each, torch.Tensor)]
@@ -95,7 +116,12 @@ def simulate(
         shape[::-1],
         described[: len(inputs)],
         described[len(inputs) :],
+        attributes,
         chip,
         has_values,
+        ordinary_data,
+        most_work,
     )
-    return Model(chip, sum(map(_distinct_bytes, tensors)), **fields)
+    sizes = [(_distinct_bytes(each), shape.numel() * each.element_size()) for each in tensors]
+    expanded = sum(own if own == full else own + 2 * full for own, full in sizes)
+    return Model(chip, sum(own for own, _ in sizes), expanded, **fields)

@@ -1,4 +1,5 @@
 import ctypes
+import functools
 import os
 import subprocess
 from pathlib import Path
@@ -43,13 +44,16 @@ def _require_checked():
 def build(tmp_path_factory):
     """Compile a file against the installed checked headers, and give the library's path."""
 
-    def compile_library(source):
+    @functools.cache
+    def compile_library(source, *options):
         library = tmp_path_factory.mktemp("built") / "library.so"
         include = PACKAGE / "include"
         flags = ["-std=c++17", "-shared", "-fPIC", f"-I{include}", f"-I{include}/npu_ops/checked"]
         inputs = [source.name, PACKAGE / "libnpu_ops.so", f"-Wl,-rpath,{PACKAGE}"]
         compiler = os.environ.get("CXX", "c++")
-        subprocess.run([compiler, *flags, *inputs, "-o", library], check=True, cwd=source.parent)
+        subprocess.run(
+            [compiler, *flags, *options, *inputs, "-o", library], check=True, cwd=source.parent
+        )
         return str(library)
 
     return compile_library
@@ -57,10 +61,16 @@ def build(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def run_program(build):
-    """Run a program of programs.cpp on 128 floats. Gives its output, and its fault or None."""
-    library = ctypes.CDLL(build(HERE / "programs.cpp"))
+    """Run a program on 128 floats. Gives its output, and its fault or None."""
 
-    def run(name, values=None, blocks=1, chip=None):
+    def run(name, values=None, blocks=1, chip=None, wrapped=False):
+        architecture = core.find_chip(chip or "Ascend910B3").architecture
+        built = (
+            build(HERE / "wrapped.cpp", f"-D__NPU_ARCH__={architecture}")
+            if wrapped
+            else build(HERE / "programs.cpp")
+        )
+        library = ctypes.CDLL(built)
         source = torch.arange(128.0) if values is None else values
         target = torch.zeros(128)
         addresses = (ctypes.c_uint64 * 2)(source.data_ptr(), target.data_ptr())

@@ -1,6 +1,6 @@
 // An op library of compute stages for the tests: ones whose results show what the pipeline did,
 // and ones that are wrong on purpose, which name the rule on the line that breaks it.
-#include "npu_ops/bindings.h"
+#include "table.h"
 
 namespace {
 
@@ -168,11 +168,4 @@ const NpuOpsKernel kKernels[] = {
 
 }  // namespace
 
-// By hand, since these have no host loops.
-extern "C" const NpuOpsTable* npu_ops_table() {
-  constexpr uint32_t kCount = sizeof kKernels / sizeof kKernels[0];
-  static const NpuOpsKernel* pointers[kCount];
-  for (uint32_t i = 0; i < kCount; ++i) pointers[i] = &kKernels[i];
-  static const NpuOpsTable table = {NPU_OPS_ABI_VERSION, sizeof table, kCount, pointers};
-  return &table;
-}
+extern "C" const NpuOpsTable* npu_ops_table() { return TableOf(kKernels); }

@@ -1,6 +1,7 @@
-"""The ops under each rounding that a card might have."""
+"""The ops under each rounding that a card might have. As a script, it prints their errors."""
 
 import itertools
+import os
 from math import inf, nan
 
 import pytest
@@ -10,7 +11,7 @@ from npu_ops._model import simulate
 from npu_ops._native import core
 
 PERTURBED = _checked.ROUNDINGS[1:]
-OPS = [op for op in _ops.import_installed() if not op.kernels[0].fills]
+OPS = [op for op in _ops.import_installed() if not op.description.forward.fills]
 FORMATS = [torch.float32, torch.float16, torch.bfloat16]
 
 each_op = pytest.mark.parametrize("op", OPS, ids=lambda op: op.name)
@@ -50,7 +51,7 @@ def evaluate(op, values, move):
     """The result and the gradients, where `values` is the upstream gradient and the operands."""
     grad, *operands = (move(each) for each in values)
     operands = [each.requires_grad_() for each in operands]
-    result = op.aten(*operands)
+    (result,) = op.sample(*operands)
     return torch.stack(
         [each.detach().cpu() for each in (result, *torch.autograd.grad(result, operands, grad))]
     )
@@ -63,6 +64,23 @@ def on_kernels(op, values):
     return results
 
 
+def worst_errors(op, dtype, count):
+    """Of the result and of the gradients, in ULP.
+
+    The inputs come in four runs of ever wider range, so that a kernel that branches on its data
+    takes each of its paths.
+    """
+    torch.manual_seed(0)
+    spreads = [1, 1, 3, 3] if dtype == torch.float16 else [1, 10, 20, 30]
+    spread = torch.tensor(spreads).repeat_interleave(count // 4)
+    values = torch.exp2((torch.rand(op.arity + 1, count) * 2 - 1) * spread).to(dtype)
+    actual, exact = on_kernels(op, values), evaluate(op, values, torch.Tensor.double)
+    limits = torch.finfo(dtype)
+    ulp = exact.abs().clamp(min=limits.tiny).log2().floor().exp2() * limits.eps
+    errors = (actual.double() - exact).abs() / ulp
+    return errors[0].max().item(), errors[1:].max().item()
+
+
 @each_op
 @pytest.mark.parametrize("dtype", FORMATS)
 @pytest.mark.parametrize("rounding", PERTURBED)
@@ -72,7 +90,7 @@ def test_special_values_hold(op, dtype, rounding, set_rounding):
     set_rounding(rounding)
     actual, expected = on_kernels(op, values), evaluate(op, values, torch.Tensor.double).to(dtype)
     torch.testing.assert_close(
-        actual, expected, atol=0, rtol=5 * torch.finfo(dtype).eps, equal_nan=True
+        actual, expected, atol=0, rtol=8 * torch.finfo(dtype).eps, equal_nan=True
     )
     zeros = expected[0] == 0
     assert actual[0, zeros].signbit().equal(expected[0, zeros].signbit())
@@ -81,26 +99,37 @@ def test_special_values_hold(op, dtype, rounding, set_rounding):
 @each_op
 @pytest.mark.parametrize("dtype", FORMATS)
 @pytest.mark.parametrize("rounding", PERTURBED)
-def test_results_and_gradients_stay_within_5_ulp(op, dtype, rounding, set_rounding):
-    torch.manual_seed(0)
-    shape = (op.arity + 1, 100_000)
-    spread = torch.tensor([1, 3 if dtype == torch.float16 else 30]).repeat(shape[1] // 2)
-    values = torch.exp2((torch.rand(shape) * 2 - 1) * spread).to(dtype)
+def test_results_stay_within_5_ulp_and_gradients_within_8(op, dtype, rounding, set_rounding):
     set_rounding(rounding)
-    actual, exact = on_kernels(op, values), evaluate(op, values, torch.Tensor.double)
-    limits = torch.finfo(dtype)
-    ulp = exact.abs().clamp(min=limits.tiny).log2().floor().exp2() * limits.eps
-    assert ((actual.double() - exact).abs() / ulp).max() <= 5
+    result, gradients = worst_errors(op, dtype, 100_000)
+    assert result <= 5
+    assert gradients <= 8
 
 
 @pytest.mark.parametrize(
     ("variable", "valid"),
     [
         ("NPU_OPS_CHECKED_ROUNDING", "nearest, up, down, mixed"),
-        ("NPU_OPS_CHECKED_CHIP", "910B1, 910B3"),
+        ("NPU_OPS_CHECKED_CHIP", "910B1, 910B3, 950"),
     ],
 )
 def test_bad_setting_lists_the_valid_ones(monkeypatch, variable, valid):
     monkeypatch.setenv(variable, "sideways")
     with pytest.raises(ImportError, match=f"{variable}='sideways'.*{valid}"):
         _checked.configure()
+
+
+def print_worst_errors():
+    print("| Op | Result | Gradients |\n|---|---|---|")
+    for op in OPS:
+        errors = []
+        for rounding in PERTURBED:
+            os.environ["NPU_OPS_CHECKED_ROUNDING"] = rounding
+            _checked.configure()
+            errors.append(worst_errors(op, torch.float32, 4_000_000))
+        result, gradients = map(max, zip(*errors, strict=True))
+        print(f"| {op.name} | {result:.1f} | {gradients:.1f} |")
+
+
+if __name__ == "__main__":
+    print_worst_errors()

@@ -8,8 +8,8 @@ import torch
 ASCEND_950 = b"Ascend950PR_9599"
 
 
-def run(run_program, name, values, chip=None):
-    output, fault = run_program(name, values, chip=chip)
+def run(run_program, name, values, chip=None, wrapped=False):
+    output, fault = run_program(name, values, chip=chip, wrapped=wrapped)
     assert fault is None
     return output
 
@@ -71,8 +71,26 @@ def test_a_mask_of_bits_picks_lanes_of_strided_blocks(run_program):
     assert run(run_program, "negates_odd_lanes_of_even_blocks", None).equal(expected.flatten())
 
 
-def test_the_950_flushes_subnormals_unless_told_not_to(run_program):
+def test_only_the_950_flushes_subnormals(run_program):
     values = torch.ones(128)
     values[:2], values[64:66] = torch.tensor([2.0**-126, 2.0**-140]), torch.tensor([4, 2.0**-30])
     assert run(run_program, "divides", values)[:2].tolist() == [2.0**-128, 2.0**-110]
     assert run(run_program, "divides", values, ASCEND_950)[:2].tolist() == [0, 0]
+
+
+@pytest.mark.parametrize("chip", [None, ASCEND_950])
+def test_the_wrappers_keep_subnormals_on_every_chip(run_program, chip):
+    values = torch.ones(128)
+    values[[0, 64, 8, 16, 24]] = torch.tensor([2.0**-126, 4, 2.0**-140, 2.0**-140, -100])
+    expected = torch.stack([values[0] / 4, values[8].sqrt(), values[16].log(), values[24].exp()])
+    output = run(run_program, "keeps_subnormals", values, chip, wrapped=True)
+    torch.testing.assert_close(output[:32:8], expected, atol=0, rtol=1e-6)
+
+
+@pytest.mark.parametrize("chip", [None, ASCEND_950])
+@pytest.mark.parametrize("count", [64, 2048, 2112, 4096])
+def test_all_on_a_card_sees_just_its_lanes(run_program, chip, count):
+    for lane in (0, 31, 32, count // 2, count - 1, count, count + 63):
+        values = torch.zeros(128)
+        values[:2] = torch.tensor([lane, count])
+        assert run(run_program, "tests_all", values, chip, wrapped=True)[0] == (lane >= count)

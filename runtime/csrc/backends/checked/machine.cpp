@@ -12,6 +12,7 @@ namespace npu_ops::checked {
 namespace {
 
 constexpr int64_t kMostBlocks = 65535, kMostRows = 4095, kLongestRow = 2097151;
+constexpr int64_t kWorkBetweenReports = 1 << 16;
 
 std::vector<int64_t> Key(const Kernel& kernel, const NpuOpsStage& stage) {
   std::vector<int64_t> key{stage.count, stage.wanted};
@@ -45,11 +46,11 @@ void Machine::RunStep(int64_t blocks, const std::function<void(const NpuOpsPort&
     throw Fault(Report("at its launch", violation));
   }
   blocks_ = blocks;
+  work_before_step_ = work_;
   cost_.core_bytes.resize(std::max<size_t>(blocks, cost_.core_bytes.size()));
   cost_.core_cycles.resize(cost_.core_bytes.size());
   cost_.core_copies.resize(cost_.core_bytes.size());
   for (core_ = 0; core_ < blocks; ++core_) {
-    if (options_.on_progress) options_.on_progress(work_, core_, blocks);
     pipes_ = {};
     block({this, Issue});
     if (fault_) std::rethrow_exception(fault_);
@@ -104,7 +105,7 @@ int64_t Machine::Issue(void* self, const NpuOpsInstruction* record) noexcept {
   if (machine.fault_) return record->opcode == NPU_OPS_OP_BLOCK_COUNT;
   try {
     const Instruction instruction(*record);
-    ++machine.work_;
+    if (++machine.work_ - machine.work_reported_ > kWorkBetweenReports) machine.ReportProgress();
     if (machine.stage_) machine.stage_->Before(instruction);
     const int64_t answer = machine.Run(instruction);
     if (machine.stage_) machine.stage_->After(instruction);
@@ -114,6 +115,12 @@ int64_t Machine::Issue(void* self, const NpuOpsInstruction* record) noexcept {
     machine.Keep({record->file, record->line});
     return 0;
   }
+}
+
+void Machine::ReportProgress() {
+  work_reported_ = work_;
+  if (!options_.on_progress) return;
+  options_.on_progress(work_before_step_ + (work_ - work_before_step_) * blocks_ / (core_ + 1));
 }
 
 void Machine::Keep(const Site& site) {

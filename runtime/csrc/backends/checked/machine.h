@@ -25,8 +25,9 @@ struct Options {
   // Without values the addresses need not exist. Copies are still checked, and the cost counted.
   bool has_values = true;
   bool ordinary_data = true;  // without values, what All answers
-  // Called before each core, with the instructions and rows of copies so far. It may throw.
-  std::function<void(int64_t work, int64_t cores_done, int64_t cores)> on_progress = {};
+  // Called now and then with an estimate of the launch's work, which is its records and the rows of
+  // its copies. It may throw.
+  std::function<void(int64_t work)> on_progress = {};
 };
 
 // Whether instructions come through the wrappers of pipeline/ordered.h, which the checked backend
@@ -51,6 +52,7 @@ class Machine {
   void Copy(const Instruction& instruction);
   void RunVector(const Instruction& instruction);
   void Charge(int32_t opcode, int64_t cycles);
+  void ReportProgress();
   void Keep(const Site& site);  // the exception in flight
   void Pad(const Instruction& copy, int64_t address, int64_t bytes);
   std::string Place(const Site& site, int core) const;
@@ -70,7 +72,7 @@ class Machine {
   bool has_pipe_ = false;
   Site last_copy_out_{nullptr, 0};
   int last_copy_out_core_ = 0;
-  int64_t work_ = 0;
+  int64_t work_ = 0, work_before_step_ = 0, work_reported_ = 0;
   StageRules* stage_ = nullptr;  // while a compute stage runs
   // Without values, a stage costs the same whenever it is given the same.
   std::map<std::vector<int64_t>, Charges> priced_stages_;

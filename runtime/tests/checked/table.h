@@ -1,0 +1,12 @@
+// The table of an op library whose kernels have no host loops.
+#pragma once
+
+#include "npu_ops/bindings.h"
+
+template <uint32_t N>
+static const NpuOpsTable* TableOf(const NpuOpsKernel (&kernels)[N]) {
+  static const NpuOpsKernel* pointers[N];
+  for (uint32_t i = 0; i < N; ++i) pointers[i] = &kernels[i];
+  static const NpuOpsTable table = {NPU_OPS_ABI_VERSION, sizeof table, N, pointers};
+  return &table;
+}
