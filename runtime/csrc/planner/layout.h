@@ -5,30 +5,73 @@
 #include <optional>
 
 #include "launch/launch.h"
-#include "npu_ops/pipeline/tiling.h"
+#include "npu_ops/pipeline/parameters.h"
 #include "planner/chip.h"
+#include "planner/profile.h"
 
 namespace npu_ops::planner {
+
+inline constexpr int kMaxOperands = NPU_OPS_MAX_INPUTS + NPU_OPS_MAX_OUTPUTS;
+
+// What is to be laid out, and for what.
+struct Problem {
+  const Launch& launch;
+  const Chip& chip;
+  Profile profile;
+
+  // The inputs first, as the device program counts them.
+  int operands() const { return launch.inputs.size() + launch.outputs.size(); }
+  const Operand& operand(int index) const {
+    const int inputs = launch.inputs.size();
+    return index < inputs ? launch.inputs[index] : launch.outputs[index - inputs];
+  }
+  int NarrowestBytes() const;
+};
 
 struct Choice {
   std::array<pipeline::Cut, pipeline::kMaxAxes> cuts;  // for each of the launch's axes
   std::array<int, pipeline::kMaxAxes> loops;           // those axes, the fastest loop first
   int64_t parts = 1;                                   // at most this many for each group
+  bool padded = false;  // the tile's outermost axis steps by whole blocks of every dtype
 };
 
+// A step's parameter with room for any kernel, and what only the host needs to know of it.
 struct Layout {
-  pipeline::Tiling tiling;  // without addresses or scalars
+  pipeline::Buffers buffers;
+  float attributes[pipeline::AttributeRoom(NPU_OPS_MAX_ATTRIBUTES)];
+  pipeline::Operand operands[kMaxOperands];
+  pipeline::Cut cuts[pipeline::kMaxAxes];
+  pipeline::Tiling tiling;
+  pipeline::Passage passages[kMaxOperands];
+  pipeline::Sums sums[NPU_OPS_MAX_OUTPUTS];
+  int64_t strides[kMaxOperands * pipeline::kMaxAxes];
+
+  int inputs, outputs;
+  bool dense;  // the dense entry can run it, and needs nothing after the first cut
   uint32_t blocks;
+  int64_t runs[kMaxOperands];  // so many tiles in a row have the same elements of the operand
   // Where above 1, the output goes to a workspace as this many dense float32 partial sums.
-  std::array<int64_t, NPU_OPS_MAX_OUTPUTS> partials;
+  int64_t partials[NPU_OPS_MAX_OUTPUTS];
+
+  int64_t* StridesOf(int operand) { return strides + operand * pipeline::kMaxAxes; }
+  const int64_t* StridesOf(int operand) const { return strides + operand * pipeline::kMaxAxes; }
+  int64_t TilesOfBusiestCore() const;
+
+  pipeline::Step View() const {
+    return {&buffers, attributes, operands, inputs,  outputs,           cuts,
+            &tiling,  passages,   sums,     strides, pipeline::kMaxAxes};
+  }
 };
 
-// Nothing, if UB cannot hold such a tile.
-std::optional<Layout> Lay(const Launch& launch, const Choice& choice, const Chip& chip);
+// Without addresses, scalars or attributes. Nothing, if UB cannot hold such a tile.
+std::optional<Layout> Lay(const Problem& problem, const Choice& choice);
 
 bool IsSummed(const Launch& launch, const Operand& output);
 
 // The output as float32, dense along the axes that it keeps. Sets `size` to their element count.
 Operand Densely(const Launch& launch, const Operand& output, int64_t& size);
+
+// Each element once.
+int64_t DistinctBytes(const Launch& launch, const Operand& operand);
 
 }  // namespace npu_ops::planner

@@ -15,15 +15,22 @@ namespace npu_ops::planner {
 // Whether the chip can read or write `dtype` in this kernel. It can fill any dtype.
 NPU_OPS_API bool Supports(const Chip& chip, const Kernel& kernel, NpuOpsDType dtype);
 
-// The whole text for the run-time compiler: it includes "kernel_operator.h" and nothing else, and
-// defines the one `extern "C"` entry kEntryName, which serves every dtype and layout.
-NPU_OPS_API std::string Source(const Kernel& kernel);
-inline constexpr char kEntryName[] = "npu_ops_entry";
+// A program's `extern "C"` entries. Each takes the smallest parameter that serves its launches:
+// contiguous ones, ones of any layout, and ones with unusually many axes.
+enum Entry { kDenseEntry, kTiledEntry, kWideEntry };
+inline constexpr const char* kEntryNames[] = {"npu_ops_dense", "npu_ops_tiled", "npu_ops_wide"};
 
-// One launch of the entry.
+// A fill has only the first.
+inline int EntryCount(const Kernel& kernel) { return kernel.fills ? 1 : std::size(kEntryNames); }
+
+// The whole text for the run-time compiler. It includes "kernel_operator.h" and nothing else.
+NPU_OPS_API std::string Source(const Kernel& kernel);
+
+// One launch of an entry.
 struct Step {
+  Entry entry;
   uint32_t blocks;
-  std::vector<std::vector<std::byte>> arguments;  // the bytes of each parameter
+  std::vector<std::byte> parameter;
 };
 
 // Returns device memory, aligned to 512 bytes, that lasts until the steps have run.

@@ -1,72 +1,166 @@
 #include "planner/profile.h"
 
 #include <algorithm>
-#include <span>
+#include <bit>
 #include <stdexcept>
+
+#include "planner/cost.h"
+#include "planner/remembered.h"
 
 namespace npu_ops::planner {
 namespace {
 
-enum Kind { kInput, kOutput, kTemporary, kMask, kKinds };
-constexpr int kMostOfAKind = NPU_OPS_MAX_INPUTS;
-
-// Each tensor gets a range of its own, so that an address tells which tensor it is.
+// Each tensor of the tile gets a range of addresses to itself, which tells which one it is.
 constexpr int64_t kRangeBytes = 1 << 20;
+constexpr int kFirstTemporary = NPU_OPS_MAX_INPUTS + NPU_OPS_MAX_OUTPUTS;
+constexpr int kFirstMask = kFirstTemporary + NPU_OPS_MAX_SCRATCH;
+constexpr int kRanges = kFirstMask + NPU_OPS_MAX_MASKS;
 
-struct Recorder {
-  Profile profile;
-  bool saw_empty = false;
+// Of a kernel's questions about its data, the first so many are tried with both answers.
+constexpr int kMostBranches = 8;
 
-  static int64_t Issue(void* self, const NpuOpsInstruction* instruction) {
-    Recorder& recorder = *static_cast<Recorder*>(self);
-    Profile& profile = recorder.profile;
-    for (const NpuOpsLocal& tensor : std::span(instruction->tensors, instruction->tensor_count)) {
-      const int range = tensor.address / kRangeBytes - 1, held = range % kMostOfAKind + 1;
-      recorder.saw_empty |= range < 0;
-      if (range / kMostOfAKind == kTemporary)
-        profile.temporaries = std::max(profile.temporaries, held);
-      if (range / kMostOfAKind == kMask) profile.masks = std::max(profile.masks, held);
-    }
-    return 0;
-  }
-};
+int RangeOf(const NpuOpsLocal& tensor) { return tensor.address / kRangeBytes - 1; }
 
-}  // namespace
-
-Profile ProfileOf(const Launch& launch) {
+void Replay(const Launch& launch, const NpuOpsPort& port, int repeats, uint64_t staggered) {
   const Kernel& kernel = *launch.kernel;
-  NpuOpsLocal tensors[kKinds][kMostOfAKind];
-  for (int range = 0; range < kKinds * kMostOfAKind; ++range) {
-    tensors[range / kMostOfAKind][range % kMostOfAKind] = {(range + 1) * kRangeBytes, kRangeBytes,
-                                                           NPU_OPS_FLOAT32};
+  NpuOpsLocal tensors[kRanges];
+  for (int range = 0; range < kRanges; ++range) {
+    const int64_t late = (staggered >> range & 1) * kRepeat;
+    tensors[range] = {(range + 1) * kRangeBytes + late, kRangeBytes - late, NPU_OPS_FLOAT32};
   }
   float attributes[NPU_OPS_MAX_ATTRIBUTES] = {};
   std::ranges::copy(launch.attributes, attributes);
-  Recorder recorder;
-  const NpuOpsStage stage{sizeof stage,
-                          64,
-                          {&recorder, Recorder::Issue},
-                          launch.wanted(),
-                          launch.result_type,
-                          tensors[kInput],
-                          tensors[kOutput],
-                          tensors[kTemporary],
-                          tensors[kMask],
-                          attributes,
-                          kernel.inputs,
-                          kernel.outputs,
-                          NPU_OPS_MAX_SCRATCH,
-                          NPU_OPS_MAX_MASKS,
-                          kernel.attributes};
+  const NpuOpsStage stage{.struct_size = sizeof stage,
+                          .count = 64 * repeats,
+                          .port = port,
+                          .wanted = launch.wanted(),
+                          .result_type = launch.result_type,
+                          .inputs = tensors,
+                          .outputs = tensors + kernel.inputs,
+                          .scratch = tensors + kFirstTemporary,
+                          .masks = tensors + kFirstMask,
+                          .attributes = attributes,
+                          .input_count = kernel.inputs,
+                          .output_count = kernel.outputs,
+                          .scratch_count = NPU_OPS_MAX_SCRATCH,
+                          .mask_count = NPU_OPS_MAX_MASKS,
+                          .attribute_count = kernel.attributes};
   kernel.issue_instructions(&stage);
-  const Profile& profile = recorder.profile;
-  if (recorder.saw_empty &&
-      (profile.temporaries == NPU_OPS_MAX_SCRATCH || profile.masks == NPU_OPS_MAX_MASKS)) {
-    throw std::length_error("npu_ops: kernel " + std::string(kernel.name) + " holds more than " +
-                            std::to_string(NPU_OPS_MAX_SCRATCH) + " temporaries or " +
-                            std::to_string(NPU_OPS_MAX_MASKS) + " masks at once");
+}
+
+// Two tensors that one instruction reads, and what it costs them to share banks.
+struct Pair {
+  int a, b, weight;
+};
+
+struct Recorder {
+  uint32_t refusals = 0;  // a bit for each question to answer with false
+  int questions = 0;
+  uint64_t used = 0;
+  bool saw_empty = false;
+  std::vector<Pair> pairs;
+
+  static int64_t Issue(void* self, const NpuOpsInstruction* record) {
+    return static_cast<Recorder*>(self)->Take(Instruction(*record));
   }
+
+  bool Take(const Instruction& instruction) {
+    if (instruction.opcode == NPU_OPS_OP_ALL) {
+      const int question = questions++;
+      return (refusals >> std::min(question, kMostBranches - 1) & 1) == 0;
+    }
+    if (!instruction.is_vector()) return false;
+    const Row& row = instruction.row();
+    const bool reads_destination = row.form == Form::kBinaryInto || row.form == Form::kScalarInto;
+    std::vector<int> sources;
+    for (int i = 0; i < instruction.tensor_count(); ++i) {
+      const int range = RangeOf(instruction.tensors[i]);
+      saw_empty |= range < 0;
+      if (range < 0) continue;
+      used |= uint64_t{1} << range;
+      if (range >= kFirstMask || (i == 0 && !reads_destination)) continue;
+      for (const int other : sources) {
+        if (other != range) pairs.push_back({other, range, row.cycles});
+      }
+      sources.push_back(range);
+    }
+    return false;
+  }
+};
+
+// Few tensors meet in a kernel, so try every choice for the first of them and improve on the rest.
+uint64_t Stagger(const std::vector<Pair>& pairs) {
+  constexpr int kExhaustive = 10;
+  std::vector<int> ranges;
+  for (const Pair& pair : pairs) {
+    for (const int range : {pair.a, pair.b}) {
+      if (std::ranges::count(ranges, range) == 0) ranges.push_back(range);
+    }
+  }
+  uint64_t staggered = 0, best = 0;
+  int least = INT32_MAX;
+  const auto consider = [&] {
+    int clashes = 0;
+    for (const auto& [a, b, weight] : pairs) {
+      clashes += (staggered >> a & 1) == (staggered >> b & 1) ? weight : 0;
+    }
+    if (clashes < least) least = clashes, best = staggered;
+  };
+  consider();
+  for (uint32_t gray = 1; gray < 1u << std::min<int>(kExhaustive, ranges.size()); ++gray) {
+    staggered ^= uint64_t{1} << ranges[std::countr_zero(gray)];
+    consider();
+  }
+  for (const int range : ranges) {
+    staggered = best ^ uint64_t{1} << range;
+    consider();
+  }
+  return best;
+}
+
+Profile Measure(const Launch& launch, const Chip& chip) {
+  Recorder ordinary;
+  Replay(launch, {&ordinary, Recorder::Issue}, 1, 0);
+  Recorder any = ordinary;
+  for (int asked = any.questions; ++any.refusals < 1u << std::min(asked, kMostBranches);) {
+    any.questions = 0;
+    Replay(launch, {&any, Recorder::Issue}, 1, 0);
+    asked = std::max(asked, any.questions);
+  }
+
+  Profile profile;
+  profile.temporaries = std::bit_width(any.used % (uint64_t{1} << kFirstMask) >> kFirstTemporary);
+  profile.masks = std::bit_width(any.used >> kFirstMask);
+  if (any.saw_empty &&
+      (profile.temporaries == NPU_OPS_MAX_SCRATCH || profile.masks == NPU_OPS_MAX_MASKS)) {
+    throw std::length_error("npu_ops: kernel " + std::string(launch.kernel->name) +
+                            " holds more than " + std::to_string(NPU_OPS_MAX_SCRATCH) +
+                            " temporaries or " + std::to_string(NPU_OPS_MAX_MASKS) +
+                            " masks at once");
+  }
+  profile.branches = ordinary.questions > 0;
+  const uint64_t staggered = Stagger(ordinary.pairs);
+  profile.staggered_operands = staggered % (1 << kFirstTemporary);
+  profile.staggered_temporaries = staggered >> kFirstTemporary;
+
+  const auto cycles = [&](int repeats) -> double {
+    Pricer pricer{chip};
+    Replay(launch, pricer.port(), repeats, staggered);
+    return pricer.cycles;
+  };
+  profile.repeat_cycles = (cycles(128) - cycles(32)) / 96;
+  profile.chunk_cycles = cycles(32) - 32 * profile.repeat_cycles;
   return profile;
+}
+
+}  // namespace
+
+Profile ProfileOf(const Launch& launch, const Chip& chip) {
+  Key key{reinterpret_cast<intptr_t>(launch.kernel), launch.wanted(), launch.result_type,
+          chip.architecture};
+  for (const double attribute : launch.attributes) key.push_back(std::bit_cast<int64_t>(attribute));
+  thread_local Remembered<Profile> profiles;
+  return profiles.Get(std::move(key), [&] { return Measure(launch, chip); });
 }
 
 }  // namespace npu_ops::planner

@@ -1,15 +1,25 @@
-// What a compute stage needs and does, found by having it issue its instructions to a recorder.
+// What a compute stage needs and costs, found by having it issue its instructions to a recorder.
 #pragma once
 
 #include "launch/launch.h"
+#include "planner/chip.h"
 
 namespace npu_ops::planner {
 
 struct Profile {
-  int temporaries = 0, masks = 0;  // the most that are held at once, numbered ones included
+  int temporaries = 0, masks = 0;  // the most that any path holds at once, numbered ones included
+  bool branches = false;           // on its data
+
+  // A bit for each tensor that should start 256 bytes late, to keep sources out of each other's
+  // banks. The operands' bits count the inputs first.
+  uint32_t staggered_operands = 0, staggered_temporaries = 0;
+
+  // With ordinary data and those starts.
+  double chunk_cycles = 0, repeat_cycles = 0;
 };
 
-// For the launch's kernel, wanted outputs, result type and attributes.
-Profile ProfileOf(const Launch& launch);
+// For the launch's kernel, wanted outputs, result type and attributes. Throws if the kernel holds
+// more tensors than a Tile has.
+Profile ProfileOf(const Launch& launch, const Chip& chip);
 
 }  // namespace npu_ops::planner

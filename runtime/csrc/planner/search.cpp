@@ -1,28 +1,23 @@
 #include "planner/search.h"
 
 #include <algorithm>
-#include <map>
+#include <limits>
 #include <numeric>
 #include <vector>
 
-#include "planner/profile.h"
+#include "planner/estimate.h"
+#include "planner/remembered.h"
 
 namespace npu_ops::planner {
 namespace {
 
-using namespace pipeline;
-using Axes = std::array<int, kMaxAxes>;
+using pipeline::Cut, pipeline::kBlockBytes;
+using Axes = std::array<int, pipeline::kMaxAxes>;
 
-constexpr int kGoodCopyBytes = 16 * 1024, kGoodAlignment = 512;
-constexpr int kLanesWorthACore = 1024;
+constexpr int kLanesWorthACore = 1024, kLongestTile = 24576;
+constexpr int kFillCopyBytes = 16 << 10, kGoodAlignment = 512;
 
-// Equal pieces, to within one aligned unit: the same number for each core, and as short as they
-// can be while the narrowest dtype still makes good copies.
-int64_t EvenPieces(int64_t size, int narrowest_bytes, int cores) {
-  const int64_t pieces = size / (kGoodCopyBytes / narrowest_bytes) / cores * cores;
-  return pieces > 0 ? pieces : std::clamp<int64_t>(size / kLanesWorthACore, 1, cores);
-}
-
+// Equal pieces, to within one aligned unit.
 Cut CutEvenly(int64_t size, int64_t pieces, int unit) {
   if (pieces == 1) return {size, 1, 0, int32_t(size), int32_t(size)};
   while (unit > 1 && size / pieces < 4 * unit) unit /= 2;
@@ -31,125 +26,109 @@ Cut CutEvenly(int64_t size, int64_t pieces, int unit) {
   return {size, pieces, wide, wide == 0 && size % unit == 0 ? narrow : narrow + unit, narrow};
 }
 
-std::vector<const Operand*> Tensors(const Launch& launch) {
-  std::vector<const Operand*> tensors;
-  for (const Operand& output : launch.outputs) {
-    if (output.is_tensor()) tensors.push_back(&output);
-  }
-  for (const Operand& input : launch.inputs) {
-    if (input.is_tensor()) tensors.push_back(&input);
-  }
-  return tensors;
-}
-
-Layout LayOneAxis(const Launch& launch, const Chip& chip) {
-  const int cores = chip.cores;
-  int narrowest = sizeof(float);
-  for (const Operand* tensor : Tensors(launch)) {
-    narrowest = std::min(narrowest, ElementSize(tensor->dtype));
-  }
-  Choice choice{};
-  for (int64_t pieces = EvenPieces(launch.sizes[0], narrowest, cores);;) {
-    for (const int alignment : {kGoodAlignment, kBlockBytes}) {
-      choice.cuts[0] = CutEvenly(launch.sizes[0], pieces, alignment / narrowest);
-      if (auto layout = Lay(launch, choice, chip)) return *layout;
-    }
-    pieces += 1 + pieces / 16;
-    if (pieces > cores) pieces = CeilDiv(pieces, cores) * cores;
-  }
-}
-
-// A rough time in cycles, only to rank layouts. Unlike the cost model it charges for starting a
-// tile, a copy, a row and a chunk, at guessed rates, or it would never prefer long ones.
-double Estimate(const Launch& launch, const Layout& layout) {
-  constexpr double kBytesPerCycle = 20, kRowCycles = 6, kCopyCycles = 25, kChunkCycles = 300;
-  constexpr double kTileCycles = 600;
-  constexpr double kLaneCycles = 0.35, kGatherCycles = 0.2, kTableCycles = 0.3, kStepCycles = 8000;
-  const Tiling& tiling = layout.tiling;
-  const double tiles = CeilDiv(tiling.groups * tiling.parts, layout.blocks) *
-                       CeilDiv(tiling.group_tiles / tiling.grain, tiling.parts) * tiling.grain;
-  double cycles = tiles * (kTileCycles + tiling.lanes * kLaneCycles +
-                           CeilDiv(tiling.lanes, tiling.chunk) * kChunkCycles);
-  const auto charge = [&](const Stream& stream, int gathered) {
-    int64_t rows = 1, copies = 1;
-    for (int i = stream.row_axes; i < stream.moving_axes; ++i) {
-      const int extent = tiling.cuts[tiling.tile_axes[stream.order[i]].axis].extent;
-      rows *= extent;
-      if (i >= stream.copy_axes) copies *= extent;
-    }
-    const double once = stream.staged * stream.element_bytes / kBytesPerCycle + rows * kRowCycles +
-                        copies * kCopyCycles + gathered * kGatherCycles;
-    cycles += std::max(1.0, tiles / stream.run) * once + gathered * kTableCycles;
-  };
-  for (int i = 0; i < launch.inputs.size(); ++i) {
-    const Stream& input = tiling.inputs[i];
-    if (launch.inputs[i].is_tensor()) charge(input, input.table == kNone ? 0 : tiling.lanes);
-  }
-  for (int i = 0; i < launch.outputs.size(); ++i) {
-    const Stream& output = tiling.outputs[i];
-    if (!launch.outputs[i].present()) continue;
-    charge(output, (output.table == kNone ? 0 : output.staged) +
-                       (output.fold_table == kNone ? 0 : tiling.lanes));
-    if (layout.partials[i] == 1) continue;
-    int64_t size;
-    Densely(launch, launch.outputs[i], size);
-    const double sharers = std::clamp<int64_t>(size / kRepeatLanes, 1, layout.blocks);
-    cycles += kStepCycles + double(size) * layout.partials[i] * kLaneCycles / sharers;
-  }
-  return cycles;
+int64_t Lanes(const Choice& choice, int rank) {
+  int64_t lanes = 1;
+  for (int axis = 0; axis < rank; ++axis) lanes *= choice.cuts[axis].extent;
+  return lanes;
 }
 
 class Searcher {
  public:
-  Searcher(const Launch& launch, const Chip& chip, int64_t workspace_floats)
-      : launch_(launch), chip_(chip), cores_(chip.cores), workspace_floats_(workspace_floats) {
-    std::iota(natural_.begin(), natural_.end(), 0);
-    AddOnce(loop_orders_, natural_);
-    for (const Operand* tensor : Tensors(launch)) {
-      const int64_t* strides = tensor->strides;
-      // Looping first over an operand's broadcast axes keeps it, or its sum, in UB.
-      Axes order = natural_;
-      std::stable_partition(order.begin(), order.begin() + launch.rank,
-                            [&](int axis) { return strides[axis] == 0; });
-      AddOnce(loop_orders_, order);
-      std::stable_sort(order.begin(), order.begin() + launch.rank,
-                       [&](int a, int b) { return strides[a] < strides[b]; });
-      AddOnce(stride_orders_, order);
-    }
-  }
+  Searcher(const Problem& problem, int64_t workspace_floats)
+      : problem_(problem),
+        launch_(problem.launch),
+        cores_(problem.chip.cores),
+        workspace_floats_(workspace_floats),
+        longest_(std::clamp<int64_t>(CeilDiv(launch_.elements(), cores_), kLanesWorthACore,
+                                     kLongestTile)) {}
 
-  // A tile takes the launch's inner axes. Or it takes only some lanes' worth of them, and then the
-  // axes that are innermost for an operand that is transposed, broadcast or summed.
   std::optional<Layout> Run() {
-    TryShape(kLongestTile, natural_);
-    if (best_ && best_->tiling.lanes == launch_.elements()) return best_;
-    for (const Axes& order : stride_orders_) {
-      for (const int inner_lanes : {64, 256, 1024}) TryShape(inner_lanes, order);
+    const auto summed = [&](const Operand& output) { return IsSummed(launch_, output); };
+    if (launch_.rank == 1 && std::ranges::none_of(launch_.outputs, summed)) {
+      TryPieces();
+    } else {
+      TryShapes();
     }
     return best_;
   }
 
  private:
-  static constexpr int kLongestTile = 8192;
+  // The same number of pieces for each core, from the fewest that fit, while more might help.
+  void TryPieces() {
+    const int64_t size = launch_.sizes[0];
+    const int64_t cores = std::clamp<int64_t>(size / kLanesWorthACore, 1, cores_);
+    Choice choice{};
+    for (int64_t each = CeilDiv(size, cores * kLongestTile);; each += 1 + each / 12) {
+      choice.cuts[0] = CutEvenly(size, each * cores, kGoodAlignment / problem_.NarrowestBytes());
+      if (best_ && choice.cuts[0].extent < 2 * kLanesWorthACore) return;
+      if (const auto layout = Lay(problem_, choice)) Consider(*layout);
+    }
+  }
 
-  static void AddOnce(std::vector<Axes>& orders, const Axes& order) {
-    if (std::find(orders.begin(), orders.end(), order) == orders.end()) orders.push_back(order);
+  // A tile takes the launch's inner axes. Or it takes only some lanes' worth of them, and then an
+  // axis that is innermost for a transposed operand, or along which one is broadcast or summed.
+  void TryShapes() {
+    FindOrders();
+    TryShape([&](int64_t limit, Choice& choice) { Grow(natural_, limit, choice); });
+    if (best_ && best_->tiling.groups * best_->tiling.group_tiles == 1) return;
+    for (const Axes& order : stride_orders_) {
+      for (const int64_t inner_lanes : {64, 256, 1024}) {
+        if (inner_lanes >= longest_) break;
+        TryShape([&](int64_t limit, Choice& choice) {
+          Grow(natural_, std::min(inner_lanes, limit), choice);
+          if (inner_lanes < limit) Grow(order, limit, choice);
+        });
+      }
+    }
+    for (int axis = 1; axis < launch_.rank; ++axis) {
+      const int64_t size = launch_.sizes[axis];
+      if (!IsBroadcastAlong(axis) || size * pipeline::kRepeatLanes > longest_) continue;
+      TryShape([&](int64_t limit, Choice& choice) {
+        if (size <= limit) choice.cuts[axis] = {size, 1, 0, int32_t(size), int32_t(size)};
+        Grow(natural_, limit, choice);
+      });
+    }
+  }
+
+  bool IsBroadcastAlong(int axis) const {
+    for (int i = 0; i < problem_.operands(); ++i) {
+      if (problem_.operand(i).is_tensor() && problem_.operand(i).strides[axis] == 0) return true;
+    }
+    return false;
+  }
+
+  void FindOrders() {
+    const auto add_once = [](std::vector<Axes>& orders, const Axes& order) {
+      if (std::ranges::count(orders, order) == 0) orders.push_back(order);
+    };
+    std::iota(natural_.begin(), natural_.end(), 0);
+    loop_orders_ = {natural_};
+    for (int i = 0; i < problem_.operands(); ++i) {
+      if (!problem_.operand(i).is_tensor()) continue;
+      const int64_t* strides = problem_.operand(i).strides;
+      // Looping first over an operand's broadcast axes keeps it, or its sum, in UB.
+      Axes order = natural_;
+      std::stable_partition(order.begin(), order.begin() + launch_.rank,
+                            [&](int axis) { return strides[axis] == 0; });
+      add_once(loop_orders_, order);
+      std::stable_sort(order.begin(), order.begin() + launch_.rank,
+                       [&](int a, int b) { return strides[a] < strides[b]; });
+      add_once(stride_orders_, order);
+    }
   }
 
   // Lengthens the tile along the axes that it does not have yet, up to `limit` lanes.
   void Grow(const Axes& order, int64_t limit, Choice& choice) const {
-    int64_t lanes = 1;
+    int64_t lanes = Lanes(choice, launch_.rank);
     int tile_rank = 0;
-    for (int axis = 0; axis < launch_.rank; ++axis) {
-      lanes *= choice.cuts[axis].extent;
-      tile_rank += choice.cuts[axis].extent > 1;
-    }
-    for (int i = 0; i < launch_.rank && tile_rank < kTileRank && limit / lanes > 1; ++i) {
+    for (int axis = 0; axis < launch_.rank; ++axis) tile_rank += choice.cuts[axis].extent > 1;
+    for (int i = 0; i < launch_.rank && tile_rank < pipeline::kTileRank && limit / lanes > 1; ++i) {
       Cut& cut = choice.cuts[order[i]];
       if (cut.extent > 1) continue;
-      // Rows of whole blocks, for every dtype, land in lane order without a Gather.
+      // Rows of whole blocks, for every dtype, land in lane order without padding or a Gather.
       const int64_t room = limit / lanes;
-      int64_t unit = kBlockBytes / std::gcd<int64_t>(lanes, kBlockBytes);
+      const int64_t inner = Lanes(choice, order[i]);
+      int64_t unit = choice.padded ? 1 : kBlockBytes / std::gcd<int64_t>(inner, kBlockBytes);
       if (room < 2 * unit) unit = 1;
       const int64_t pieces = cut.size <= room ? 1 : CeilDiv(cut.size, room / unit * unit);
       const int32_t extent = std::min(cut.size, CeilDiv(cut.size, pieces * unit) * unit);
@@ -160,33 +139,38 @@ class Searcher {
     }
   }
 
-  // Tries the three largest tiles of a shape that fit.
-  void TryShape(int64_t inner_lanes, const Axes& order) {
-    int64_t limit =
-        std::clamp<int64_t>(CeilDiv(launch_.elements(), cores_), kLanesWorthACore, kLongestTile);
-    for (int fitted = 0; fitted < 3 && limit > 0;) {
-      Choice choice{};
-      for (int axis = 0; axis < launch_.rank; ++axis) {
-        choice.cuts[axis] = {launch_.sizes[axis], launch_.sizes[axis], 0, 1, 1};
+  // Shrinks a shape until it fits, and on until the compute stage can take it in one chunk.
+  template <typename Shape>
+  void TryShape(Shape shape) {
+    for (const bool padded : {false, true}) {
+      for (int64_t limit = longest_; limit > 0;) {
+        Choice choice{.cuts = {}, .loops = {}, .padded = padded};
+        for (int axis = 0; axis < launch_.rank; ++axis) {
+          choice.cuts[axis] = {launch_.sizes[axis], launch_.sizes[axis], 0, 1, 1};
+        }
+        shape(limit, choice);
+        const int64_t lanes = Lanes(choice, launch_.rank);
+        if (padded && lanes < 4 * pipeline::kRepeatLanes) break;
+        if (TryLoops(choice)) break;
+        limit = lanes * 7 / 8;
       }
-      Grow(natural_, std::min(inner_lanes, limit), choice);
-      if (inner_lanes < limit) Grow(order, limit, choice);
-      fitted += TryLoops(choice);
-      int64_t lanes = 1;
-      for (int axis = 0; axis < launch_.rank; ++axis) lanes *= choice.cuts[axis].extent;
-      if (fitted > 0 && lanes == launch_.elements()) return;
-      limit = lanes * 4 / 5;
     }
   }
 
-  // Returns whether the tile fits with every order of the loops.
+  // Returns whether the tile is one chunk with every order of the loops.
   bool TryLoops(Choice& choice) {
-    bool fits = true;
+    bool one_chunk = true;
+    std::vector<Axes> tried;
     for (const Axes& loops : loop_orders_) {
+      Axes moving{};
+      std::copy_if(loops.begin(), loops.begin() + launch_.rank, moving.begin(),
+                   [&](int axis) { return choice.cuts[axis].count > 1; });
+      if (std::ranges::count(tried, moving) != 0) continue;
+      tried.push_back(moving);
       choice.loops = loops;
       choice.parts = 1;
-      const std::optional<Layout> whole = Lay(launch_, choice, chip_);
-      fits = fits && whole;
+      const std::optional<Layout> whole = Lay(problem_, choice);
+      one_chunk = one_chunk && whole && whole->buffers.chunk >= whole->tiling.lanes;
       if (!whole) continue;
       Consider(*whole);
       const int64_t groups = whole->tiling.groups;
@@ -194,10 +178,10 @@ class Searcher {
       for (const int64_t parts : {cores_ / groups, cores_ / std::gcd<int64_t>(groups, cores_)}) {
         if (parts <= choice.parts) continue;
         choice.parts = parts;
-        if (const auto parted = Lay(launch_, choice, chip_)) Consider(*parted);
+        if (const auto parted = Lay(problem_, choice)) Consider(*parted);
       }
     }
-    return fits;
+    return one_chunk;
   }
 
   void Consider(const Layout& layout) {
@@ -207,64 +191,63 @@ class Searcher {
       Densely(launch_, launch_.outputs[i], size);
       if (size * layout.partials[i] > workspace_floats_) return;
     }
-    const double cycles = Estimate(launch_, layout);
-    if (best_ && cycles >= best_cycles_) return;
+    const double cycles = Estimate(problem_, layout, best_cycles_);
+    if (cycles >= best_cycles_) return;
     best_ = layout;
     best_cycles_ = cycles;
   }
 
+  const Problem& problem_;
   const Launch& launch_;
-  const Chip& chip_;
   const int cores_;
-  const int64_t workspace_floats_;
+  const int64_t workspace_floats_, longest_;
   Axes natural_;
   std::vector<Axes> loop_orders_, stride_orders_;
   std::optional<Layout> best_;
-  double best_cycles_ = 0;
+  double best_cycles_ = std::numeric_limits<double>::infinity();
 };
 
 // All that a search depends on.
-std::vector<int64_t> Signature(const Launch& launch, const Chip& chip, int64_t workspace_floats) {
-  const Profile profile = ProfileOf(launch);
-  std::vector<int64_t> key{profile.temporaries, profile.masks,    launch.result_type, chip.cores,
-                           chip.buffer_bytes,   workspace_floats, launch.rank};
+Key KeyOf(const Problem& problem, int64_t workspace_floats) {
+  const auto& [launch, chip, profile] = problem;
+  Key key;
+  key.reserve(16 + (launch.rank + 2) * (problem.operands() + 1));
+  key.insert(key.end(), {profile.temporaries, profile.masks, profile.branches,
+                         profile.staggered_operands, profile.staggered_temporaries,
+                         int64_t(profile.chunk_cycles), int64_t(16 * profile.repeat_cycles),
+                         chip.architecture, chip.cores, int64_t(chip.hertz), workspace_floats,
+                         launch.result_type, launch.inputs.size(), launch.rank});
   key.insert(key.end(), launch.sizes, launch.sizes + launch.rank);
-  const auto add = [&](const Operand& operand) {
+  for (int i = 0; i < problem.operands(); ++i) {
+    const Operand& operand = problem.operand(i);
     key.push_back(int64_t(operand.kind));
-    if (!operand.is_tensor()) return;
+    if (!operand.is_tensor()) continue;
     key.push_back(operand.dtype);
     key.insert(key.end(), operand.strides, operand.strides + launch.rank);
-  };
-  std::ranges::for_each(launch.inputs, add);
-  std::ranges::for_each(launch.outputs, add);
+  }
   return key;
 }
 
 }  // namespace
 
-std::optional<Layout> Search(const Launch& launch, const Chip& chip, int64_t workspace_floats) {
-  const auto summed = [&](const Operand& output) { return IsSummed(launch, output); };
-  if (launch.rank == 1 && std::ranges::none_of(launch.outputs, summed)) {
-    return LayOneAxis(launch, chip);
-  }
-  // A search takes longer than a small launch does, and programs repeat their shapes.
-  constexpr size_t kRemembered = 256;
-  thread_local std::map<std::vector<int64_t>, std::optional<Layout>> found;
-  std::vector<int64_t> key = Signature(launch, chip, workspace_floats);
-  if (const auto known = found.find(key); known != found.end()) return known->second;
-  if (found.size() == kRemembered) found.clear();
-  return found[std::move(key)] = Searcher(launch, chip, workspace_floats).Run();
+std::optional<Layout> Search(const Problem& problem, int64_t workspace_floats) {
+  thread_local Remembered<std::optional<Layout>> layouts;
+  return layouts.Get(KeyOf(problem, workspace_floats),
+                     [&] { return Searcher(problem, workspace_floats).Run(); });
 }
 
 Layout LayFill(const Launch& launch, int cores) {
   const int64_t bytes = launch.sizes[0] * ElementSize(launch.outputs[0].dtype);
+  const int64_t long_pieces = bytes / kFillCopyBytes / cores * cores;
+  const int64_t pieces =
+      long_pieces > 0 ? long_pieces : std::clamp<int64_t>(bytes / kLanesWorthACore, 1, cores);
   Layout layout{};
-  Tiling& tiling = layout.tiling;
-  tiling.rank = 1;
-  tiling.cuts[0] = CutEvenly(bytes, EvenPieces(bytes, 1, cores), kGoodAlignment);
-  tiling.outputs[0].dtype = launch.outputs[0].dtype;
-  tiling.work_bytes = RoundUp(tiling.cuts[0].extent, 4 * kRepeatLanes);
-  layout.blocks = std::min<int64_t>(cores, tiling.cuts[0].count);
+  layout.outputs = layout.tiling.rank = 1;
+  layout.dense = true;
+  layout.cuts[0] = CutEvenly(bytes, pieces, kGoodAlignment);
+  layout.operands[0].dtype = launch.outputs[0].dtype;
+  layout.buffers.work_bytes = pipeline::RoundUp(layout.cuts[0].extent, 4 * pipeline::kRepeatLanes);
+  layout.blocks = std::min<int64_t>(cores, pieces);
   return layout;
 }
 

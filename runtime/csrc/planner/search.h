@@ -5,9 +5,10 @@
 
 namespace npu_ops::planner {
 
-// The layout that looks fastest, of those whose partial sums of any one output take at most
-// `workspace_floats`. With one output there is always one. The rank is at most kMaxAxes.
-std::optional<Layout> Search(const Launch& launch, const Chip& chip, int64_t workspace_floats);
+// The layout that is fastest in the cost model, of those tried whose partial sums of any one output
+// take at most `workspace_floats`. With one output there is always one. The rank is at most
+// kMaxAxes. Answers are remembered.
+std::optional<Layout> Search(const Problem& problem, int64_t workspace_floats);
 
 Layout LayFill(const Launch& launch, int cores);
 

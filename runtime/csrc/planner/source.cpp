@@ -5,10 +5,8 @@
 #include <string_view>
 
 #include "npu_ops/instruction_table.h"
+#include "npu_ops/pipeline/parameters.h"
 #include "planner/plan.h"
-
-// See pipeline/ordered.h.
-#define NPU_OPS_USE_WRAPPER(Name, ...) "#define " #Name " Ordered" #Name "\n"
 
 namespace npu_ops::planner {
 namespace {
@@ -50,16 +48,29 @@ class Flattener {
 
 }  // namespace
 
+// See pipeline/ordered.h.
+#define NPU_OPS_USE_WRAPPER(Name, ...) "#define " #Name " Ordered" #Name "\n"
+
 std::string Source(const Kernel& kernel) {
   Flattener text;
-  text.Add(
-      "#include \"kernel_operator.h\"\n"
-      "#include \"npu_ops/pipeline/ordered.h\"\n" NPU_OPS_INSTRUCTIONS(
-          NPU_OPS_USE_WRAPPER) "#include \"npu_ops/pipeline/pipeline.h\"\n");
+  text.Add("#include \"kernel_operator.h\"\n#include \"npu_ops/pipeline/ordered.h\"\n");
+  text.Add(NPU_OPS_INSTRUCTIONS(NPU_OPS_USE_WRAPPER));
+  text.Add("#include \"npu_ops/pipeline/dense.h\"\n");
+  if (!kernel.fills) text.Add("#include \"npu_ops/pipeline/tiled.h\"\n");
   text.Add(kernel.source);
-  return text.flat + "\nextern \"C\" __global__ __vector__ void " + kEntryName +
-         "(npu_ops::pipeline::Tiling tiling) {\n  npu_ops::pipeline::Run<" + kernel.type_name +
-         ">(tiling);\n}\n";
+  std::ostringstream entries;
+  for (int entry = 0; entry < EntryCount(kernel); ++entry) {
+    const bool dense = entry == kDenseEntry;
+    const char* name = dense ? "Dense<" : "Tiled<";
+    entries << "\nextern \"C\" __global__ __vector__ void " << kEntryNames[entry]
+            << "(npu_ops::pipeline::" << name << kernel.type_name;
+    if (!dense) {
+      entries << ", " << (entry == kTiledEntry ? pipeline::kOrdinaryAxes : pipeline::kMaxAxes);
+    }
+    entries << "> parameter) {\n  npu_ops::pipeline::Run" << name << kernel.type_name
+            << ">(npu_ops::pipeline::StepOf(parameter));\n}\n";
+  }
+  return text.flat + entries.str();
 }
 
 }  // namespace npu_ops::planner

@@ -23,16 +23,17 @@ class Planner {
   void Add(const Launch& launch, bool only_sums) {
     if (launch.rank > pipeline::kMaxAxes) return AddEachSlice(launch, only_sums);
     const int64_t workspace = only_sums ? 0 : launch.elements() / kElementsPerPartial;
-    std::optional<Layout> layout = Search(launch, chip_, workspace);
+    std::optional<Layout> layout =
+        Search({launch, chip_, only_sums ? Profile{} : ProfileOf(launch, chip_)}, workspace);
     if (!layout) return AddEachOutput(launch);
 
-    pipeline::Tiling& tiling = layout->tiling;
-    tiling.only_sums = only_sums;
-    std::ranges::copy(launch.attributes, tiling.attributes);
+    layout->buffers.only_sums = only_sums;
+    std::ranges::copy(launch.attributes, layout->attributes);
     for (int i = 0; i < launch.inputs.size(); ++i) {
       const Operand& input = launch.inputs[i];
-      if (input.is_tensor()) tiling.inputs[i].address = reinterpret_cast<uintptr_t>(input.data);
-      if (input.kind == Operand::Kind::kScalar) tiling.inputs[i].scalar = input.value;
+      if (!input.present()) continue;
+      layout->operands[i].address = input.is_tensor() ? reinterpret_cast<uintptr_t>(input.data)
+                                                      : std::bit_cast<uint32_t>(float(input.value));
     }
     void* targets[NPU_OPS_MAX_OUTPUTS] = {};
     for (int i = 0; i < launch.outputs.size(); ++i) {
@@ -40,7 +41,7 @@ class Planner {
       if (!output.present()) continue;
       const int64_t partials = layout->partials[i];
       targets[i] = partials == 1 ? output.data : AllocatePartials(launch, output, partials);
-      tiling.outputs[i].address = reinterpret_cast<uintptr_t>(targets[i]);
+      layout->operands[layout->inputs + i].address = reinterpret_cast<uintptr_t>(targets[i]);
     }
     steps.push_back(*layout);
     for (int i = 0; i < launch.outputs.size(); ++i) {
@@ -136,29 +137,16 @@ class Planner {
 
 }  // namespace
 
-bool Supports(const Chip& chip, const Kernel& kernel, NpuOpsDType dtype) {
-  return kernel.fills || chip.Converts(dtype);
-}
-
 std::vector<Layout> LaySteps(const Launch& launch, const Chip& chip,
                              const AllocateWorkspace& allocate) {
   if (launch.kernel->fills) {
     Layout layout = LayFill(launch, chip.cores);
-    layout.tiling.outputs[0].address = reinterpret_cast<uintptr_t>(launch.outputs[0].data);
+    layout.operands[0].address = reinterpret_cast<uintptr_t>(launch.outputs[0].data);
     return {layout};
   }
   Planner planner(chip, allocate);
   planner.Add(launch, false);
   return std::move(planner.steps);
-}
-
-std::vector<Step> Plan(const Launch& launch, const Chip& chip, const AllocateWorkspace& allocate) {
-  std::vector<Step> steps;
-  for (const Layout& layout : LaySteps(launch, chip, allocate)) {
-    const auto* bytes = reinterpret_cast<const std::byte*>(&layout.tiling);
-    steps.push_back({layout.blocks, {{bytes, bytes + sizeof layout.tiling}}});
-  }
-  return steps;
 }
 
 }  // namespace npu_ops::planner

@@ -36,32 +36,36 @@ void SetOperands(const planner::Chip& chip, const Launch& launch, const Operands
   }
 }
 
-py::list Describe(std::span<const pipeline::Stream> streams) {
+py::list Describe(const planner::Layout& step, int first, int count) {
   py::list described;
-  for (const pipeline::Stream& stream : streams) {
-    const bool in_memory = stream.address != 0, held = stream.route == pipeline::Route::kHeld;
-    described.append(py::dict(
-        py::arg("run") = in_memory ? stream.run : 0, py::arg("summed") = stream.summed != 0,
-        py::arg("gathered") =
-            held && (stream.table != pipeline::kNone ||
-                     (stream.summed != 0 && stream.fold_table != pipeline::kNone))));
+  for (int i = first; i < first + count; ++i) {
+    const pipeline::Passage& passage = step.passages[i];
+    const bool held = step.operands[i].route == pipeline::kHeld;
+    const bool summed = step.View().SummedAxes(i) != 0;
+    const bool folds = summed && step.sums[i - step.inputs].fold_table != pipeline::kNone;
+    described.append(
+        py::dict(py::arg("run") = step.runs[i], py::arg("summed") = summed,
+                 py::arg("seed") = passage.period.seed,
+                 py::arg("gathered") = held && (passage.table != pipeline::kNone || folds),
+                 py::arg("bypasses_l2") = step.operands[i].bypasses_l2 != 0));
   }
   return described;
 }
 
 py::dict Describe(const planner::Layout& step) {
   const pipeline::Tiling& tiling = step.tiling;
+  const pipeline::Buffers& buffers = step.buffers;
   int64_t tiles = 1;
-  for (int axis = 0; axis < tiling.rank; ++axis) tiles *= tiling.cuts[axis].count;
+  for (int axis = 0; axis < tiling.rank; ++axis) tiles *= step.cuts[axis].count;
   py::list tile;
-  for (int k = tiling.tile_rank - 1; k >= 0; --k)
-    tile.append(tiling.cuts[tiling.tile_axes[k].axis].extent);
+  for (int k = tiling.tile_rank - 1; k >= 0; --k) tile.append(tiling.axes[k].extent);
   return py::dict(py::arg("cores") = step.blocks, py::arg("tiles") = tiles, py::arg("tile") = tile,
-                  py::arg("chunk") = tiling.chunk, py::arg("only_sums") = tiling.only_sums != 0,
-                  py::arg("queue_bytes") = 2 * (tiling.in_bytes + tiling.out_bytes),
-                  py::arg("work_bytes") = tiling.work_bytes,
-                  py::arg("inputs") = Describe(tiling.inputs),
-                  py::arg("outputs") = Describe(tiling.outputs));
+                  py::arg("lanes") = tiling.lanes, py::arg("dense") = step.dense,
+                  py::arg("chunk") = buffers.chunk, py::arg("only_sums") = buffers.only_sums != 0,
+                  py::arg("queue_bytes") = 2 * (buffers.in_bytes + buffers.out_bytes),
+                  py::arg("work_bytes") = buffers.work_bytes,
+                  py::arg("inputs") = Describe(step, 0, step.inputs),
+                  py::arg("outputs") = Describe(step, step.inputs, step.outputs));
 }
 
 const char* InstructionName(int opcode) {

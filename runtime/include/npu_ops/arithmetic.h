@@ -48,88 +48,93 @@ __aicore__ inline AscendC::LocalTensor<typename Float<T>::Unsigned> UnsignedBits
   return tensor.template ReinterpretCast<typename Float<T>::Unsigned>();
 }
 
-// Divides by a square root. A card's Sqrt and Div may each be over an ULP off, which adds up, so
-// for float32 results they get a Newton step there. It leaves a correctly rounded value alone.
-// The mask and `spare` are overwritten.
+// Marks the lanes of `value` that are above `lowest`, which is normal, and below half the largest
+// number. Adding 1 to the exponent turns all above into NaN or negative, so one comparison does.
 template <typename T>
-struct RootDivider {
-  using Tensor = AscendC::LocalTensor<T>;
+__aicore__ inline void MarkInRange(const Tile<T>& tile, const AscendC::LocalTensor<uint8_t>& mask,
+                                   const AscendC::LocalTensor<T>& value, T lowest) {
+  const Temporary<T> doubled(tile);
+  AscendC::Adds(Bits(doubled), Bits(value), typename Float<T>::Signed{1} << Float<T>::kMantissa,
+                tile.count);
+  AscendC::CompareScalar(mask, doubled, 2 * lowest, AscendC::CMPMODE::GT, tile.count);
+}
 
-  const Tile<T>& tile;
-  const Tensor& root;
-  const Tensor& square;  // normal, zero, infinite or NaN; overwritten
-  const AscendC::LocalTensor<uint8_t>& mask;
+// Marks the lanes where `value` has neither overflowed nor underflowed, and is not zero.
+template <typename T>
+__aicore__ inline void MarkNormal(const Tile<T>& tile, const AscendC::LocalTensor<uint8_t>& mask,
+                                  const AscendC::LocalTensor<T>& value) {
+  const Temporary<T> size(tile);
+  AscendC::Abs(size, value, tile.count);
+  MarkInRange(tile, mask, size, kPowerOfTwo<T, 1 - Float<T>::kBias>);
+}
 
-  __aicore__ inline void TakeRoot(const Tensor& spare) const {
-    using namespace AscendC;
-    const int32_t n = tile.count;
-    Sqrt(root, square, n);
-    if (!Refines()) return;
-    Muls(spare, root, T{-1}, n);
-    FusedMulAdd(spare, root, square, n);
-    // Flipping the bits gives between -4 and -4.5 over the root, so a step never goes too far.
-    Not(square.template ReinterpretCast<uint16_t>(), root.template ReinterpretCast<uint16_t>(),
-        n * static_cast<int32_t>(sizeof(T) / 2));
-    Step(root, spare, T{-0.11f});
-  }
-
-  __aicore__ inline void Divide(const Tensor& quotient, const Tensor& dividend,
-                                const Tensor& spare) const {
-    using namespace AscendC;
-    Div(quotient, dividend, root, tile.count);
-    if (!Refines()) return;
-    Muls(spare, quotient, T{-1}, tile.count);
-    FusedMulAdd(spare, root, dividend, tile.count);
-    Step(quotient, spare, T{-0.22f});
-  }
-
- private:
-  __aicore__ inline bool Refines() const {
-#if defined(NPU_OPS_HOST_ISA)
-    return false;
-#else
-    return tile.format == NPU_OPS_FLOAT32;
-#endif
-  }
-
-  // NE is false for NaN, and then the negative weight adds -0: infinities and signed zeros stay.
-  __aicore__ inline void Step(const Tensor& value, const Tensor& residual, T weight) const {
-    using namespace AscendC;
-    Mul(residual, residual, square, tile.count);
-    CompareScalar(mask, residual, T{0}, CMPMODE::NE, tile.count);
-    Select(residual, mask, residual, T{0}, kOrScalar, tile.count);
-    Axpy(value, residual, weight, tile.count);
-  }
-};
+// Adds to `mask` the lanes where `value` is zero.
+template <typename T>
+__aicore__ inline void AlsoMarkZeros(const Tile<T>& tile, const AscendC::LocalTensor<uint8_t>& mask,
+                                     const AscendC::LocalTensor<T>& value) {
+  const Mask zero(tile);
+  AscendC::CompareScalar(zero, value, T{0}, AscendC::CMPMODE::EQ, tile.count);
+  MaskOr(mask, mask, zero, tile.count);
+}
 
 // `value` holds a * b / c up to sign, worked out in a way that may have overflowed or underflowed
-// in between. This redoes it as (sqrt|a| sqrt|b| / sqrt|c|)^2, where nothing can, and keeps its
-// sign and its NaNs. That costs some float32 ULPs, so it is for bfloat16, which has float32's range
-// and precision to spare. `root` holds sqrt|c|. Overwrites scratch 0 and 1, and mask 0.
+// in between. Outside the lanes of `sound`, this redoes it as (sqrt|a| sqrt|b| / sqrt|c|)^2, where
+// nothing can, and keeps its sign and its NaNs. That costs some float32 ULPs, so it is for
+// bfloat16, which has float32's range and precision to spare. `root` holds sqrt|c|.
+template <typename T>
+__aicore__ inline void RedoWithinRange(const Tile<T>& tile, const AscendC::LocalTensor<T>& value,
+                                       const AscendC::LocalTensor<T>& a,
+                                       const AscendC::LocalTensor<T>& b,
+                                       const AscendC::LocalTensor<T>& root,
+                                       const AscendC::LocalTensor<uint8_t>& sound) {
+  using namespace AscendC;
+  const Temporary<T> size(tile), other(tile);
+  const int32_t n = tile.count;
+  Abs(size, a, n);
+  Sqrt(size, size, n);
+  Abs(other, b, n);
+  Sqrt(other, other, n);
+  Mul(size, size, other, n);
+  Div(size, size, root, n);
+  Mul(size, size, size, n);
+
+  constexpr typename Float<T>::Unsigned kSignBit = Float<T>::kWidth - 1;
+  ShiftRight(UnsignedBits(other), UnsignedBits(value), kSignBit, n);
+  ShiftLeft(UnsignedBits(other), UnsignedBits(other), kSignBit, n);
+  Add(Bits(size), Bits(size), Bits(other), n);
+  const Mask is_number(tile);
+  Compare(is_number, value, value, CMPMODE::EQ, n);
+  Select(size, is_number, size, value, kFromTensors, n);
+  Select(value, sound, value, size, kFromTensors, n);
+}
+
+// The same in every lane.
 template <typename T>
 __aicore__ inline void RedoWithinRange(const Tile<T>& tile, const AscendC::LocalTensor<T>& value,
                                        const AscendC::LocalTensor<T>& a,
                                        const AscendC::LocalTensor<T>& b,
                                        const AscendC::LocalTensor<T>& root) {
-  using namespace AscendC;
-  const auto &size = tile.scratch[0], &sign = tile.scratch[1];
-  const auto& mask = tile.mask[0];
-  const int32_t n = tile.count;
-  Abs(size, a, n);
-  Sqrt(size, size, n);
-  Abs(sign, b, n);
-  Sqrt(sign, sign, n);
-  Mul(size, size, sign, n);
-  Div(size, size, root, n);
-  Mul(size, size, size, n);
-
-  constexpr typename Float<T>::Unsigned kSignBit = Float<T>::kWidth - 1;
-  ShiftRight(UnsignedBits(sign), UnsignedBits(value), kSignBit, n);
-  ShiftLeft(UnsignedBits(sign), UnsignedBits(sign), kSignBit, n);
-  Add(Bits(size), Bits(size), Bits(sign), n);
-  Compare(mask, value, value, CMPMODE::EQ, n);
-  Select(value, mask, size, value, kFromTensors, n);
+  const Mask none(tile);
+  AscendC::Compare(none, value, value, AscendC::CMPMODE::LT, tile.count);
+  RedoWithinRange(tile, value, a, b, root, none);
 }
+
+// Divides by a square root. The source of hypot 0.1 uses it, which a card still compiles.
+template <typename T>
+struct RootDivider {
+  using Tensor = AscendC::LocalTensor<T>;
+
+  const Tile<T>& tile;
+  const Tensor &root, &square;
+  const AscendC::LocalTensor<uint8_t>& mask;
+
+  __aicore__ inline void TakeRoot(const Tensor&) const { AscendC::Sqrt(root, square, tile.count); }
+
+  __aicore__ inline void Divide(const Tensor& quotient, const Tensor& dividend,
+                                const Tensor&) const {
+    AscendC::Div(quotient, dividend, root, tile.count);
+  }
+};
 
 }  // namespace npu_ops
 

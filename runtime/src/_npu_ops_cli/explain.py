@@ -165,10 +165,12 @@ def _tiling(model: Model, fills: bool) -> Iterator[tuple[str, str]]:
         used = f"{_size(queues + work)} of {_size(model.chip.buffer_bytes)}"
         yield "UB", f"{used}, {_size(queues)} of it in queues"
         for noun in () if step["only_sums"] else ("input", "output"):
-            for index, stream in enumerate(step[f"{noun}s"]):
-                notes = ["summed"] if stream["summed"] else []
-                notes += [f"stays in UB for {stream['run']:,} tiles"] if stream["run"] > 1 else []
-                notes += ["rearranged by Gather"] if stream["gathered"] else []
+            for index, operand in enumerate(step[f"{noun}s"]):
+                notes = ["summed"] if operand["summed"] else []
+                notes += [f"stays in UB for {operand['run']:,} tiles"] if operand["run"] > 1 else []
+                notes += ["rearranged by Gather"] if operand["gathered"] else []
+                notes += [f"repeats after {operand['seed']:,} lanes"] if operand["seed"] else []
+                notes += ["bypasses L2"] if operand["bypasses_l2"] else []
                 if notes:
                     yield f"{noun} {index}", ", ".join(notes)
     if model.workspace_bytes:

@@ -15,7 +15,7 @@ struct Identity : Elementwise {
   static void Compute(const Tile& t) { Muls(t.output[0], t.input[0], 1.0f, t.count); }
 };
 
-// As many tensors as a kernel may have: in0 + in1, in0 * in2 and in1 - in3.
+// With numbered scratch: in0 + in1, in0 * in2 and in1 - in3.
 struct Widest : Elementwise {
   static constexpr int kInputs = 4, kOutputs = 3, kScratch = 8, kMasks = 2;
   static constexpr uint32_t kReads[] = {0b0011, 0b0101, 0b1010};
@@ -139,6 +139,23 @@ struct Branches : Elementwise {
   }
 };
 
+// in0 * attribute0 + attribute1, through as many temporaries at once as attribute2 says.
+struct Affine : Elementwise {
+  static constexpr int kAttributes = 3;
+
+  static void Compute(const Tile& t) { Nest(t, t.input[0], t.attribute[2]); }
+
+  static void Nest(const Tile& t, const LocalTensor<float>& value, int depth) {
+    if (depth == 0) {
+      Muls(t.output[0], value, t.attribute[0], t.count);
+      return Adds(t.output[0], t.output[0], t.attribute[1], t.count);
+    }
+    const Temporary copy(t);
+    Muls(copy, value, 1.0f, t.count);
+    Nest(t, copy, depth - 1);
+  }
+};
+
 struct Prints : Elementwise {
   static void Compute(const Tile& t) {
     AscendC::printf("count=%d\n", t.count);
@@ -163,6 +180,7 @@ const NpuOpsKernel kKernels[] = {
     NPU_OPS_KERNEL("fills_a_mask", FillsAMask),
     NPU_OPS_KERNEL("ignores_wants", IgnoresWants),
     NPU_OPS_KERNEL("branches", Branches),
+    NPU_OPS_KERNEL("affine", Affine),
     NPU_OPS_KERNEL("prints", Prints),
 };
 

@@ -69,6 +69,32 @@ def test_forward_results_match_host_bit_for_bit(tmp_path, isa):
             assert ours.view(torch.uint8).equal(theirs.view(torch.uint8)), (name, case)
 
 
+@pytest.mark.parametrize("dtype", FORMATS)
+@pytest.mark.parametrize("rounding", ["nearest", "mixed"])
+@pytest.mark.parametrize("name", ["hypot", "true_divide", "xlogy"])
+def test_short_and_careful_paths_give_the_same_bits(kernels, set_rounding, name, dtype, rounding):
+    set_rounding(rounding)
+    torch.manual_seed(0)
+    spread = 4 if dtype == torch.float16 else 20
+    ordinary = torch.exp2((torch.rand(3, 2**14) * 2 - 1) * spread).to(dtype)
+    ordinary[0] *= torch.randint(-1, 2, (2**14,))
+    awkward = ordinary.clone()
+    awkward[:, ::64] = torch.nan
+
+    def run(values):
+        grad, *operands = (each.npu().requires_grad_() for each in values)
+        with npu_ops.trace() as record:
+            result = getattr(torch, name)(*operands)
+            found = torch.stack([result, *torch.autograd.grad(result, operands, grad)])
+        assert [launch.kernel for launch in record.launches] == [name, f"{name}_backward"]
+        cycles = sum(launch.vector_cycles for launch in record.launches)
+        return found.detach().cpu().view(3, -1, 64)[..., 1:].contiguous().view(torch.uint8), cycles
+
+    (short, few), (careful, many) = run(ordinary), run(awkward)
+    assert short.equal(careful)
+    assert few < many or (name == "true_divide" and dtype != torch.bfloat16)
+
+
 @pytest.mark.parametrize("size", [1, 3, 4097, 200_001])
 @pytest.mark.parametrize(
     "dtype", [*FORMATS, *INTEGERS, torch.float64, torch.complex64, torch.complex128]

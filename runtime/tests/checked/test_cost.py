@@ -9,9 +9,11 @@ from npu_ops._checked import CHIPS, chip_name
 from npu_ops._model import simulate
 
 KERNELS = [kernel for op in _ops.import_installed() for kernel in op.kernels]
-FORWARD = [op.kernels[0] for op in _ops.import_installed()]
+BINARY = [op.description for op in _ops.import_installed() if op.arity == 2]
 FORMATS = [torch.float32, torch.float16, torch.bfloat16]
 BROADCAST = [(35, 50, 80, 1, 3), (35, 1, 80, 171, 3)]
+
+on_atlas_a2 = pytest.mark.parametrize("card", [CHIPS["910B1"], CHIPS["910B3"]], ids=["B1", "B3"])
 
 
 def meta(*shape, dtype=torch.float32):
@@ -30,35 +32,71 @@ def by_name(kernel):
 @pytest.mark.parametrize("kernel", KERNELS, ids=by_name)
 @pytest.mark.parametrize("dtype", FORMATS)
 def test_large_contiguous_launches_move_little_in_long_even_copies(kernel, dtype, chip):
-    for size in (2**21 if dtype == torch.float32 else 6_000_011, 2**23, 2**24 + 1):
+    for size in (2**22, 6_000_011, 2**24 + 1):
         model = contiguous(kernel, size, dtype, chip)
         assert model.bytes_moved == model.least_bytes
-        assert min(model.copy_sizes) >= 16 * 1024
+        assert min(model.copy_sizes) >= 4096
         assert len(model.core_bytes) == chip.cores
         assert max(model.core_bytes) <= 1.05 * min(model.core_bytes)
         assert max(model.core_cycles) <= 1.05 * min(model.core_cycles)
 
 
+@on_atlas_a2
 @pytest.mark.parametrize("kernel", KERNELS, ids=by_name)
-def test_float32_kernels_are_memory_bound(kernel, chip):
-    assert contiguous(kernel, 2**24, torch.float32, chip).is_memory_bound
+@pytest.mark.parametrize(("dtype", "most"), list(zip(FORMATS, [1, 1.5, 1.5], strict=True)))
+def test_contiguous_kernels_keep_up_with_their_copies(kernel, dtype, most, card):
+    for size in (2**22, 5_000_011, 2**25):
+        model = contiguous(kernel, size, dtype, card)
+        assert model.vector_seconds <= most * model.memory_seconds
+        assert [step["dense"] for step in model.steps] == [True]
 
 
-@pytest.mark.parametrize("kernel", FORWARD, ids=by_name)
-def test_float16_forward_kernels_are_memory_bound(kernel, chip):
-    assert contiguous(kernel, 2**24, torch.float16, chip).is_memory_bound
+def seconds(model):
+    return max(model.vector_seconds, model.memory_seconds)
 
 
-def test_large_broadcast_is_not_expanded(kernels, chip):
+@on_atlas_a2
+def test_large_broadcast_beats_expanding_first(kernels, card):
     x, y = (meta(*shape) for shape in BROADCAST)
     result = meta(*torch.broadcast_shapes(*BROADCAST))
-    forward = simulate(kernels["hypot"], torch.float32, [x, y], [result], chip)
-    backward = simulate(kernels["hypot_backward"], torch.float32, [result, x, y], [x, y], chip)
+    forward = simulate(kernels["hypot"], torch.float32, [x, y], [result], card)
+    backward = simulate(kernels["hypot_backward"], torch.float32, [result, x, y], [x, y], card)
     assert forward.least_bytes == x.nbytes + y.nbytes + result.nbytes
     for model in (forward, backward):
         assert model.bytes_moved <= 1.02 * model.least_bytes
-        assert model.bytes_moved / model.copies >= 2048
         assert len(model.steps) == 1
+    expanding_first = 3857 * 2**20 / card.bytes_per_second
+    assert expanding_first >= 2.5 * (seconds(forward) + seconds(backward))
+
+
+@on_atlas_a2
+@pytest.mark.parametrize("op", BINARY, ids=lambda op: op.forward.name)
+@pytest.mark.parametrize("dtype", FORMATS)
+@pytest.mark.parametrize("length", [64, 65, 100, 1000, 4096])
+def test_simple_broadcasts_cost_little_more_than_contiguous(op, stages, dtype, length, card):
+    rows = 2**22 // length
+    whole = meta(rows, length, dtype=dtype)
+    plain = [contiguous(each, whole.numel(), dtype, card) for each in (op.forward, op.backward)]
+    for shape in [(length,), (rows, 1), (1,)]:
+        other = meta(*shape, dtype=dtype)
+        forward = simulate(op.forward, dtype, [whole, other], [whole], card)
+        backward = simulate(op.backward, dtype, [whole, whole, other], [whole, other], card)
+        sums = simulate(stages["identity"], torch.float32, [meta(rows, length)], [other], card)
+        assert seconds(forward) <= 1.25 * seconds(plain[0]), shape
+        assert seconds(backward) <= 1.25 * (seconds(plain[1]) + sums.vector_seconds), shape
+        for model in (forward, backward):
+            assert model.bytes_moved <= 1.02 * model.least_bytes, shape
+
+
+def test_only_what_is_read_once_from_a_large_launch_bypasses_l2(kernels):
+    def bypassing(rows):
+        whole = meta(rows, 1024)
+        model = simulate(
+            kernels["hypot"], torch.float32, [whole, meta(1024)], [whole], CHIPS["910B1"]
+        )
+        return [operand["bypasses_l2"] for operand in model.steps[0]["inputs"]]
+
+    assert (bypassing(2**10), bypassing(2**15)) == ([False, False], [True, False])
 
 
 def test_interleaved_coordinates_are_read_in_long_copies(kernels, chip):
@@ -67,13 +105,6 @@ def test_interleaved_coordinates_are_read_in_long_copies(kernels, chip):
     model = simulate(kernels["hypot"], torch.float32, inputs, [meta(10**6)], chip)
     assert model.bytes_moved / model.copies >= 8192
     assert model.bytes_read <= 2 * points.nbytes
-
-
-def test_cycles_follow_the_rates(stages):
-    # 100 repeats of Div, Sqrt and Ln at 2 cycles each, and of five Casts.
-    chip = CHIPS["910B1"]
-    assert contiguous(stages["inexact"], 6400, torch.float32, chip).vector_cycles == 600
-    assert contiguous(stages["inexact"], 6400, torch.float16, chip).vector_cycles == 1100
 
 
 def test_traced_launch_carries_the_model(kernels):

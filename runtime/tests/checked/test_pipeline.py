@@ -118,10 +118,52 @@ def test_crossed_sums_need_no_workspace_of_the_outputs_size(stages, shapes):
 
 
 def test_sums_of_different_lengths_share_a_pass(stages):
-    inputs = [digits(13, 6, 30_000), digits(6, 30_000), digits(13, 1, 30_000), None]
-    outputs = [torch.empty(30_000), torch.empty(13, 1, 30_000), None]
-    first, *_ = check_widest(stages, inputs, outputs).steps
+    inputs = [digits(70, 60, 600), digits(70, 60, 600), digits(70, 1, 600), None]
+    outputs = [torch.empty(600), torch.empty(70, 1, 600), None]
+    first, *_ = check_widest(stages, inputs, outputs, CARD.with_cores(2)).steps
     assert first["outputs"][0]["run"] > first["outputs"][1]["run"] > 1
+
+
+@pytest.mark.parametrize("dtype", FORMATS[:2])
+@pytest.mark.parametrize("length", [3, 8, 64, 65, 100, 171, 255, 257, 1000, 2049, 9001])
+@pytest.mark.parametrize("period", [1, 3, 16])
+def test_broadcasts_and_sums_within_rows(stages, dtype, length, period):
+    rows = 1 + 200_000 // (length * period)
+    whole, column, row = (
+        digits(*shape).to(dtype)
+        for shape in [(rows, length, period), (rows, 1, period), (length, period)]
+    )
+    outputs = [torch.empty(column.shape), torch.empty(row.shape), torch.empty_like(whole)]
+    check_widest(stages, [whole, column, row, row], outputs, CARD.with_cores(2))
+    check_widest(stages, [whole, column, None, None], [outputs[2], None, None], CARD.with_cores(2))
+
+
+@pytest.mark.parametrize("dtype", [torch.bool, torch.int8, torch.int16, torch.int32, torch.int64])
+@pytest.mark.parametrize("step", [1, 2])
+def test_whole_numbers_become_integers(stages, dtype, step):
+    x = digits(70, 301).to(dtype).float()
+    result = torch.empty(70, 301 * step, dtype=dtype)[:, ::step]
+    simulate(stages["identity"], torch.float32, [x], [result], CARD)
+    assert result.equal(x.to(dtype))
+
+
+@pytest.mark.parametrize("temporaries", [0, 1, 16])
+def test_attributes_arrive_and_decide_the_temporaries(stages, temporaries):
+    x, result = digits(300_000), torch.empty(300_000)
+    chip = CARD.with_cores(2)
+    model = simulate(
+        stages["affine"], torch.float32, [x], [result], chip, attributes=[2, 5, temporaries]
+    )
+    assert result.equal(2 * x + 5)
+    (step,) = model.steps
+    assert step["work_bytes"] // (4 * step["chunk"]) - temporaries in range(1 + temporaries // 4)
+
+
+def test_too_many_temporaries_are_refused(stages):
+    x, result = digits(100), torch.zeros(100)
+    with pytest.raises(ValueError, match="affine holds more than 16 temporaries"):
+        simulate(stages["affine"], torch.float32, [x], [result], CARD, attributes=[2, 5, 17])
+    assert not result.any()
 
 
 def test_sums_that_cannot_share_a_pass(stages):

@@ -4,6 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import npu_ops
 import pytest
 
 
@@ -40,6 +41,38 @@ def test_an_op_built_for_the_first_abi_still_runs(old_op, run_python, tmp_path, 
     """
     child = run_python(code, cwd=tmp_path, NPU_OPS_BACKEND=backend)
     assert child.stdout == "[-1.0, -3.0, -5.0] [-1.0, -1.0]\n['neg', 'neg'] []\n", child.stderr
+
+
+def exercise(arguments):
+    for backend in ("host", "checked"):
+        environment = os.environ | {"NPU_OPS_BACKEND": backend}
+        child = subprocess.run(
+            [sys.executable, *arguments], env=environment, capture_output=True, text=True
+        )
+        assert child.stdout == "as the CPU\n", (backend, child.stderr)
+
+
+def test_released_wheels_still_run(released_ops):
+    exercise(released_ops[1])
+
+
+def test_released_kernel_sources_still_build_and_run(released_ops):
+    folder, arguments = released_ops
+    include = Path(npu_ops.__file__).with_name("include")
+    compiler = [os.environ.get("CXX", "c++"), "-std=c++17", "-O1", "-fPIC", f"-I{include}"]
+    for name in ("hypot", "true_divide"):
+        package = folder / f"npu_ops_{name.replace('_', '')}"
+        (package / "bindings.cpp").write_text(
+            '#include "npu_ops/bindings.h"\n#include "kernel.h"\n'
+            f'NPU_OPS_EXPORT(NPU_OPS_KERNEL("{name}", npu_ops::{name}_op::Forward),'
+            f'NPU_OPS_KERNEL("{name}_backward", npu_ops::{name}_op::Backward))\n'
+        )
+        for step in (
+            ["-DNPU_OPS_HOST_ISA=baseline", "-c", "-o", "loops.o"],
+            [f"-I{include}/npu_ops/checked", "loops.o", "-shared", "-o", "libkernels.so"],
+        ):
+            subprocess.run([*compiler, "bindings.cpp", *step], cwd=package, check=True)
+    exercise(arguments)
 
 
 def test_an_unknown_abi_names_both_versions_and_the_fix(old_op):

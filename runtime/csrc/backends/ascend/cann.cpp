@@ -72,28 +72,24 @@ Compilation Compile(const std::string& source, const std::string& file_name,
   return result;
 }
 
-LoadedKernel::LoadedKernel(std::string binary) {
+LoadedKernel::LoadedKernel(const Kernel& kernel, std::string binary) {
   const auto* kept = new std::string(std::move(binary));  // CANN may read it while it is loaded
   acl::LoadOption magic{acl::kMagicOption, {acl::kVectorCoreMagic}};
   const acl::LoadOptions options{&magic, 1};
   void* handle;
   NPU_OPS_ACL(runtime, aclrtBinaryLoadFromData, kept->data(), kept->size(), &options, &handle);
-  NPU_OPS_ACL(runtime, aclrtBinaryGetFunction, handle, planner::kEntryName, &function_);
+  for (int i = 0; i < planner::EntryCount(kernel); ++i) {
+    NPU_OPS_ACL(runtime, aclrtBinaryGetFunction, handle, planner::kEntryNames[i], &entries_[i]);
+  }
 }
 
 // aclrtLaunchKernelWithArgsArray would do the packing, but CANN 9.0 lacks it.
 std::function<acl::Status()> LoadedKernel::Launcher(const planner::Step& step, void* stream) const {
-  constexpr size_t kAlignment = 8;
-  std::vector<std::byte> packed;
-  for (const auto& argument : step.arguments) {
-    packed.insert(packed.end(), argument.begin(), argument.end());
-    packed.resize(CeilDiv(packed.size(), kAlignment) * kAlignment);
-  }
-  return
-      [function = function_, blocks = step.blocks, stream, packed = std::move(packed)]() mutable {
-        return acl::runtime().aclrtLaunchKernelWithHostArgs(
-            function, blocks, stream, nullptr, packed.data(), packed.size(), nullptr, 0);
-      };
+  return [function = entries_[step.entry], blocks = step.blocks, stream,
+          packed = step.parameter]() mutable {
+    return acl::runtime().aclrtLaunchKernelWithHostArgs(function, blocks, stream, nullptr,
+                                                        packed.data(), packed.size(), nullptr, 0);
+  };
 }
 
 RelaxedCapture::RelaxedCapture() {

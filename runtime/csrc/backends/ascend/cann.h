@@ -34,13 +34,13 @@ NPU_OPS_API Compilation Compile(const std::string& source, const std::string& fi
 // 9.0.0 can then run its code in place of the next binary's.
 class LoadedKernel {
  public:
-  explicit LoadedKernel(std::string binary);
+  LoadedKernel(const Kernel& kernel, std::string binary);
 
   // A call that puts the step on the stream. It owns all that it needs.
   std::function<acl::Status()> Launcher(const planner::Step& step, void* stream) const;
 
  private:
-  void* function_ = nullptr;
+  void* entries_[std::size(planner::kEntryNames)] = {};
 };
 
 // While it lives, this thread's blocking calls do not spoil a graph that another stream captures.

@@ -199,7 +199,7 @@ Checked LoadAndCheck(const Kernel& kernel, std::string binary, int device,
   const std::string failed = "failed its known-answer check: ";
   std::optional<LoadedKernel> loaded;
   try {
-    loaded.emplace(std::move(binary));
+    loaded.emplace(kernel, std::move(binary));
     if (const auto wrong = FindWrongAnswer(kernel, *loaded, device, allocate))
       return {{}, failed + *wrong};
     return {loaded};

@@ -4,7 +4,8 @@
 
 #include "backends/checked/machine.h"
 #include "npu_ops/checked/run.h"
-#include "npu_ops/pipeline/pipeline.h"
+#include "npu_ops/pipeline/dense.h"
+#include "npu_ops/pipeline/tiled.h"
 #include "planner/steps.h"
 
 namespace npu_ops::checked {
@@ -79,12 +80,13 @@ Outcome Run(const Launch& launch, const Options& options) {
   });
 
   forwarded_to = launch.kernel;
-  const auto entry = forwarded_to->fills ? pipeline::Run<AnyFill> : pipeline::Run<AnyElementwise>;
   Machine machine(forwarded_to->name, global, options, Wrappers::kImplied);
   for (const planner::Layout& step : result.steps) {
     machine.RunStep(step.blocks, [&](const NpuOpsPort& given) {
       port = given;
-      entry(step.tiling);
+      if (launch.kernel->fills) return pipeline::RunDense<AnyFill>(step.View());
+      if (step.dense) return pipeline::RunDense<AnyElementwise>(step.View());
+      pipeline::RunTiled<AnyElementwise>(step.View());
     });
   }
   result.cost = machine.Finish();

@@ -107,7 +107,12 @@ __aicore__ inline void Widen(const Work& work, const Floats& to, const Bytes& fr
   }
 }
 
-// Integers are truncated. A byte takes a scratch chunk, since it is reached only through half.
+// A byte is reached only through half.
+__aicore__ inline int32_t NarrowingScratch(int32_t dtype) {
+  return dtype == NPU_OPS_BOOL || dtype == NPU_OPS_INT8 ? 1 : 0;
+}
+
+// Integers are truncated.
 __aicore__ inline void Narrow(const Work& work, const Bytes& to, const Floats& from, int32_t dtype,
                               int32_t count) {
   using AscendC::RoundMode;

@@ -1,99 +1,80 @@
-// Which tiles a core takes, and the copies that move a tile between global memory and UB.
+// The copies that move a tile between global memory and its slot.
 #ifndef NPU_OPS_PIPELINE_COPY_H_
 #define NPU_OPS_PIPELINE_COPY_H_
 
+#include "npu_ops/pipeline/walk.h"
 #include "npu_ops/pipeline/work.h"
 
 namespace npu_ops::pipeline {
 
-// Where the share of `core` begins when `total` things are dealt out in order.
-__aicore__ inline int64_t ShareStart(int64_t total, int64_t core, int64_t cores) {
-  return total / cores * core + Smaller(total % cores, core);
-}
+// Repeated, it is an ordinary number in every floating-point dtype.
+constexpr uint8_t kPaddingByte = 0x3f;
 
-struct Place {
-  int64_t pieces[kMaxAxes];    // along each axis
-  int32_t extents[kTileRank];  // along each of the tile's axes
-  int64_t part;
+struct CopyShape {
+  int32_t row_bytes, rows = 1, copies = 1;
 
-  __aicore__ inline Place(const Tiling& tiling, int64_t tile, int64_t part_of_group)
-      : part(part_of_group) {
-    for (int32_t axis = 0; axis < tiling.rank; ++axis) {
-      pieces[axis] = tile % tiling.cuts[axis].count;
-      tile /= tiling.cuts[axis].count;
-    }
-    for (int32_t k = 0; k < tiling.tile_rank; ++k) {
-      const int32_t axis = tiling.tile_axes[k].axis;
-      extents[k] = Extent(tiling.cuts[axis], pieces[axis]);
+  __aicore__ inline CopyShape(const Staging& staging, int32_t element_bytes, const int32_t* extents)
+      : row_bytes(element_bytes) {
+    for (int32_t i = 0; i < staging.moving_axes; ++i) {
+      const int32_t k = staging.order[i];
+      if (i < staging.row_axes) {
+        row_bytes += (extents[k] - 1) * staging.pitch[k] * element_bytes;
+      } else if (i < staging.copy_axes) {
+        rows *= extents[k];
+      } else {
+        copies *= extents[k];
+      }
     }
   }
 };
 
-__aicore__ inline AscendC::GlobalTensor<uint8_t> GlobalBytes(uint64_t address) {
-  AscendC::GlobalTensor<uint8_t> tensor;
-  tensor.SetGlobalBuffer(reinterpret_cast<__gm__ uint8_t*>(address));
-  return tensor;
-}
-
-__aicore__ inline uint64_t TileAddress(const Tiling& tiling, const Stream& stream,
-                                       const Place& place) {
-  int64_t offset = place.part * stream.part_stride;
-  for (int32_t axis = 0; axis < tiling.rank; ++axis) {
+__aicore__ inline int64_t TileOffset(const Step& step, int32_t index, const Place& place) {
+  const uint32_t summed = step.SummedAxes(index);
+  int64_t offset = summed == 0 ? 0 : place.part * step.sums[index - step.inputs].part_stride;
+  for (int32_t axis = 0; axis < step.tiling->rank; ++axis) {
     const int64_t piece = place.pieces[axis];
-    const bool summed = (stream.summed >> axis & 1) != 0;
-    offset += stream.strides[axis] * (summed ? piece : Start(tiling.cuts[axis], piece));
+    offset +=
+        step.StridesOf(index)[axis] * (Has(summed, axis) ? piece : Start(step.cuts[axis], piece));
   }
-  return stream.address + offset;
+  return offset;
 }
 
-__aicore__ inline Bytes Slot(const Bytes& buffer, const Stream& stream) {
-  return Slice<uint8_t>(buffer, stream.slot, stream.slot_bytes);
-}
-
-// Moves bytes, so one instruction serves every dtype, and no tail is rounded.
 template <bool kInwards>
-__aicore__ inline void CopyTile(const Tiling& tiling, const Stream& stream, const Place& place,
+__aicore__ inline void CopyTile(const Step& step, int32_t index, const Place& place,
                                 const Bytes& buffer) {
-  int32_t extents[kTileRank], pitches[kTileRank];
-  int64_t strides[kTileRank];
-  int32_t row_bytes = stream.element_bytes, rows = 1, copies = 1;
-  for (int32_t i = 0; i < stream.moving_axes; ++i) {
-    const int32_t k = stream.order[i];
-    extents[i] = place.extents[k];
-    pitches[i] = stream.pitch[k] * stream.element_bytes;
-    strides[i] = stream.strides[tiling.tile_axes[k].axis];
-    if (i < stream.row_axes) {
-      row_bytes += (extents[i] - 1) * pitches[i];
-    } else if (i < stream.copy_axes) {
-      rows *= extents[i];
-    } else {
-      copies *= extents[i];
-    }
-  }
+  const Operand& operand = step.operands[index];
+  const Staging& staging = step.passages[index].staging;
+  const int64_t* strides = step.StridesOf(index);
+  const TileAxis* axes = step.tiling->axes;
+  const CopyShape shape(staging, operand.element_bytes, place.extents);
   uint32_t global_gap = 0, local_gap = 0;
-  if (rows > 1) {
-    global_gap = static_cast<uint32_t>(strides[stream.row_axes] - row_bytes);
-    local_gap = (pitches[stream.row_axes] - row_bytes) / kBlockBytes;
+  if (shape.rows > 1) {
+    const int32_t k = staging.order[staging.row_axes];
+    global_gap = static_cast<uint32_t>(strides[axes[k].axis] - shape.row_bytes);
+    local_gap = (staging.pitch[k] * operand.element_bytes - shape.row_bytes) / kBlockBytes;
   }
-  const AscendC::DataCopyExtParams shape{
-      static_cast<uint16_t>(rows), static_cast<uint32_t>(row_bytes),
+  const AscendC::DataCopyExtParams rows{
+      static_cast<uint16_t>(shape.rows), static_cast<uint32_t>(shape.row_bytes),
       kInwards ? global_gap : local_gap, kInwards ? local_gap : global_gap, 0};
 
-  const uint64_t address = TileAddress(tiling, stream, place);
-  const Bytes slot = Slot(buffer, stream);
-  for (int32_t copy = 0; copy < copies; ++copy) {
-    int64_t global = 0;
+  const int64_t offset = TileOffset(step, index, place);
+  for (int32_t copy = 0; copy < shape.copies; ++copy) {
+    int64_t global = offset;
     int32_t local = 0, rest = copy;
-    for (int32_t i = stream.copy_axes; i < stream.moving_axes; ++i) {
-      global += rest % extents[i] * strides[i];
-      local += rest % extents[i] * pitches[i];
-      rest /= extents[i];
+    for (int32_t i = staging.copy_axes; i < staging.moving_axes; ++i) {
+      const int32_t k = staging.order[i], position = rest % place.extents[k];
+      global += position * strides[axes[k].axis];
+      local += position * staging.pitch[k] * operand.element_bytes;
+      rest /= place.extents[k];
     }
     if constexpr (kInwards) {
-      const AscendC::DataCopyPadExtParams<uint8_t> unpadded{false, 0, 0, 0};
-      AscendC::DataCopyPad(slot[local], GlobalBytes(address + global), shape, unpadded);
+      const bool pads = step.tiling->fills_padding != 0;
+      const auto right = static_cast<uint8_t>(pads ? -shape.row_bytes & (kBlockBytes - 1) : 0);
+      const AscendC::DataCopyPadExtParams<uint8_t> padding{pads, 0, right, kPaddingByte};
+      AscendC::DataCopyPad(Slot(buffer, operand)[local], GlobalBytes(operand, global), rows,
+                           padding);
     } else {
-      AscendC::DataCopyPad(GlobalBytes(address + global), slot[local], shape);
+      AscendC::DataCopyPad(GlobalBytes(operand, global), Slot(buffer, operand)[local], rows);
     }
   }
 }

@@ -1,80 +1,98 @@
-// Sums of a gradient over broadcast axes: lane by lane across a run of tiles, then pairwise
-// within the tile. The order depends only on the tiling.
+// Sums of a gradient over broadcast axes: lane by lane across a batch of tiles, then pairwise
+// within the batch, then with compensation across batches. The order depends only on the tiling.
 #ifndef NPU_OPS_PIPELINE_SUMS_H_
 #define NPU_OPS_PIPELINE_SUMS_H_
 
-#include "npu_ops/pipeline/copy.h"
 #include "npu_ops/pipeline/tables.h"
+#include "npu_ops/pipeline/walk.h"
 
 namespace npu_ops::pipeline {
 
-// Takes in a chunk that the compute stage wrote: to `values` if it opens a run, else to `addend`.
-__aicore__ inline void Accumulate(const Work& work, const Stream& output, const Place& place,
-                                  bool opens, int32_t first, int32_t count) {
-  const Tiling& tiling = work.tiling;
-  const Floats sum = work.Lanes(output.values)[first];
-  const Floats terms = opens ? sum : work.Chunk(output.addend);
-  for (int32_t k = 0; k < tiling.tile_rank; ++k) {
-    if (SumsAlong(tiling, output, k) && place.extents[k] < WholeExtent(tiling, k)) {
-      AscendC::Select(terms, ShortTileMask(work, k, first), terms, 0.0f,
-                      AscendC::SELMODE::VSEL_TENSOR_SCALAR_MODE, count);
+constexpr int32_t kBatchTiles = 8;
+
+// The sums of one output.
+class Summer {
+ public:
+  __aicore__ inline Summer(const Work& work, int32_t output)
+      : work_(work),
+        tiling_(*work.step.tiling),
+        sums_(work.step.sums[output]),
+        period_(work.step.passages[work.step.inputs + output].period),
+        batch_(work.From(work.step.Output(output).values)) {}
+
+  // Takes in a chunk that the compute stage wrote: to the batch if it opens one, else to `addend`.
+  __aicore__ inline void Take(const Place& place, bool opens, int32_t first, int32_t count) const {
+    const Floats terms = opens ? batch_[first] : work_.Chunk(sums_.addend);
+    for (int32_t k = 0; k < tiling_.tile_rank; ++k) {
+      if (SumsAlong(tiling_, sums_.axes, k) && place.extents[k] < tiling_.axes[k].extent) {
+        AscendC::Select(terms, ShortTileMask(work_, k, first), terms, 0.0f,
+                        AscendC::SELMODE::VSEL_TENSOR_SCALAR_MODE, count);
+      }
+    }
+    if (!opens) AscendC::Add(batch_[first], batch_[first], terms, count);
+  }
+
+  // For a batch that a short tile has opened.
+  __aicore__ inline void ClearFrom(int32_t lane) const {
+    const int32_t rest = RoundUp(tiling_.lanes, kRepeatLanes) - lane;
+    if (rest > 0) AscendC::Duplicate(batch_[lane], 0.0f, rest);
+  }
+
+  // Returns the batch's `kept` sums.
+  __aicore__ inline Floats Fold() const {
+    if (period_.seed != 0) {
+      const Rows rows(tiling_, period_);
+      Halve(batch_, rows.seed, rows.length, rows.count, rows.pitch);
+    }
+    if (sums_.fold_table == kNone) return batch_;
+    const int32_t lanes = sums_.terms * sums_.kept;
+    Rearrange(work_.Spare(), batch_, tiling_.lanes, work_.From<uint32_t>(sums_.fold_table), lanes);
+    Halve(work_.Spare(), sums_.kept, lanes, 1, lanes);
+    return work_.Spare();
+  }
+
+  __aicore__ inline void AddToTotal(const Floats& folded, bool opens) const {
+    for (int32_t first = 0; first < sums_.kept; first += work_.ChunkLanes()) {
+      const int32_t count = CountFrom(first);
+      const Floats total = work_.From(sums_.total)[first], carry = work_.From(sums_.carry)[first];
+      const Floats error = work_.Chunk(sums_.addend);
+      if (opens) {
+        Move(total, folded[first], count);
+        AscendC::Duplicate(carry, 0.0f, count);
+        continue;
+      }
+      Move(error, total, count);
+      AscendC::Add(total, total, folded[first], count);
+      AscendC::Sub(error, error, total, count);
+      AscendC::Add(error, error, folded[first], count);
+      AscendC::Add(carry, carry, error, count);
     }
   }
-  if (output.carry == kNone) {
-    if (!opens) AscendC::Add(sum, sum, terms, count);
-    return;
-  }
-  const Floats carry = work.Lanes(output.carry)[first], error = work.Scratch(0);
-  if (opens) return AscendC::Duplicate(carry, 0.0f, count);
-  Move(error, sum, count);
-  AscendC::Add(sum, sum, terms, count);
-  AscendC::Sub(error, error, sum, count);
-  AscendC::Add(error, error, terms, count);
-  AscendC::Add(carry, carry, error, count);
-}
 
-// The carry of an infinite sum is meaningless, and shows as a NaN when added.
-__aicore__ inline void AddCarry(const Work& work, const Stream& output) {
-  const Tiling& tiling = work.tiling;
-  for (int32_t first = 0; first < tiling.lanes; first += tiling.chunk) {
-    const int32_t count = Smaller(tiling.chunk, RoundUp(tiling.lanes - first, kRepeatLanes));
-    const Floats sum = work.Lanes(output.values)[first], total = work.Lanes(output.carry)[first];
-    AscendC::Add(total, total, sum, count);
-    AscendC::Compare(work.Mask(0), total, total, AscendC::CMPMODE::EQ, count);
-    AscendC::Select(sum, work.Mask(0), total, sum, AscendC::SELMODE::VSEL_TENSOR_TENSOR_MODE,
-                    count);
+  // The carry of an infinite sum is meaningless, and shows as a NaN when added.
+  __aicore__ inline Floats Total() const {
+    for (int32_t first = 0; first < sums_.kept; first += work_.ChunkLanes()) {
+      const int32_t count = CountFrom(first);
+      const Floats total = work_.From(sums_.total)[first], carry = work_.From(sums_.carry)[first];
+      AscendC::Add(carry, carry, total, count);
+      AscendC::Compare(work_.Mask(0), carry, carry, AscendC::CMPMODE::EQ, count);
+      AscendC::Select(total, work_.Mask(0), carry, total, AscendC::SELMODE::VSEL_TENSOR_TENSOR_MODE,
+                      count);
+    }
+    return work_.From(sums_.total);
   }
-}
 
-// Adds `count` floats from `offset` on to the first ones. Only Gather can start off a block.
-__aicore__ inline void AddToFront(const Work& work, const Floats& rows, int32_t offset,
-                                  int32_t count) {
-  if (offset % 8 == 0) return AscendC::Add(rows, rows, rows[offset], count);
-  for (int32_t done = 0; done < count; done += work.tiling.chunk) {
-    const int32_t piece = Smaller(work.tiling.chunk, count - done);
-    AscendC::Gather(work.Scratch(0), rows, work.Ramp(), 4 * (offset + done), piece);
-    AscendC::Add(rows[done], rows[done], work.Scratch(0), piece);
+ private:
+  __aicore__ inline int32_t CountFrom(int32_t first) const {
+    return Smaller(work_.ChunkLanes(), RoundUp(sums_.kept - first, kRepeatLanes));
   }
-}
 
-// Returns the `kept` sums at the end of a run.
-__aicore__ inline Floats Fold(const Work& work, const Stream& output) {
-  if (output.carry != kNone) AddCarry(work, output);
-  Floats rows = work.Lanes(output.values);
-  if (output.fold_table != kNone) {
-    Rearrange(work, work.Spare(), rows, output.fold_table, 0, work.tiling.lanes);
-    rows = work.Spare();
-  }
-  int32_t aligned_rows = 1;
-  while (aligned_rows * output.kept % 8 != 0) aligned_rows *= 2;
-  for (int32_t left = output.terms; left > 1;) {
-    int32_t front = (left + 1) / 2;
-    if (left > aligned_rows) front = RoundUp(front, aligned_rows);
-    AddToFront(work, rows, front * output.kept, (left - front) * output.kept);
-    left = front;
-  }
-  return rows;
-}
+  const Work& work_;
+  const Tiling& tiling_;
+  const Sums& sums_;
+  const Period& period_;
+  const Floats batch_;
+};
 
 }  // namespace npu_ops::pipeline
 

@@ -2,7 +2,7 @@
 #ifndef NPU_OPS_PIPELINE_WORK_H_
 #define NPU_OPS_PIPELINE_WORK_H_
 
-#include "npu_ops/pipeline/tiling.h"
+#include "npu_ops/pipeline/parameters.h"
 
 namespace npu_ops::pipeline {
 
@@ -16,11 +16,23 @@ __aicore__ inline AscendC::LocalTensor<T> As(const AscendC::LocalTensor<U>& tens
 }
 
 template <typename T>
-__aicore__ inline AscendC::LocalTensor<T> Slice(const Bytes& buffer, int32_t offset,
-                                                int32_t count) {
-  AscendC::LocalTensor<T> slice = As<T>(buffer[offset]);
-  slice.SetSize(count);
-  return slice;
+__aicore__ inline AscendC::LocalTensor<T> First(AscendC::LocalTensor<T> tensor, int32_t count) {
+  tensor.SetSize(count);
+  return tensor;
+}
+
+__aicore__ inline bool Has(uint32_t bits, int32_t index) { return (bits >> index & 1) != 0; }
+
+__aicore__ inline Bytes Slot(const Bytes& buffer, const Operand& operand) {
+  return buffer[operand.slot * kBlockBytes];
+}
+
+__aicore__ inline AscendC::GlobalTensor<uint8_t> GlobalBytes(const Operand& operand,
+                                                             int64_t offset) {
+  AscendC::GlobalTensor<uint8_t> tensor;
+  tensor.SetGlobalBuffer(reinterpret_cast<__gm__ uint8_t*>(operand.address + offset));
+  if (operand.bypasses_l2 != 0) tensor.SetL2CacheHint(AscendC::CacheMode::CACHE_MODE_DISABLE);
+  return tensor;
 }
 
 // Copies bit for bit, which arithmetic and a float to float Cast would not.
@@ -34,28 +46,48 @@ __aicore__ inline void KeepOr(const Floats& kept, const Bytes& mask, const Float
   AscendC::Select(kept, mask, kept, otherwise, AscendC::SELMODE::VSEL_TENSOR_TENSOR_MODE, count);
 }
 
-// The pipeline borrows the compute stage's scratch and masks between its runs.
+// Two sources clash in UB's banks unless they lie an odd multiple of this apart.
+constexpr int32_t kStaggerBytes = 256;
+
+__aicore__ inline int32_t TemporaryPitch(int32_t chunk) {
+  return RoundUp(4 * chunk + kStaggerBytes, 2 * kStaggerBytes);
+}
+
+// The pipeline borrows the compute stage's temporaries and masks between its runs.
 struct Work {
-  const Tiling& tiling;
+  const Step& step;
   Bytes buffer;
 
+  __aicore__ inline int32_t ChunkLanes() const { return step.buffers->chunk; }
+
   template <typename T = float>
-  __aicore__ inline AscendC::LocalTensor<T> At(int32_t offset, int32_t count) const {
-    return Slice<T>(buffer, offset, count);
+  __aicore__ inline AscendC::LocalTensor<T> From(Offset offset) const {
+    return As<T>(buffer[offset * kBlockBytes]);
   }
-  __aicore__ inline Floats Chunk(int32_t offset) const { return At(offset, tiling.chunk); }
-  __aicore__ inline Floats Lanes(int32_t offset) const {
-    return At(offset, RoundUp(tiling.lanes, kRepeatLanes));
-  }
+  __aicore__ inline Floats Chunk(Offset offset) const { return First(From(offset), ChunkLanes()); }
   __aicore__ inline Floats Scratch(int32_t index) const {
-    return Chunk(tiling.scratch + index * tiling.chunk * 4);
+    const int32_t bytes = index * TemporaryPitch(ChunkLanes()) +
+                          (Has(step.buffers->staggered, index) ? kStaggerBytes : 0);
+    return Chunk(step.buffers->temporaries + bytes / kBlockBytes);
   }
   __aicore__ inline Bytes Mask(int32_t index) const {
-    return At<uint8_t>(tiling.masks + index * MaskBytes(tiling.chunk), MaskBytes(tiling.chunk));
+    const int32_t bytes = MaskBytes(ChunkLanes());
+    return First(From<uint8_t>(step.buffers->masks + index * bytes / kBlockBytes), bytes);
   }
-  __aicore__ inline Offsets Ramp() const { return As<uint32_t>(Chunk(tiling.ramp)); }
-  __aicore__ inline Floats Spare() const { return At(tiling.spare, tiling.spare_lanes); }
+  __aicore__ inline Offsets Ramp() const { return As<uint32_t>(Chunk(step.buffers->ramp)); }
+  __aicore__ inline Floats Spare() const { return From(step.tiling->spare); }
 };
+
+__aicore__ inline void BuildRamp(const Offsets& offsets, int32_t count) {
+  const AscendC::LocalTensor<int32_t> ramp = As<int32_t>(offsets);
+  for (int32_t lane = 0; lane < kBlockLanes; ++lane) {
+    uint64_t only[2] = {uint64_t{1} << lane, 0};
+    AscendC::Duplicate(ramp, 4 * lane, only, 1, 1, 8);
+  }
+  for (int32_t done = kBlockLanes; done < count; done *= 2) {
+    AscendC::Adds(ramp[done], ramp, 4 * done, Smaller(done, count - done));
+  }
+}
 
 }  // namespace npu_ops::pipeline
 

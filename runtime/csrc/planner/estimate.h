@@ -1,0 +1,11 @@
+// The time of a layout in the cost model, without running all of its tiles.
+#pragma once
+
+#include "planner/layout.h"
+
+namespace npu_ops::planner {
+
+// In cycles. Stops early, with a lower bound, once that is known to reach `enough`.
+double Estimate(const Problem& problem, const Layout& layout, double enough);
+
+}  // namespace npu_ops::planner

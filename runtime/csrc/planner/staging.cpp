@@ -1,0 +1,104 @@
+#include "planner/staging.h"
+
+#include <limits>
+
+namespace npu_ops::planner {
+namespace {
+
+class Stager {
+ public:
+  Stager(int operand, const Layout& layout)
+      : layout_(layout),
+        tiling_(layout.tiling),
+        strides_(layout.StridesOf(operand)),
+        bytes_(layout.operands[operand].element_bytes),
+        is_input_(operand < layout.inputs),
+        span_(bytes_) {
+    const uint32_t summed = layout.View().SummedAxes(operand);
+    for (int k = 0; k < tiling_.tile_rank; ++k) {
+      if (Stride(k) == 0 || (summed >> tiling_.axes[k].axis & 1)) continue;
+      int at = staging.moving_axes++;
+      for (; at > 0 && Stride(staging.order[at - 1]) > Stride(k); --at) {
+        staging.order[at] = staging.order[at - 1];
+      }
+      staging.order[at] = k;
+    }
+  }
+
+  // An input's row takes in gaps that are no longer than a row's padding would be.
+  void FillRow() {
+    for (int8_t& i = staging.row_axes; i < staging.moving_axes && Fits(); ++i) {
+      const int k = staging.order[i];
+      const bool dense = i == 0 ? Stride(k) == span_ : Continues(i);
+      if (MatchesPadding(i) || (!dense && !(is_input_ && Stride(k) <= Padded(span_)))) break;
+      Extend(k, Stride(k));
+    }
+  }
+
+  void StackRows() {
+    int i = staging.copy_axes = staging.row_axes;
+    if (i == staging.moving_axes || !Fits()) return;
+    const int64_t stride = Stride(staging.order[i]);
+    bool as_rows = stride >= span_ && stride <= std::numeric_limits<uint32_t>::max();
+    int64_t pitch = MatchesPadding(i) ? tiling_.axes[i].pitch * bytes_ : Padded(span_);
+    for (; i < staging.moving_axes && Fits(); ++i) {
+      const int k = staging.order[i];
+      as_rows = as_rows && (i == staging.row_axes || Continues(i));
+      if (as_rows) staging.copy_axes = i + 1;
+      Extend(k, pitch);
+      pitch *= tiling_.axes[k].extent;
+    }
+  }
+
+  bool Fits() const { return span_ <= UINT16_MAX * bytes_; }
+
+  pipeline::Staging staging = {};
+
+ private:
+  static int64_t Padded(int64_t bytes) {
+    return CeilDiv(bytes, pipeline::kBlockBytes) * pipeline::kBlockBytes;
+  }
+
+  int64_t Stride(int k) const { return strides_[tiling_.axes[k].axis]; }
+
+  bool Continues(int i) const {
+    const int before = staging.order[i - 1];
+    const pipeline::Cut& cut = layout_.cuts[tiling_.axes[before].axis];
+    return cut.count == 1 && Stride(staging.order[i]) == Stride(before) * cut.size;
+  }
+
+  // Whether a new row for each step of the tile's last axis puts the slot in lane order.
+  bool MatchesPadding(int i) const {
+    if (i != tiling_.tile_rank - 1 || Stride(i) == tiling_.axes[i].pitch * bytes_) return false;
+    for (int k = 0; k < i; ++k) {
+      if (staging.order[k] != k || staging.pitch[k] != tiling_.axes[k].pitch) return false;
+    }
+    return tiling_.axes[i].pitch * bytes_ % pipeline::kBlockBytes == 0;
+  }
+
+  void Extend(int k, int64_t pitch) {
+    staging.pitch[k] = pitch / bytes_;
+    span_ += (tiling_.axes[k].extent - 1) * pitch;
+    staging.elements = span_ / bytes_;
+  }
+
+  const Layout& layout_;
+  const pipeline::Tiling& tiling_;
+  const int64_t* strides_;
+  const int64_t bytes_;
+  const bool is_input_;
+  int64_t span_;
+};
+
+}  // namespace
+
+bool ChooseCopies(int operand, Layout& layout) {
+  Stager stager(operand, layout);
+  stager.staging.elements = 1;
+  stager.FillRow();
+  stager.StackRows();
+  layout.passages[operand].staging = stager.staging;
+  return stager.Fits();
+}
+
+}  // namespace npu_ops::planner

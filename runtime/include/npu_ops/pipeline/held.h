@@ -1,0 +1,72 @@
+// Moves a held operand between its slot and its lanes.
+#ifndef NPU_OPS_PIPELINE_HELD_H_
+#define NPU_OPS_PIPELINE_HELD_H_
+
+#include "npu_ops/pipeline/convert.h"
+#include "npu_ops/pipeline/tables.h"
+
+namespace npu_ops::pipeline {
+
+// Turns each of `count` values into a block.
+__aicore__ inline void ToBlocks(const Floats& to, const Floats& from, int32_t count) {
+  const int32_t repeats = RoundUp(count, kBlockLanes) / kBlockLanes;
+  for (int32_t done = 0; done < repeats; done += kMostRepeats) {
+    AscendC::Brcb(to[done * kRepeatLanes], from[done * kBlockLanes],
+                  static_cast<uint8_t>(Smaller(kMostRepeats, repeats - done)),
+                  AscendC::BrcbRepeatParams(1, 8));
+  }
+}
+
+__aicore__ inline void Hold(const Work& work, int32_t index, const Bytes& buffer) {
+  const Tiling& tiling = *work.step.tiling;
+  const Operand& input = work.step.operands[index];
+  const Passage& passage = work.step.passages[index];
+  const Bytes slot = Slot(buffer, input);
+  const Floats lanes = work.From(input.values);
+  const bool spreads = passage.period.seed != 0, gathers = passage.table != kNone;
+  const int32_t staged = RoundUp(passage.staging.elements, kRepeatLanes);
+  const int32_t seed_lanes = SeedLanes(tiling, passage.period);
+
+  Floats source = As<float>(slot), seeds = work.Spare();
+  if (input.dtype != NPU_OPS_FLOAT32 || !(spreads || gathers)) {
+    source = spreads || gathers ? work.Spare() : lanes;
+    if (spreads) seeds = seeds[GatherSourceLanes(staged, seed_lanes)];
+    for (int32_t first = 0; first < staged; first += work.ChunkLanes()) {
+      Widen(work, source[first], slot[first * input.element_bytes], input.dtype,
+            Smaller(work.ChunkLanes(), staged - first));
+    }
+  }
+  if (gathers) {
+    Rearrange(spreads ? seeds : lanes, source, staged, work.From<uint32_t>(passage.table),
+              seed_lanes);
+  }
+  if (!spreads) return;
+  const Rows rows(tiling, passage.period);
+  const bool one_value_a_row = !gathers && tiling.axes[passage.period.axis].pitch == 1;
+  if (one_value_a_row) ToBlocks(seeds, source, rows.count);
+  Spread(lanes, gathers || one_value_a_row ? seeds : source, rows);
+}
+
+// `results` are an output's lanes, or its sums.
+__aicore__ inline void Release(const Work& work, int32_t index, const Floats& results,
+                               const Bytes& buffer) {
+  const Operand& output = work.step.operands[index];
+  const Passage& passage = work.step.passages[index];
+  const Bytes slot = Slot(buffer, output);
+  const int32_t staged = RoundUp(passage.staging.elements, kRepeatLanes);
+  const int32_t kept = work.step.sums[index - work.step.inputs].kept;
+  const bool gathers = passage.table != kNone;
+  if (gathers && output.dtype == NPU_OPS_FLOAT32) {
+    return Rearrange(As<float>(slot), results, kept, work.From<uint32_t>(passage.table), staged);
+  }
+  for (int32_t first = 0; first < staged; first += work.ChunkLanes()) {
+    const int32_t count = Smaller(work.ChunkLanes(), staged - first);
+    const Floats wide = gathers ? work.Scratch(NarrowingScratch(output.dtype)) : results[first];
+    if (gathers) Rearrange(wide, results, kept, work.From<uint32_t>(passage.table)[first], count);
+    Narrow(work, slot[first * output.element_bytes], wide, output.dtype, count);
+  }
+}
+
+}  // namespace npu_ops::pipeline
+
+#endif  // NPU_OPS_PIPELINE_HELD_H_
