@@ -26,12 +26,13 @@ WORK = ROOT / ".nox"
 SHARED = WORK / "shared"
 PYTHON = str(SHARED / "bin" / "python")
 OPS = sorted(path.parent.name for path in ROOT.glob("ops-*/pyproject.toml"))
+EXAMPLES = sorted(ROOT.glob("docs/examples/ops-*"))
 PACKAGES = ["runtime", "testing-utils", *OPS]
 
 TOOLS = [
     "torch==2.13.0",
     *["numpy", "scipy", "matplotlib"],
-    *["pytest>=8", "hypothesis", "expecttest", "nox"],
+    *["pytest>=8", "hypothesis", "expecttest", "libclang", "nox"],
     *["scikit-build-core>=1.0", "hatchling>=1.27", "cmake", "ninja", "build"],
     # Pinned, because a new release of any of these finds new faults in old code.
     *["ruff==0.17.8", "mypy==2.5.0", "clang-format==23.1.5"],
@@ -142,7 +143,7 @@ def lint(session: nox.Session) -> None:
     _use_tools(session)
     _tool(session, "ruff", "check", ".")
     _tool(session, "ruff", "format", "--check", ".")
-    sources = _files(ROOT / folder for folder in [*PACKAGES, "tools"])
+    sources = _files(ROOT / folder for folder in [*PACKAGES, "tools", "docs/examples"])
     native = [str(path.relative_to(ROOT)) for path in sources if path.suffix in (".h", ".cpp")]
     session.run(
         str(SHARED / "bin/clang-format"), "--dry-run", "-Werror", *native, external=True, log=False
@@ -175,7 +176,7 @@ def test_runtime(session: nox.Session) -> None:
     _install(session, PACKAGES)
     elsewhere = [
         f"--ignore=runtime/tests/{folder}"
-        for folder in ("ascend", "checked", "neon", "install", "opinfo")
+        for folder in ("ascend", "checked", "neon", "install", "opinfo", "examples")
     ]
     elsewhere.append("--ignore=testing-utils/tests/libraries")
     _pytest(session, "host", "runtime/tests", "testing-utils/tests", *elsewhere, *session.posargs)
@@ -207,6 +208,31 @@ def contract_ascend(session: nox.Session) -> None:
     session.env["TASK_QUEUE_ENABLE"] = "0"
     plugin = ["-p", "npu_ops_testing.cann._plugin"]
     _pytest_on_ascend(session, *plugin, *(f"{package}/tests" for package in OPS))
+
+
+def _install_examples(session: nox.Session, *folders: Path) -> None:
+    """Build them as their authors would: outside the checkout, against the installed wheels."""
+    _install(session, ["runtime", "testing-utils"])
+    with tempfile.TemporaryDirectory() as outside:
+        copies = [str(shutil.copytree(each, Path(outside, each.name))) for each in folders]
+        session.install("--no-build-isolation", "--no-deps", "--force-reinstall", *copies)
+
+
+@nox.session(name="test-examples", default=False)
+def test_examples(session: nox.Session) -> None:
+    """Test the example ops and one op of every other kind, and run doctor over the stand-in."""
+    _install_examples(session, *EXAMPLES, ROOT / "runtime/tests/examples/kinds")
+    tests = [*(str(folder / "tests") for folder in EXAMPLES), "runtime/tests/examples"]
+    _pytest_on_both(session, *tests, "-k", "not 2_to_the_32", *session.posargs)
+    session.install("--no-deps", "torch-npu==2.13.0", "pyyaml")
+    session.run("python", *OVER_CANN, "npu-ops", "doctor")
+
+
+@nox.session(name="bench-examples", default=False)
+def bench_examples(session: nox.Session) -> None:
+    """Measure the fused example ops, forward and backward, against eager and compiled torch."""
+    _install_examples(session, *EXAMPLES)
+    session.run("npu-ops", "bench", "swiglu", "distance", "--only", "train", *session.posargs)
 
 
 @nox.session(name="test-torch", default=False)
@@ -400,9 +426,8 @@ def install_check(session: nox.Session) -> None:
     _pytest(session, "host", "runtime/tests/install", *session.posargs)
 
 
-@nox.session(name="new-op", default=False, venv_backend="none")
+@nox.session(name="new-op", default=False)
 def new_op(session: nox.Session) -> None:
     """Write the folder of a new op, ready for its kernel: nox -s new-op -- rsqrt."""
-    _use_tools(session)
-    command = [PYTHON, "-m", "npu_ops_testing.new_op", *session.posargs]
-    session.run(*command, env={"PYTHONPATH": "testing-utils/src"}, external=True)
+    _install(session, ["runtime", "testing-utils"])
+    session.run("python", "-m", "npu_ops_testing.new_op", *session.posargs)

@@ -17,7 +17,6 @@ class TestContract(ElementwiseContract):
         ulps=1.5,
         arity=2,
         takes_integers=False,
-        saves_every_operand=True,
     )
 
 
@@ -60,6 +59,42 @@ def test_gradients_survive_a_result_that_overflows_or_is_subnormal():
     with launching("hypot", "hypot_backward"):
         torch.hypot(x, y).backward(grad)
     assert x.grad.tolist() == pytest.approx([math.sqrt(0.5), 0.6])
+
+
+@pytest.mark.parametrize("lose", ["overwritten", "freed", "made in inference mode"])
+def test_the_result_stands_in_for_an_operand_that_is_gone(lose):
+    x = npu([3.0, 5.0], requires_grad=True)
+    with torch.inference_mode(lose == "made in inference mode"):
+        y = npu([4.0, 12.0])
+    before = torch.accelerator.memory_allocated()
+    result = torch.hypot(x, y)
+    added = torch.accelerator.memory_allocated() - before
+    if lose == "overwritten":
+        y.zero_()
+    elif lose == "freed":
+        y.untyped_storage().resize_(0)
+    result.sum().backward()
+    assert x.grad.tolist() == pytest.approx([3 / 5, 5 / 13])
+    before = torch.accelerator.memory_allocated()
+    _kept = torch.empty_like(result)
+    assert added == torch.accelerator.memory_allocated() - before, "an operand was copied"
+
+
+def test_the_kernel_serves_after_the_result_is_overwritten():
+    x, y, grad = npu([3.0], requires_grad=True), npu([4.0]), npu([1.0])
+    result = torch.hypot(x, y)
+    result.detach().zero_()
+    with launching("hypot_backward"):
+        result.backward(grad)
+    assert x.grad.item() == pytest.approx(0.6)
+
+
+def test_overwriting_both_the_result_and_an_operand_raises():
+    x, y = npu([3.0], requires_grad=True), npu([4.0])
+    result = torch.hypot(x, y).mul_(2)
+    y.zero_()
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        result.sum().backward()
 
 
 class TestFunction:

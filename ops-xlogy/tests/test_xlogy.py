@@ -28,3 +28,20 @@ def test_the_logarithm_is_within_1_ulp_from_a_half_to_two():
     with launching("xlogy"):
         result = torch.xlogy(1, y.npu())
     assert_within_ulps(result, np.log(y.double().numpy()), 1)
+
+
+def test_a_number_gives_the_gradient_that_a_tensor_would():
+    """torch's own gradients at x = 0 differ between the two."""
+    for y, expected in [(math.nan, "nan"), (1e-300, "0.0")]:
+        for other in (y, torch.tensor([y], device="npu")):
+            x = torch.zeros(1, device="npu", requires_grad=True)
+            grad = torch.ones(1, device="npu")
+            with launching("xlogy", "xlogy_backward"):
+                torch.xlogy(x, other).backward(grad)
+            assert str(x.grad.item()) == expected
+
+
+def test_in_place_keeps_a_wider_operand_wide():
+    x = torch.ones(1, device="npu", requires_grad=True)
+    x.clone().xlogy_(torch.tensor([1e-60], dtype=torch.float64, device="npu")).sum().backward()
+    assert x.grad.item() == np.float32(math.log(1e-60))

@@ -3,4 +3,4 @@
 ARRAY_PEER = "numpy.hypot"
 CARD_PEER = "mx_driving.hypot"
 BROADCAST = ([35, 50, 80, 1, 3], [35, 1, 80, 171, 3])
-TARGETS = {"cache": 3, "broadcast": 8, "train": 3, "layout": 2}
+TARGETS = {"cache": 5, "broadcast": 15, "compile": 0.8, "train": 3, "layout": 2}

@@ -1,4 +1,4 @@
 """What `npu-ops bench` compares this op with."""
 
 ARRAY_PEER = "scipy.special.xlogy"
-TARGETS = {"cache": 3, "train": 3, "layout": 2}
+TARGETS = {"cache": 5, "train": 3, "layout": 2}

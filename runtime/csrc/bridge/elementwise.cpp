@@ -21,10 +21,9 @@ thread_local Handover handover;
 // Replaces the operands that the kernel must not read as they are.
 void SettleOperands(Call& call, const Tensors& results) {
   const Op& op = call.overload.op;
-  // A comparison in torch sees its operands rounded to their common dtype.
-  const bool compares = !op.custom && op.results[0] && c10::elementSize(call.result_type) == 2;
+  const bool narrow = op.rounds_operands && c10::elementSize(call.result_type) == 2;
   for (at::Tensor& operand : call.operands) {
-    const bool rounds = compares && operand.scalar_type() != call.result_type;
+    const bool rounds = narrow && operand.scalar_type() != call.result_type;
     const auto clobbers = [&](const at::Tensor& out) { return MayClobber(out, operand); };
     if (!rounds && std::ranges::none_of(call.outs, clobbers)) continue;
     CheckOperand(*op.forward, operand, results[0].sizes(), call.device);

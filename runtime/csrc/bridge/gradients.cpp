@@ -130,8 +130,8 @@ Tensors ComputeGradients(GradientRequest request) {
   const Kernel& kernel = *request.op->forward;
   for (at::Tensor& tensor : request.saved) {
     if (!tensor.defined()) continue;
-    if (tensor.unsafeGetTensorImpl()->is_wrapped_number()) {
-      // A tracer sees it as a number, perhaps a symbolic one, which only arithmetic accepts.
+    if (tensor.is_cpu() && tensor.dim() == 0) {
+      // A tracer's graph may hold it as a number, perhaps symbolic, which only arithmetic accepts.
       tensor = at::ones({}, at::promote_types(request.result_type, at::kFloat)).mul(tensor);
     } else if (IsOrdinary(tensor)) {
       CheckOperand(kernel, tensor, tensor.sizes(), tensor.device());

@@ -36,6 +36,7 @@ struct Op {
   std::vector<std::optional<at::ScalarType>> results;  // empty for one of the call's result type
   bool custom;             // defined by its author's reference, and not by torch
   bool promotes_integers;  // to the default float dtype; otherwise they go to the stock kernel
+  bool rounds_operands;    // to the result type first, since the op tells close values apart
   bool keeps_strides;      // results are laid out like an operand, and not by torch's iterator
   bool saves_result;       // backward takes the results in place of the operands
   bool recovers;           // a gradient can also come from its own operand and the result

@@ -58,6 +58,7 @@ const Op* RegisterOp(py::handle description, std::optional<py::function> formula
       .results = Field<std::vector<std::optional<at::ScalarType>>>(description, "results"),
       .custom = Field<bool>(description, "custom"),
       .promotes_integers = Field<bool>(description, "promotes_integers"),
+      .rounds_operands = Field<bool>(description, "rounds_operands"),
       .keeps_strides = Field<bool>(description, "keeps_strides"),
       .saves_result = Field<bool>(description, "saves_result"),
       .recovers = Field<bool>(description, "recovers"),

@@ -1,5 +1,7 @@
-"""The doctor's checks: each kernel on the device against torch's CPU op in float64."""
+"""The doctor's checks: each kernel on the device against the op on the CPU in float64."""
 
+import functools
+import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -28,8 +30,9 @@ class Check:
 
 def check(op: Any) -> Iterator[Check]:
     """Check the op's forward kernel, and its backward kernel if it has one, in each dtype."""
-    for kernel, make in zip(op.kernels, (_forward, _backward), strict=False):
-        for dtype in _DTYPES:
+    roles = [(op.description.forward, _forward), (op.description.backward, _backward)]
+    for kernel, make in roles:
+        for dtype in filter(functools.partial(_exists, op), _DTYPES if kernel else ()):
             try:
                 error = _worst_error(kernel.name, make(op, dtype), dtype, summed=make is _backward)
                 ok, detail = error <= _TOLERANCE, f"largest error {error:.2g} eps"
@@ -38,26 +41,42 @@ def check(op: Any) -> Iterator[Check]:
             yield Check(kernel.name, str(dtype).removeprefix("torch."), ok, detail)
 
 
-def _ordinary(shapes: Sequence[Sequence[int]], dtype: torch.dtype) -> list[torch.Tensor]:
+def _exists(op: Any, dtype: torch.dtype) -> bool:
+    try:
+        op.sample(*[torch.ones(1, dtype=dtype)] * op.arity)
+    except RuntimeError:  # torch lacks some ops in the half types
+        return False
+    return True
+
+
+def _ordinary(op: Any, dtype: torch.dtype, extra: int = 0) -> list[torch.Tensor]:
+    """The operands, and then `extra` tensors of the result's shape."""
+    shapes = [*itertools.islice(itertools.cycle(_SHAPES), op.arity), *[_SHAPES[0]] * extra]
     generator = torch.Generator().manual_seed(0)
     return [torch.empty(shape).uniform_(1.5, 4, generator=generator).to(dtype) for shape in shapes]
 
 
 def _forward(op: Any, dtype: torch.dtype) -> _Compute:
     limits = torch.finfo(dtype)
-    extremes = [limits.max / 4, limits.tiny, limits.tiny / 4]
-    values = torch.tensor([0, 3, -2, math.inf, -math.inf, math.nan, *extremes], dtype=dtype)
-    special = [grid.contiguous() for grid in torch.meshgrid([values] * op.arity, indexing="ij")]
-    cases = (_ordinary(_SHAPES[: op.arity], dtype), special)
-    return lambda move: [op.aten(*map(move, operands)) for operands in cases]
+    values = [0, 3, -2, math.inf, -math.inf, math.nan]
+    # torch's ops stay accurate at the ends of the range. A custom op makes no such promise.
+    if not op.description.custom:
+        values += [limits.max / 4, limits.tiny, limits.tiny / 4]
+    # Any two operands that are neighbours take every pair of values.
+    pairs = torch.meshgrid([torch.tensor(values, dtype=dtype)] * 2, indexing="ij")
+    special = [each.contiguous() for each in itertools.islice(itertools.cycle(pairs), op.arity)]
+    cases = (_ordinary(op, dtype), special)
+    return lambda move: [each for operands in cases for each in op.sample(*map(move, operands))]
 
 
 def _backward(op: Any, dtype: torch.dtype) -> _Compute:
-    *operands, upstream = _ordinary([*_SHAPES[: op.arity], _SHAPES[0]], dtype)
+    tensors = _ordinary(op, dtype, extra=op.description.float_results)
+    operands, upstream = tensors[: op.arity], tensors[op.arity :]
 
     def compute(move: Callable[[torch.Tensor], torch.Tensor]) -> Sequence[torch.Tensor]:
         leaves = [move(operand).requires_grad_() for operand in operands]
-        return torch.autograd.grad(op.aten(*leaves), leaves, move(upstream))
+        floats = [each for each in op.sample(*leaves) if each.is_floating_point()]
+        return torch.autograd.grad(floats, leaves, [move(each) for each in upstream])
 
     return compute
 
@@ -70,9 +89,12 @@ def _worst_error(kernel: str, compute: _Compute, dtype: torch.dtype, *, summed: 
 
     limits, worst = torch.finfo(dtype), 0.0
     for got, want in zip(results, compute(torch.Tensor.double), strict=True):
+        if not got.is_floating_point():
+            worst = worst if torch.equal(got, want) else math.inf
+            continue
         same = (got == want.to(dtype)) | (got.isnan() & want.isnan())
         # The terms of a sum may cancel, so it is measured against its neighbours too.
-        scale = want.abs().clamp(min=float(want.abs().mean()) if summed else limits.tiny)
+        scale = want.abs().clamp(min=float(want.abs().nanmean()) if summed else limits.tiny)
         errors = ((got - want).abs() / scale / limits.eps).nan_to_num(math.inf, math.inf)
         worst = max(worst, float(errors.masked_fill(same, 0).max()))
     return worst

@@ -1,5 +1,6 @@
 """What an op's package needs from the runtime."""
 
+import dataclasses
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -25,6 +26,7 @@ def define_op(
     gradients: Sequence[Formula] = (),
     saves_result: bool = False,
     gradients_from_result: Sequence[Formula] = (),
+    rounds_operands: bool = False,
 ) -> Op:
     """Load the kernels of `package`, and make them serve every form of `aten` on npu tensors.
 
@@ -43,6 +45,8 @@ def define_op(
         gradients_from_result: For each operand, its gradient as a function of the upstream
             gradient, that operand, the result and the scalar arguments. With these, callers may
             overwrite an operand that needs no gradient, as long as they keep the result.
+        rounds_operands: Whether operands are rounded to a half result's dtype before the kernel
+            sees them, as `nextafter` needs. Ops with no float result always do that.
     """
     kernels = _load(package)
     forward, backward = _roles(kernels)
@@ -69,6 +73,7 @@ def define_op(
             forward=forward,
             backward=backward if gradients else None,
             promotes_integers=promotes_integers,
+            rounds_operands=rounds_operands or interface.float_results == 0,
             saves_result=saves_result,
             recovers=bool(gradients_from_result),
         )
@@ -100,10 +105,11 @@ def define_custom_op(package: str, *, schema: str, reference: Callable[..., Any]
             raise ValueError(f"{interface.name} needs an elementwise kernel, and not a fill")
         served = custom.Reference(interface, reference)
         description = Description(
-            **vars(interface) | {"results": served.find_result_types()},
+            **vars(dataclasses.replace(interface, results=served.find_result_types())),
             forward=forward,
             backward=backward,
             promotes_integers=True,
+            reference=reference,
         )
     served.define()
     return Op(

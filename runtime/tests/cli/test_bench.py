@@ -26,10 +26,17 @@ def test_it_prints_progress_and_writes_json_and_a_plot(tmp_path, capsys):
     count = len(written["rows"])
     assert f"[{count}/{count}] sqrt" in capsys.readouterr().out
     assert {row["group"] for row in written["rows"]} == {"call", "train", "layout", "sizes"}
-    assert all(
-        row["quartiles"][0] <= row["ratio"] <= row["quartiles"][1] for row in written["rows"]
-    )
     assert (tmp_path / "out.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_ratio_is_the_fastest_peers_time_over_ours_round_by_round(monkeypatch):
+    times = {"ours": [1, 2, 1, 4, 2], "torch eager": [9] * 5, "NumPy/SciPy": [2, 2, 5, 12, 8]}
+    monkeypatch.setattr(timing, "_rounds", lambda calls: {name: times[name] for name in calls})
+    row = next(rows.plan("call", OPS["hypot"]))
+    result = timing.measure(dataclasses.replace(row, against=["torch eager", "NumPy/SciPy"]))
+    assert (result.baseline, result.ratio, result.quartiles) == ("NumPy/SciPy", 3, (2, 4))
+    assert result.seconds == {"ours": 2, "torch eager": 9, "NumPy/SciPy": 5}
+    assert not result.stable
 
 
 def test_a_missed_target_is_marked():

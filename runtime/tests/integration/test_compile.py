@@ -1,6 +1,7 @@
 """torch.compile, torch.export, and fake and meta tensors."""
 
 import copy
+import functools
 
 import npu_ops
 import npu_ops_hypot
@@ -12,6 +13,7 @@ import pytest
 import torch
 from torch import nn
 from torch._dynamo.testing import CompileCounterWithBackend
+from torch._functorch.aot_autograd import aot_export_module
 from torch._inductor.utils import run_and_get_code
 from torch._subclasses import FakeTensorMode
 from torch.testing import assert_close
@@ -68,6 +70,51 @@ def test_one_dynamic_graph_runs_our_kernels_forward_and_backward(formula):
         assert_close(gradients, torch.autograd.grad(expected.sum(), host), check_device=False)
         assert kernels(forward) >= FIVE
         assert kernels(backward) >= {f"{name}_backward" for name in FIVE - {"ones_like"}}
+
+
+def gradients_of(function, *inputs, grad):
+    with npu_ops.trace(strict=True) as trace:
+        found = torch.autograd.grad(function(*inputs), [x for x in inputs if x.requires_grad], grad)
+    return found, [launch.kernel for launch in trace.launches]
+
+
+@pytest.mark.parametrize("backend", ["inductor", "aot_eager"])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16], ids=str)
+def test_a_compiled_backward_gives_the_eager_bits(backend, dtype):
+    def formula(x, y):
+        return torch.hypot(x, y) / 3
+
+    # torch's formula would overflow in float16.
+    x, y = (each.detach().mul(300).to(dtype).requires_grad_() for each in operands(50, 40))
+    x = x.detach().t().contiguous().t().requires_grad_()
+    grad = torch.full((50, 40), 1024, dtype=dtype, device="npu")
+    compiled = torch.compile(formula, fullgraph=True, backend=backend)
+    expected, eager_kernels = gradients_of(formula, x, y, grad=grad)
+    actual, compiled_kernels = gradients_of(compiled, x, y, grad=grad)
+    assert compiled_kernels == eager_kernels
+    assert_close(actual, expected, rtol=0, atol=0)
+
+
+def test_a_compiled_backward_obeys_disabled():
+    compiled, inputs = torch.compile(with_torch, fullgraph=True), operands(3, 4)
+    expected = torch.autograd.grad(compiled(*inputs).sum(), inputs)
+    with npu_ops.disabled(), npu_ops.trace() as trace:
+        actual = torch.autograd.grad(compiled(*inputs).sum(), inputs)
+    assert trace.launches == []
+    assert_close(actual, expected)
+
+
+@pytest.mark.parametrize("backend", ["eager", "aot_eager"])
+def test_compiled_autograd_traces_our_nodes(backend):
+    compiler = functools.partial(torch.compile, backend=backend, fullgraph=True)
+    for shape, number in ((3, 4), 2), ((3, 4), 5), ((5, 7), 2):
+        inputs, host = operands(*shape), operands(*shape, device="cpu")
+        loss = (with_torch(*inputs) / number).sum()
+        with torch._dynamo.compiled_autograd._enable(compiler), npu_ops.trace() as trace:
+            loss.backward()
+        (with_torch(*host) / number).sum().backward()
+        assert_close([x.grad for x in inputs], [x.grad for x in host], check_device=False)
+        assert "hypot_backward" in kernels(trace)
 
 
 def test_mutated_inputs_are_written():
@@ -138,6 +185,20 @@ def test_an_exported_program_keeps_the_ops_and_runs_our_kernels():
     assert_close(result.cpu(), with_torch(*operands(6, 4, device="cpu")))
     with pytest.raises(NotImplementedError, match="AOTInductor cannot"):
         torch._inductor.aot_compile(program.module(), tuple(operands(3, 4)))
+
+
+def test_exported_programs_name_only_torchs_ops():
+    class Loss(nn.Module):
+        def forward(self, x, y):
+            return (with_function(x, y).sum() + with_ours(x, y).sum(),)
+
+    inputs = tuple(operands(3, 4))
+    programs = [torch.export.export(Loss(), inputs, strict=strict) for strict in (False, True)]
+    graphs = [each.run_decompositions().graph_module for each in programs]
+    graphs.append(aot_export_module(Loss(), inputs, trace_joint=True, output_loss_index=0)[0])
+    for graph in graphs:
+        assert "aten.hypot" in graph.code
+        assert "ops.npu_ops" not in graph.code
 
 
 @pytest.mark.parametrize("formula", [with_ours, with_function])

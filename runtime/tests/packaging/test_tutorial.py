@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 import sys
+import venv
 
 import pytest
 from npu_ops_testing.new_op import write_op
@@ -20,21 +21,47 @@ def run(*command, cwd, **variables):
 
 def fill_in(folder, repository):
     tutorial = (repository / "docs/writing-an-op.md").read_text()
-    files = re.findall(r"^`([\w/.]+)`:\n\n```\w+\n(.*?)^```", tutorial, re.DOTALL | re.MULTILINE)
+    files = re.findall(r"^`([\w/.-]+)`:\n\n```\w+\n(.*?)^```", tutorial, re.DOTALL | re.MULTILINE)
+    own = folder.name + "/" if folder.name != "ops-rsqrt" else ""
+    files = [(name.removeprefix(own), text) for name, text in files if name.startswith(own)]
+    files = [(name, text) for name, text in files if not name.startswith("ops-")]
     assert len(files) == 3
     for name, text in files:
         assert "fill in" in (folder / name).read_text()
         (folder / name).write_text(text)
+    assert not any("fill in" in path.read_text() for path in folder.rglob("*.*"))
 
 
-def test_outside_the_repository_it_builds_on_the_installed_runtime_and_passes(tmp_path, repository):
-    folder, target = write_op("rsqrt", tmp_path), tmp_path / "installed"
+@pytest.mark.parametrize(
+    ("name", "on_host"),
+    [
+        ("rsqrt", "not 2_to_the_32 and not opinfo"),
+        ("mine::softsign", "not 2_to_the_32 and not opcheck"),
+    ],
+)
+def test_outside_the_repository_it_builds_on_the_installed_runtime_and_passes(
+    name, on_host, tmp_path, repository
+):
+    folder, target = write_op(name, tmp_path), tmp_path / "installed"
     fill_in(folder, repository)
+    # An environment that sees the runtime only through PYTHONPATH.
+    venv.create(tmp_path / "bare")
     options = ["--no-build-isolation", "--no-deps", "--target", target]
-    run(sys.executable, "-m", "pip", "install", *options, folder, cwd=tmp_path)
-    for backend, chosen in [("host", "not 2_to_the_32"), ("checked", "special or accuracy")]:
+    path = os.pathsep.join(filter(None, sys.path))
+    run(
+        tmp_path / "bare/bin/python",
+        "-m",
+        "pip",
+        "install",
+        *options,
+        folder,
+        cwd=tmp_path,
+        PYTHONPATH=path,
+    )
+    for backend, chosen in [("host", on_host), ("checked", "special_values or card")]:
         tests = [sys.executable, "-m", "pytest", "-q", "-k", chosen, "tests"]
-        assert " passed" in run(*tests, cwd=folder, PYTHONPATH=str(target), NPU_OPS_BACKEND=backend)
+        variables = {"NPU_OPS_BACKEND": backend, "NPU_OPS_TEST_EXAMPLES": "30"}
+        assert " passed" in run(*tests, cwd=folder, PYTHONPATH=str(target), **variables)
 
 
 def test_inside_it_gets_sessions_and_an_sdist_that_builds_alone(tmp_path, repository):
@@ -63,7 +90,36 @@ def test_the_template_follows_the_ops_signature(tmp_path):
         write_op("logaddexp", tmp_path)
 
 
-@pytest.mark.parametrize("name", ["", "../sqrt", "Sqrt", "sqrt_", "nonsense", "matmul", "isnan"])
+@pytest.mark.parametrize(
+    ("name", "counts", "definition"),
+    [
+        ("special.entr", "kInputs = 1, kOutputs = 1, kAttributes = 0", "entr = torch.special.entr"),
+        ("leaky_relu", "kAttributes = 1", "leaky_relu = torch.nn.functional.leaky_relu"),
+        ("frexp", "kOutputs = 2", "frexp = torch.frexp"),
+        ("isnan", "kOutputs = 1", "promotes_integers=False,\n)"),
+        (
+            "mine::mix(Tensor a, Tensor b, *, int n=2) -> (Tensor, Tensor)",
+            "kInputs = 2 + 2, kOutputs = 2, kAttributes = 1",
+            "mix = torch.ops.mine.mix",
+        ),
+    ],
+)
+def test_every_kind_of_op_gets_a_folder(tmp_path, name, counts, definition):
+    folder = write_op(name, tmp_path)
+    assert counts in (folder / "csrc/kernel.h").read_text()
+    assert definition in next(folder.glob("src/*/__init__.py")).read_text()
+    for path in folder.rglob("*.py"):
+        compile(path.read_text(), path, "exec")
+
+
+@pytest.mark.parametrize("name", ["mine::", "mine::Soft", "mine::lambda", "mine::f(int n) -> int"])
+def test_a_bad_schema_writes_nothing(tmp_path, name):
+    with pytest.raises(ValueError, match="mine::"):
+        write_op(name, tmp_path)
+    assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize("name", ["", "../sqrt", "Sqrt", "sqrt_", "nonsense", "matmul", "cumsum"])
 def test_a_bad_name_writes_nothing(tmp_path, name):
     with pytest.raises(ValueError, match="is not an elementwise op"):
         write_op(name, tmp_path)

@@ -1,7 +1,7 @@
 """Exact references, and errors in units in the last place (ULP)."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -60,15 +60,22 @@ def ulp_errors(actual: torch.Tensor, exact: Array, dtype: torch.dtype | None = N
 
 
 def assert_within_ulps(
-    actual: torch.Tensor, exact: Array, ulps: float, dtype: torch.dtype | None = None
+    actual: torch.Tensor,
+    exact: Array,
+    ulps: float,
+    dtype: torch.dtype | None = None,
+    *,
+    operands: Sequence[Array] = (),
 ) -> None:
-    """Fail, naming the worst element, if any is more than `ulps` from `exact`."""
+    """Fail, naming the worst element and its `operands`, if any is over `ulps` from `exact`."""
     errors = ulp_errors(actual, exact, dtype)
     if errors.size == 0 or errors.max() <= ulps:
         return
     worst = tuple(map(int, np.unravel_index(errors.argmax(), errors.shape)))
+    given = ", ".join(str(np.broadcast_to(each, errors.shape)[worst]) for each in operands)
     raise AssertionError(
         f"{(errors > ulps).sum()} of {errors.size} {actual.dtype} elements are over {ulps} ULP off;"
         f" the worst, at {worst}, is {actual[worst].item()!r} for"
         f" {np.broadcast_to(exact, errors.shape)[worst]} ({errors.max():.3f} ULP)"
+        + (f", from the operands {given}" if operands else "")
     )

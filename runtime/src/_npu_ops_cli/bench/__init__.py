@@ -12,6 +12,7 @@ GROUPS = (
     "allocate",
     "broadcast",
     "train",
+    "compile",
     "layout",
     "call",
     "scale",

@@ -8,12 +8,14 @@ from typing import Any
 import npu_ops
 import torch
 from npu_ops._ops import Op
+from npu_ops._ops.description import as_tuple
 
 Call = Callable[[], Any]
 Operands = Sequence[torch.Tensor]
 
 OURS, EAGER, COMPILED, ARRAYS = "ours", "torch eager", "torch.compile", "NumPy/SciPy"
 LIMIT, EAGER_INTO, STOCK = "streaming limit", "torch eager, out=", "torch_npu"
+UNCOMPILED = "ours, eager"
 
 
 def declared(op: Op, name: str, default: Any = None) -> Any:
@@ -41,15 +43,57 @@ def _on_device(tensor: torch.Tensor) -> torch.Tensor:
     ).copy_(tensor)
 
 
+def _plain_call(op: Op, function: Callable[..., Any] | None = None) -> Callable[..., Any]:
+    """A function of the operands alone, with as little Python in it as the op allows."""
+    described = op.description
+    name = described.name.partition("::")[2]
+    if function is None and not described.custom and not described.attributes:
+        homes = [(torch, op.name), (torch, name), (torch.special, name.removeprefix("special_"))]
+        function = next((getattr(*home) for home in homes if hasattr(*home)), None)
+    function = function or op.aten.overloadpacket
+    if not described.attributes:
+        return function
+    values = {each.name: each.sample for each in described.attributes}
+    if list(described.principal.operands) == list(range(op.arity)) and not described.custom:
+        return functools.partial(function, **values)
+    call, bind, scalars = function, described.principal.bind, list(values.values())
+
+    def with_attributes(*operands: torch.Tensor, **out: Any) -> Any:
+        positional, keywords = bind(operands, scalars)
+        return call(*positional, **keywords, **out)
+
+    return with_attributes
+
+
+def _compile(function: Callable[..., Any]) -> Callable[..., Any]:
+    torch.compiler.reset()
+    return torch.compile(lambda *operands: function(*operands), dynamic=False)
+
+
+def takes_out(op: Op) -> bool:
+    described = op.description
+    return len(described.results) == 1 and any(
+        form.schema.arguments[-1].name == "out" for form in described.forms
+    )
+
+
 class Work:
     """An op on given CPU operands: allocating, into an existing output, or with its backward."""
 
     def __init__(
-        self, op: Op, operands: Operands, *, into: bool = False, train: bool = False
+        self,
+        op: Op,
+        operands: Operands,
+        *,
+        into: bool = False,
+        train: bool = False,
+        compiled: bool = False,
     ) -> None:
         self.op, self.operands, self.train = op, operands, train
-        self.into = into and not op.kernels[0].fills
-        self.function = getattr(torch, op.name, op.aten)
+        self.into, self.compiled = into and takes_out(op), compiled
+        self.function = _plain_call(op)
+        # What the CPU's users would write. A reference has no `out=`, and the op adds that to it.
+        self.in_torch = self.function if self.into else _plain_call(op, op.description.reference)
         self.on_device = self._mirror(operands)
 
     @staticmethod
@@ -65,14 +109,26 @@ class Work:
             return functools.partial(function, *operands, out=self.function(*operands))
         if not self.train:
             return functools.partial(function, *operands)
-        grad = torch.full_like(self.function(*operands), 0.75)
-        return lambda: torch.autograd.grad(function(*operands), operands, grad)
+        results = as_tuple(self.function(*operands))
+        floats = [at for at, each in enumerate(results) if each.is_floating_point()]
+        upstream = [torch.full_like(results[at], 0.75) for at in floats]
+
+        def forward_and_backward() -> Any:
+            found = as_tuple(function(*operands))
+            return torch.autograd.grad([found[at] for at in floats], operands, upstream)
+
+        return forward_and_backward
 
     def ours(self) -> Call:
-        return self._bind(self.function, self.on_device)
+        return self._bind(
+            _compile(self.function) if self.compiled else self.function, self.on_device
+        )
 
     def eager(self) -> Call:
-        return self._bind(self.function, self.operands)
+        return self._bind(self.in_torch, self.operands)
+
+    def expected(self) -> Any:
+        return self._bind(self.function, self.operands)()
 
     def peers(self, names: Sequence[str]) -> dict[str, Call]:
         """Those of `names` that can do this work. On a card, the card's own ops instead."""
@@ -80,6 +136,7 @@ class Work:
             return self._card_peers()
         makers = {
             EAGER: self.eager,
+            UNCOMPILED: lambda: self._bind(self.function, self.on_device),
             COMPILED: self._compiled,
             ARRAYS: self._arrays,
             LIMIT: self._limit,
@@ -94,9 +151,7 @@ class Work:
         return peers
 
     def _compiled(self) -> Call:
-        torch.compiler.reset()
-        function = self.function
-        return self._bind(torch.compile(lambda *xs: function(*xs), dynamic=False), self.operands)
+        return self._bind(_compile(self.in_torch), self.operands)
 
     def _arrays(self) -> Call | None:
         function = _declared_peer(self.op, "ARRAY_PEER")
@@ -109,13 +164,13 @@ class Work:
 
     def _limit(self) -> Call:
         out = torch.zeros_like(self.operands[0])
-        if self.op.kernels[0].fills:
+        if self.op.description.forward.fills:
             return functools.partial(out.fill_, 1)
         if len(self.operands) == 1:
             return functools.partial(out.copy_, self.operands[0])
         return functools.partial(torch.add, *self.operands[:2], out=out)
 
     def _eager_into(self) -> Call:
-        if self.op.kernels[0].fills:
+        if not takes_out(self.op):
             return self._limit()
         return functools.partial(self.function, *self.operands, out=self.function(*self.operands))

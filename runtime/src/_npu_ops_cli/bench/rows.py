@@ -8,7 +8,16 @@ import npu_ops
 import torch
 from npu_ops._ops import Op
 
-from _npu_ops_cli.bench.contenders import ARRAYS, COMPILED, EAGER, EAGER_INTO, LIMIT, Work, declared
+from _npu_ops_cli.bench.contenders import (
+    ARRAYS,
+    COMPILED,
+    EAGER,
+    EAGER_INTO,
+    LIMIT,
+    UNCOMPILED,
+    Work,
+    declared,
+)
 
 BEST_PEER = (EAGER, COMPILED, ARRAYS)
 _LEVEL = 0.95
@@ -41,12 +50,13 @@ def _flat(
     grad: bool = False,
     into: bool = False,
     train: bool = False,
+    compiled: bool = False,
 ) -> Callable[[], Work]:
     def make() -> Work:
         operands = [
             _values(count, dtype=dtype).requires_grad_(grad or train) for _ in range(op.arity)
         ]
-        return Work(op, operands, into=into, train=train)
+        return Work(op, operands, into=into, train=train, compiled=compiled)
 
     return make
 
@@ -66,14 +76,14 @@ def _layouts(op: Op) -> dict[str, Callable[[], Sequence[torch.Tensor]]]:
         "row broadcast": lambda: (square(), _values(1024)),
         "column broadcast": lambda: (square(), _values(1024, 1)),
     }
+    whole = {"int32": lambda: integers(torch.int32), "int64": lambda: integers(torch.int64)}
     doubles = {"float64": lambda: (square(dtype=torch.float64), square(dtype=torch.float64))}
     return {
         **(broadcasts if op.arity == 2 else {}),
         "one transposed": lambda: (square().t(), square()),
         "channels_last": lambda: (images(), images()),
         "p[..., 0], p[..., 1]": lambda: _values(1024, 1024, 2).unbind(-1),
-        "int32": lambda: integers(torch.int32),
-        "int64": lambda: integers(torch.int64),
+        **(whole if op.promotes_integers or op.arity == 2 or op.description.forward.fills else {}),
         **(doubles if npu_ops.backend() == "host" else {}),
     }
 
@@ -85,7 +95,7 @@ def _work(op: Op, operands: Callable[[], Sequence[torch.Tensor]]) -> Callable[[]
 def plan(group: str, op: Op) -> Iterator[Row]:
     row = functools.partial(Row, group, op)
     target = {**_TARGETS, **declared(op, "TARGETS", {})}.get(group)
-    trains = len(op.kernels) > 1
+    trains = op.description.backward is not None
     if group == "stream":
         yield row("2^25, existing output", _flat(op, 2**25, into=True), [LIMIT], target, [EAGER])
     elif group == "cache":
@@ -101,7 +111,20 @@ def plan(group: str, op: Op) -> Iterator[Row]:
 
         yield row("large broadcast, both ways", make, BEST_PEER, target)
     elif group == "train" and trains:
-        yield row("2^22, forward and backward", _flat(op, 2**22, train=True), [EAGER], target)
+        work = _flat(op, 2**22, train=True)
+        if op.description.custom:  # fusing is the point of one
+            yield row(
+                "2^22, forward and backward",
+                work,
+                [EAGER],
+                declared(op, "TARGETS", {}).get(group, 2),
+            )
+            yield row("2^22, the same, compiled", work, [COMPILED], _LEVEL)
+        else:
+            yield row("2^22, forward and backward", work, [EAGER], target)
+    elif group == "compile" and target and npu_ops.backend() == "host":
+        work = _flat(op, 2**20, train=True, compiled=True)
+        yield row("2^20, compiled, both ways", work, [UNCOMPILED], target)
     elif group == "layout" and op.arity <= 2:
         for name, operands in _layouts(op).items():
             in_float32 = name not in ("int32", "int64", "float64")

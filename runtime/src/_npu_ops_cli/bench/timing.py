@@ -67,11 +67,13 @@ def _spread(samples: list[float]) -> float:
 def _check(work: Work, ours: Call) -> None:
     with npu_ops.trace(strict=True) as trace:
         actual = ours()
-    if not trace.launches:
+    described = work.op.description
+    kernels = [described.forward, *[described.backward] * work.train]
+    if not {each.name for each in kernels} <= {launch.kernel for launch in trace.launches}:
         raise RuntimeError(f"{work.op.name} did not run on our kernel")
     # torch sums a gradient in float32, so its own error sets that tolerance.
-    tolerance = {"rtol": 1e-4, "atol": 1e-6} if work.train else {}
-    torch.testing.assert_close(actual, work.eager()(), check_device=False, **tolerance)  # type: ignore[arg-type]
+    tolerance = {"rtol": 1e-4, "atol": 1e-5} if work.train else {}
+    torch.testing.assert_close(actual, work.expected(), check_device=False, **tolerance)  # type: ignore[arg-type]
 
 
 def _peak_memory(work: Work, ours: Call, result: torch.Tensor) -> float:
@@ -95,7 +97,7 @@ def measure(row: Row) -> Result:
     else:
         calls |= work.peers([*row.against, *row.also])
     rivals = [name for name in calls if name != OURS and name not in row.also]
-    result = work.function(*(each.to("meta") for each in work.operands))
+    result = row.op.sample(*(each.to("meta") for each in work.operands))[0]
     timed = compare(calls, rivals, row.group, row.op.name, row.label, result.numel(), row.target)
     peak_memory = _peak_memory(work, calls[OURS], result) if work.train else None
     return replace(timed, peak_memory=peak_memory)

@@ -55,7 +55,7 @@ def _describe_device(module: Any) -> None:
     members: dict[str, Any] = {name: staticmethod(getattr(npu, name)) for name in functions.split()}
     members |= {name: getattr(npu, name) for name in ("Event", "Stream", "device")}
     interface = type("NpuInterface", (module.DeviceInterface,), members)
-    for name in ("npu", "npu:0"):
+    for name in ("npu", *(f"npu:{index}" for index in range(npu.device_count()))):
         module.register_interface_for_device(name, interface)
 
 

@@ -11,9 +11,9 @@ from npu_ops._ops.description import (
     Form,
     Interface,
     find_result_types,
-    in_isolation,
     is_number,
     is_optional,
+    isolated,
     probe_operands,
     type_of,
 )
@@ -43,7 +43,8 @@ def describe(name: str, arity: int | None = None, attributes: int | None = None)
         principal=_principal(qualified, forms),
         attributes=[Attribute.of(each) for each in served],
     )
-    return in_isolation(lambda: _try_on_cpu(interface))
+    with isolated():
+        return _try_on_cpu(interface)
 
 
 def describe_factory(name: str) -> Interface:
@@ -128,9 +129,11 @@ def _try_on_cpu(interface: Interface) -> Interface:
             raise ValueError(f"{form.schema} is not an elementwise op with {len(results)} results")
     # torch's iterator gives an axis of size 1 the usual stride, and `empty_like` keeps the odd one.
     odd = [each[:1].as_strided([1, 3], [7, 1]) for each in probe_operands(arity, torch.float32)]
+    forms = [dataclasses.replace(f, node_name=_node_name(interface, f)) for f in interface.forms]
     return dataclasses.replace(
         interface,
-        forms=[dataclasses.replace(f, node_name=_node_name(interface, f)) for f in interface.forms],
+        forms=forms,
+        principal=_principal(name, forms),
         results=results,
         keeps_strides=interface.sample(*odd)[0].stride(0) == 7,
         rehearses=bool(interface.attributes) or results != [None] or _is_choosy(interface),

@@ -25,9 +25,15 @@ _registered: dict[str, "Backward"] = {}
 def register(description: Description, by_formula: Gradients | None) -> "Backward | None":
     """Make the op serve npu tensors, and give its backward if it has gradients of its own."""
     if by_formula is None:
-        core.register_op(description, None, _compiling_for_our_kernels)
+        _register_kernels(description, None)
         return None
     return Backward(description, by_formula)
+
+
+def _register_kernels(description: Description, formulas: Any) -> Any:
+    if backend() == "off":
+        return None
+    return core.register_op(description, formulas, _compiling_for_our_kernels)
 
 
 def _compiling_for_our_kernels() -> bool:
@@ -41,8 +47,8 @@ def _compiling_for_our_kernels() -> bool:
 class Backward:
     def __init__(self, description: Description, by_formula: Gradients) -> None:
         self._by_formula = by_formula
-        self._has_kernel = description.backward is not None
-        self._native = core.register_op(description, self._for_node, _compiling_for_our_kernels)
+        self._native = _register_kernels(description, self._for_node)
+        self._has_kernel = description.backward is not None and self._native is not None
         self._name = description.name
         _registered[self._name] = self
 
@@ -50,7 +56,11 @@ class Backward:
         """Gradients with their targets' shapes and dtypes, for a caller that is not our node."""
         if self._is_traced(request):
             return self._record(request)
-        if request.grad.device.type != "npu" or torch.compiler.is_compiling():
+        if (
+            not self._has_kernel
+            or request.grad.device.type != "npu"
+            or torch.compiler.is_compiling()
+        ):
             return self._reduced(request)
         # Only inside autograd does grad mode mean that a higher order was asked for.
         in_autograd = torch._C._current_graph_task_id() != -1

@@ -11,7 +11,7 @@ from npu_ops._ops.description import (
     Interface,
     as_tuple,
     find_result_types,
-    in_isolation,
+    isolated,
 )
 from npu_ops._ops.gradients import Request
 
@@ -103,13 +103,12 @@ class Reference:
 
     def find_result_types(self) -> Sequence[torch.dtype | None]:
         name, scalars = self._interface.name, [each.sample for each in self._interface.attributes]
-        types = in_isolation(
-            lambda: find_result_types(
+        with isolated():
+            types = find_result_types(
                 f"the reference of {name}",
                 self._interface.arity,
                 lambda *xs: self._raw(xs, scalars),
             )
-        )
         if len(types) != len(self._interface.results):
             raise ValueError(f"{self._form.schema}: its reference gives {len(types)} results")
         return types
@@ -120,16 +119,17 @@ class Reference:
         library = torch.library.Library(namespace, "FRAGMENT")
         _libraries.append(library)
         for form, kernel in zip(self._interface.forms, (self._call, self._call_into), strict=True):
-            defined = library.define(str(form.schema).removeprefix(f"{namespace}::"))
+            library.define(str(form.schema).removeprefix(f"{namespace}::"))
             # At the autograd key too, so that derivatives and compilers see the reference's ops.
             for key in ("CompositeExplicitAutograd", "Autograd"):
-                library.impl(defined, kernel, key)
+                library.impl(form.overload, kernel, key)
         torch.library.register_fake(self._interface.name, self._call, lib=library)
         torch.library.register_vmap(self._interface.name, self._call_batched, lib=library)
 
     def gradients(self, request: Request) -> list[torch.Tensor | None]:
         """Differentiates the reference, to any order."""
         compute = torch.promote_types(request.result_type, torch.float32)
+        device = _common_device([request.grad, *(x for x in request.saved if x is not None)])
         higher_order = torch.is_grad_enabled()
         with torch.enable_grad():
             operands, wanted = [], []
@@ -138,7 +138,7 @@ class Reference:
                 if target and not operand.requires_grad:
                     operand = operand.detach().requires_grad_()
                 # A view keeps apart the uses of one tensor as several operands.
-                operands.append(operand.view_as(operand).to(request.grad.device, compute))
+                operands.append(operand.view_as(operand).to(device, compute))
                 wanted += operands[-1:] if target else []
             results = self._raw(operands, request.scalars(self._interface))
             floats = [each for each in results if each.is_floating_point()]
@@ -181,7 +181,7 @@ class Reference:
         compute = torch.promote_types(dtype, torch.float32)
         expanded = torch.broadcast_tensors(*operands)[0]
         model = next((each for each in operands if each.shape == expanded.shape), None)
-        results = []
+        results: list[torch.Tensor] = []
         for result in self._raw([each.to(device, compute) for each in operands], scalars):
             if result.is_floating_point() or result.is_complex():
                 result = result.to(dtype)

@@ -1,13 +1,12 @@
 """An op as the runtime knows it: described once, by role, and checked before it is registered."""
 
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 
-_T = TypeVar("_T")
 _NUMBERS: dict[str, type] = {"float": float, "number": float, "int": int, "bool": bool}
 _STORABLE = (torch.bool, torch.int8, torch.int16, torch.int32, torch.int64)
 
@@ -124,9 +123,12 @@ class Description(Interface):
     forward: Any
     backward: Any = None
     promotes_integers: bool = False
+    rounds_operands: bool = False
     saves_result: bool = False
     recovers: bool = False
     """Whether a gradient can also come from its own operand and the result."""
+    reference: Callable[..., Any] | None = None
+    """A custom op, as its author wrote it in torch ops."""
 
     def __post_init__(self) -> None:
         if not self.forward.fills:
@@ -155,10 +157,17 @@ def as_tuple(results: Any) -> tuple[torch.Tensor, ...]:
     return tuple(results) if isinstance(results, tuple | list) else (results,)
 
 
-def in_isolation(probe: Callable[[], _T]) -> _T:
-    """Run on a new thread, which has none of the caller's modes, hooks, autocast or grad state."""
-    with ThreadPoolExecutor(1) as pool:
-        return pool.submit(probe).result()
+@contextmanager
+def isolated() -> Iterator[None]:
+    """Keep trial calls apart from the modes, hooks, autocast and grad state of the importer."""
+    with (
+        torch._C.DisableTorchFunction(),
+        torch.inference_mode(False),
+        torch._C._DisableTorchDispatch(),
+        torch._C._DisableAutocast(),
+        torch.autograd.graph.saved_tensors_hooks(lambda _: None, torch.as_tensor),
+    ):
+        yield
 
 
 def probe_operands(arity: int, dtype: torch.dtype) -> list[torch.Tensor]:
@@ -170,13 +179,15 @@ def find_result_types(name: str, arity: int, run: Callable[..., Any]) -> ResultT
     """Try `run` on the CPU. Raises ValueError unless it is elementwise, with storable results."""
     operands = probe_operands(arity, torch.float64)
     wide, narrow = as_tuple(run(*operands)), as_tuple(run(*(each.float() for each in operands)))
-    alone = as_tuple(run(*(each[1:, 1:2] for each in operands)))
+    # An element's result must depend neither on its place nor on the others.
+    moved = as_tuple(run(*(each.flatten()[[5, 0, 4]][None] for each in operands)))
     types: list[torch.dtype | None] = []
-    for result, in_float32, part in zip(wide, narrow, alone, strict=True):
+    for result, in_float32, part in zip(wide, narrow, moved, strict=True):
         if not (
             isinstance(result, torch.Tensor)
             and result.shape == operands[0].shape
-            and torch.allclose(result[1:, 1:2], part, equal_nan=True)
+            and part.shape == (1, 3)
+            and torch.allclose(result.flatten()[[5, 0, 4]], part[0], equal_nan=True)
         ):
             raise ValueError(f"{name} is not an elementwise op")
         if (result.dtype, in_float32.dtype) == (torch.float64, torch.float32):

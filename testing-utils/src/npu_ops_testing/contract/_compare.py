@@ -3,65 +3,41 @@
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import Any
 
 import npu_ops
 import pytest
 import torch
 from npu_ops._native import core
-from npu_ops_testing.accuracy import Array, assert_within_ulps, reference
-from npu_ops_testing.contract._inputs import HALVES
-
-
-@dataclass(frozen=True)
-class Elementwise:
-    """What the contract needs to know about an op."""
-
-    kernel: str
-    """The forward kernel's name. The backward one adds `_backward`."""
-    function: Callable[..., torch.Tensor]
-    """torch's op."""
-    exact: Callable[..., Array]
-    """The op on NumPy arrays."""
-    ulps: float
-    """The error bound in float32 and float64. Half types get 0.51."""
-    arity: int = 1
-    takes_integers: bool = True
-    takes_numbers: bool = False
-    opinfos: Sequence[str] = ()
-    """torch's OpInfo entries for it, by full name. By default, the kernel's name."""
-    saves_every_operand: bool = False
-    """Whether backward reads operands that torch's does not, so that none may be overwritten."""
-    foreach: str | None = None
-    """The name of its `torch._foreach_` function, if it has one."""
-
-    def in_place(self, first: torch.Tensor, *rest: Any) -> Any:
-        return getattr(first, self.function.__name__ + "_")(*rest)
-
-    def into(self, *arguments: Any) -> torch.Tensor:
-        return self.function(*arguments[:-1], out=arguments[-1])
-
-    def bound(self, dtype: torch.dtype) -> float:
-        return 0.51 if dtype in HALVES else self.ulps
-
-    def result_type(self, operands: Sequence[Any]) -> torch.dtype:
-        promoted: torch.dtype = torch.result_type(operands[0], operands[-1])
-        promotes = self.takes_integers and not (promoted.is_floating_point or promoted.is_complex)
-        return torch.get_default_dtype() if promotes else promoted
+from npu_ops._ops.description import as_tuple
+from npu_ops_testing.contract._inputs import ordinary_range
+from npu_ops_testing.contract._judge import assert_results
+from npu_ops_testing.contract._op import Elementwise, find_op
 
 
 class Contract:
     op: Elementwise
 
     @pytest.fixture(autouse=True)
-    def _seed(self) -> None:
+    def _prepare_inputs(self) -> Iterator[None]:
         torch.manual_seed(0)
+        token = ordinary_range.set(
+            self.op.ordinary if hasattr(self, "op") else ordinary_range.get()
+        )
+        yield
+        ordinary_range.reset(token)
 
     @pytest.fixture
     def isa(self, request: pytest.FixtureRequest) -> Iterator[str]:
         with using_isa(request.param):
             yield request.param
+
+
+def assert_a_card_can_compile(kernel: str) -> None:
+    from npu_ops_testing._card_language import find_faults  # loads clang
+
+    faults = find_faults(find_op(kernel).kernels)
+    assert not faults, "a card's compiler would refuse this source:\n" + "\n".join(faults)
 
 
 @contextmanager
@@ -75,8 +51,8 @@ def using_isa(name: str) -> Iterator[None]:
 
 
 def has_kernel(*dtypes: torch.dtype) -> bool:
-    """Whether this backend must serve these dtypes itself. An Atlas A2 has no float64."""
-    if any(dtype.is_complex for dtype in dtypes):
+    """Whether this backend serves a result's dtype, then its operands'. A card lacks float64."""
+    if any(dtype.is_complex for dtype in dtypes) or not dtypes[0].is_floating_point:
         return False
     return npu_ops.backend() == "host" or torch.float64 not in dtypes
 
@@ -151,18 +127,22 @@ def compare_with_cpu(
 
     if isinstance(expected, Exception):
         assert type(actual) is type(expected), f"torch raises {expected!r}"
-        assert str(actual) == str(expected)
+        assert op.description.custom or str(actual) == str(expected)
     else:
         if isinstance(actual, Exception):
             raise actual
-        assert actual.device.type == "npu"
-        assert _metadata(actual) == _metadata(expected)
-        assert [actual is ours for ours, _ in pairs] == [expected is twin for _, twin in pairs]
-        assert actual_warnings == expected_warnings
-        _check_values(op, before[: op.arity], arguments, actual, expected, trace, falls_back)
+        results = list(zip(as_tuple(actual), as_tuple(expected), strict=True))
+        for result, torchs in results:
+            assert result.device.type == "npu"
+            assert _metadata(op, result) == _metadata(op, torchs)
+            assert [result is ours for ours, _ in pairs] == [torchs is twin for _, twin in pairs]
+        # Through torch.ops, a warning from C++ goes straight to stderr.
+        assert actual_warnings == expected_warnings or op.description.custom
+        _check_values(op, before[: op.arity], arguments, results, trace, falls_back)
         for (ours, twin), (ours_before, twin_before) in zip(pairs, versions, strict=True):
             assert (ours._version > ours_before) == (twin._version > twin_before)
-        expected.copy_(actual)
+        for result, torchs in results:
+            torchs.copy_(result)
 
     for (ours, twin), size in zip(pairs, sizes, strict=True):
         # What lies in memory that a resize added is arbitrary.
@@ -171,37 +151,33 @@ def compare_with_cpu(
     return actual
 
 
-def _metadata(tensor: torch.Tensor) -> tuple[object, ...]:
-    return tensor.dtype, tensor.shape, tensor.stride(), tensor.storage_offset()
+def _metadata(op: Elementwise, tensor: torch.Tensor) -> tuple[object, ...]:
+    strides = tensor.stride()
+    if op.description.custom:  # only torch's own ops define the strides that are never used
+        pairs = zip(strides, tensor.shape, strict=True)
+        strides = tuple(stride for stride, size in pairs if size > 1 and tensor.numel())
+    return tensor.dtype, tensor.shape, strides, tensor.storage_offset()
 
 
 def _check_values(
     op: Elementwise,
     operands: Sequence[Any],
     arguments: Sequence[Any],
-    actual: torch.Tensor,
-    expected: torch.Tensor,
+    results: Sequence[tuple[torch.Tensor, torch.Tensor]],
     trace: npu_ops.Trace,
     falls_back: bool,
 ) -> None:
     dtype = op.result_type(operands)
+    actual, expected = zip(*results, strict=True)
     on_device = [each.dtype for each in arguments[: op.arity] if getattr(each, "is_npu", False)]
     launches = [launch.kernel for launch in trace.launches]
     if falls_back or not has_kernel(dtype, *on_device):
-        assert launches == []
-        assert trace.fallbacks
-        torch.testing.assert_close(actual.cpu(), expected, rtol=0, atol=0, equal_nan=True)
+        # A custom op's reference may call other ops of ours.
+        assert op.kernel not in launches if op.description.custom else launches == []
+        assert trace.fallbacks or op.description.custom
+        on_cpu = [each.cpu() for each in actual]
+        torch.testing.assert_close(on_cpu, list(expected), rtol=0, atol=0, equal_nan=True)
         return
-    assert launches == ([op.kernel] if actual.numel() else [])
+    assert launches == ([op.kernel] if actual[0].numel() else [])
     assert trace.fallbacks == []
-    values = actual.cpu().real if actual.is_complex() else actual
-    exact = reference(op.exact, *operands, dtype=dtype)
-    if values.dtype == dtype:
-        assert_within_ulps(values, exact, op.bound(dtype))
-    else:
-        # A cast to `out` can round again, and cannot restore what the result's dtype has lost.
-        rounded = torch.tensor(exact.astype(float)).to(dtype).to(values.dtype)
-        eps = max(torch.finfo(each).eps for each in (dtype, values.dtype))
-        torch.testing.assert_close(
-            values.cpu(), rounded.expand_as(values), rtol=4 * eps, atol=0, equal_nan=True
-        )
+    assert_results(op, operands, actual, dtype)

@@ -10,11 +10,17 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from npu_ops_testing.contract._compare import Contract, launching, twins_on_cpu
+from npu_ops_testing.contract._compare import (
+    Contract,
+    assert_a_card_can_compile,
+    launching,
+    twins_on_cpu,
+)
 from npu_ops_testing.contract._inputs import (
     FLOATS,
     INTEGERS,
     each_isa,
+    flushing_subnormals,
     only_on_host,
     positive,
     seeded,
@@ -61,6 +67,15 @@ class FillContract(Contract):
         for length in (0, 1, 3, 31, 64, 257, 200_003):
             self._compare(torch.empty(length, dtype=dtype, device="npu"))
             self._compare(torch.empty(length, device="npu"), dtype=dtype)
+
+    @each_isa
+    def test_every_dtype_where_subnormals_are_flushed(self, isa: str) -> None:
+        with flushing_subnormals():
+            for dtype in _DTYPES:
+                self._compare(torch.empty(257, device="npu"), dtype=dtype)
+
+    def test_a_card_can_compile_the_source(self) -> None:
+        assert_a_card_can_compile(self.kernel)
 
     def test_any_shapes_strides_and_options(self) -> None:
         options = {

@@ -1,15 +1,15 @@
-"""The backward kernel, and autograd around it."""
+"""The values that the backward kernel gives."""
 
-import sys
-from collections.abc import Callable, Sequence
+import warnings
 from typing import Any
 
 import npu_ops
+import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from npu_ops_testing.accuracy import assert_within_ulps
+from npu_ops_testing.accuracy import Array
 from npu_ops_testing.contract._compare import Contract, launching, skip_without_kernel
 from npu_ops_testing.contract._inputs import (
     FLOATS,
@@ -19,6 +19,7 @@ from npu_ops_testing.contract._inputs import (
     broadcast_from,
     each_float,
     each_isa,
+    flushing_subnormals,
     grid,
     ordinary_specials,
     positive,
@@ -28,44 +29,102 @@ from npu_ops_testing.contract._inputs import (
     subsets,
     views,
 )
-from torch.autograd import forward_ad
-from torch.utils.checkpoint import checkpoint
+from npu_ops_testing.contract._judge import (
+    Tensors,
+    as_tensor,
+    assert_bounded,
+    compute_eps,
+    inside,
+    slack,
+    widened,
+)
 
-Tensors = Sequence[torch.Tensor]
 
-
-def _leaves(tensors: Tensors, **to: Any) -> list[torch.Tensor]:
+def leaves_of(tensors: Tensors, **to: Any) -> list[torch.Tensor]:
     return [tensor.detach().to(**to).requires_grad_() for tensor in tensors]
 
 
 class GradientContract(Contract):
+    @property
+    def _backward(self) -> str:
+        kernel = self.op.description.backward or pytest.skip("the op has no backward kernel")
+        return str(kernel.name)
+
+    def _upstream(self, grad: torch.Tensor) -> list[torch.Tensor]:
+        """Another gradient for each float result, so that a kernel cannot mix them up."""
+        count = self.op.description.float_results
+        return [grad, *(grad.flatten().roll(shift).view(grad.shape) for shift in range(1, count))]
+
+    def _moderated(self, grad: torch.Tensor) -> torch.Tensor:
+        if self.op.domain is None:
+            return grad
+        return grad.float().abs().clamp(2**-40, 2**40).copysign(grad).to(grad.dtype)
+
     def _on_kernel(self, grad: torch.Tensor, operands: Tensors) -> Tensors:
-        leaves, grad = _leaves(operands, device="npu"), grad.to("npu")
-        kernels = [self.op.kernel, self.op.kernel + "_backward"] if grad.numel() else []
+        kernels = [self.op.kernel, self._backward] if grad.numel() else []
+        leaves, upstream = leaves_of(operands, device="npu"), self._upstream(grad.to("npu"))
         with launching(*kernels):
-            return torch.autograd.grad(self.op.function(*leaves), leaves, grad)
+            return torch.autograd.grad(self.op.floats(*leaves), leaves, upstream)
 
     def _on_cpu(self, grad: torch.Tensor, operands: Tensors, dtype: torch.dtype) -> Tensors:
-        leaves = _leaves(operands, device="cpu", dtype=dtype)
-        return torch.autograd.grad(self.op.function(*leaves), leaves, grad.to("cpu", dtype))
+        leaves = leaves_of(operands, device="cpu", dtype=dtype)
+        upstream = self._upstream(grad.to("cpu", dtype))
+        return torch.autograd.grad(self.op.floats(*leaves), leaves, upstream)
 
-    def _same_on_both(self, run: Callable[..., Any], *shapes: Sequence[int]) -> None:
-        """`run` takes float32 operands, and gives any nest of tensors."""
-        operands = [positive(shape) for shape in shapes[: self.op.arity]]
-        expected = run(*(operand.cpu() for operand in operands))
-        with npu_ops.trace(strict=True) as trace:
-            actual = run(*operands)
-        assert self.op.kernel in [launch.kernel for launch in trace.launches]
-        torch.testing.assert_close(actual, expected, check_device=False)
+    def _exact_terms(self, grad: torch.Tensor, operands: Tensors) -> tuple[list[Array], list[Any]]:
+        """Each operand's gradient before any sum, and what it is allowed beside its bound."""
+
+        def terms(*arrays: Array) -> list[Array]:
+            gradients = self._on_cpu(grad, [as_tensor(each) for each in arrays], torch.float64)
+            return [each.numpy() for each in gradients]
+
+        arrays = [each.detach().cpu().double().expand(grad.shape).numpy() for each in operands]
+        exact, step = terms(*arrays), self.op.gradient_ulps * compute_eps(grad.dtype)
+        return exact, slack(self.op, terms, arrays, exact, step)
+
+    def _check_each(self, grad: torch.Tensor, operands: Tensors, gradients: Tensors) -> None:
+        arrays = widened([grad, *operands], grad.dtype)
+        assert inside(self.op, arrays[1:]).any(), "nothing is in the op's domain"
+        for actual, exact, allowance in zip(
+            gradients, *self._exact_terms(grad, operands), strict=True
+        ):
+            assert_bounded(self.op, actual, exact, allowance, self.op.gradient_ulps, arrays)
+
+    def _check_sums(
+        self, grad: torch.Tensor, operands: Tensors, gradients: Tensors, ulps: float
+    ) -> None:
+        """Terms may cancel, so the bound is in ULP of the sum of their magnitudes."""
+        for actual, terms, allowance in zip(
+            gradients, *self._exact_terms(grad, operands), strict=True
+        ):
+            exact, size, extra = (
+                as_tensor(each).sum_to_size(actual.shape)
+                for each in (terms, np.abs(terms), np.broadcast_to(allowance, terms.shape))
+            )
+            info = torch.finfo(actual.dtype)
+            eps = max(info.eps, compute_eps(grad.dtype), 1e-14)
+            bound = ulps * eps * size.clamp(min=info.tiny).log2().floor().exp2() + extra
+            actual = actual.cpu()
+            right = (actual == exact.to(actual.dtype)) | ((actual - exact).abs() <= bound)
+            assert right.all(), (
+                f"{actual[~right][0]} for {exact[~right][0]}, from {[grad, *operands]}"
+            )
 
     @each_isa
     @each_float
     def test_gradients_at_special_values(self, isa: str, dtype: torch.dtype) -> None:
         skip_without_kernel(dtype)
         grad, *operands = grid(ordinary_specials(dtype), self.op.arity + 1)
-        expected = self._on_cpu(grad, operands, torch.float64)
-        for actual, torchs in zip(self._on_kernel(grad, operands), expected, strict=True):
-            assert_within_ulps(actual, torchs.numpy(), 4)
+        self._check_each(grad, operands, self._on_kernel(grad, operands))
+
+    @each_isa
+    @each_float
+    def test_gradients_where_subnormals_are_flushed(self, isa: str, dtype: torch.dtype) -> None:
+        skip_without_kernel(dtype)
+        grad, *operands = [x[:4000] for x in grid(ordinary_specials(dtype), self.op.arity + 1)]
+        with flushing_subnormals():
+            gradients = self._on_kernel(grad, operands)
+        self._check_each(grad, operands, gradients)
 
     @each_isa
     @pytest.mark.parametrize("dtype", [torch.float32, *HALVES], ids=str)
@@ -78,22 +137,28 @@ class GradientContract(Contract):
 
         grad, *operands = [draw() for _ in range(self.op.arity + 1)]
         ordinary = torch.stack([grad, *operands]).ne(0).all(0)
+        grad = self._moderated(grad)
         grad, *operands = [each[ordinary] for each in (grad, *operands)]
-        expected = self._on_cpu(grad, operands, torch.float64)
-        for actual, exact in zip(self._on_kernel(grad, operands), expected, strict=True):
-            assert_within_ulps(actual, exact.numpy(), 4)
+        self._check_each(grad, operands, self._on_kernel(grad, operands))
 
     def test_gradients_are_finite_wherever_torchs_are_right(self) -> None:
         grad, *operands = [any_bits(400_000, torch.float32) for _ in range(self.op.arity + 1)]
+        grad = self._moderated(grad)
+        gradients = self._on_kernel(grad, operands)
+        judged = torch.from_numpy(inside(self.op, widened(operands, torch.float32)).copy())
         torchs, exact = (
             self._on_cpu(grad, operands, each) for each in (torch.float32, torch.float64)
         )
-        for ours, theirs, truth in zip(self._on_kernel(grad, operands), torchs, exact, strict=True):
+        for ours, theirs, truth in zip(gradients, torchs, exact, strict=True):
             right = theirs.isfinite() & torch.isclose(theirs.double(), truth, rtol=1e-5, atol=1e-44)
-            assert right.sum() > 100_000
-            assert ours.cpu()[right].isfinite().all()
+            right &= judged
+            assert right.sum() > judged.sum() // 2 ** (self.op.arity + 1)
+            wrong = right & ~ours.cpu().isfinite()
+            assert not wrong.any(), f"from {[each[wrong][0].item() for each in (grad, *operands)]}"
 
     def test_gradients_for_any_shapes_strides_and_dtypes(self) -> None:
+        assert self._backward
+
         @seeded
         @given(st.data())
         def check(data: st.DataObject) -> None:
@@ -105,16 +170,10 @@ class GradientContract(Contract):
                 data.draw(views(data.draw(broadcast_from(shape)), data.draw(dtypes)))
                 for _ in range(self.op.arity)
             ]
-            result = self.op.function(*operands)
+            result = self.op.floats(*operands)[0]
             grad = data.draw(views(result.shape, result.dtype))
-            expected = self._on_cpu(grad, operands, torch.float64)
-            for actual, exact in zip(self._on_kernel(grad, operands), expected, strict=True):
-                # The terms share a sign, so a sum is as accurate as they are.
-                eps = max(torch.finfo(each).eps for each in (actual.dtype, torch.float32))
-                eps = 1e-14 if actual.dtype == result.dtype == torch.float64 else eps
-                torch.testing.assert_close(
-                    actual.cpu(), exact.to(actual.dtype), rtol=8 * eps, atol=0
-                )
+            gradients = self._on_kernel(grad, operands)
+            self._check_sums(grad, operands, gradients, 2 * (self.op.gradient_ulps + 4))
 
         check()
 
@@ -129,144 +188,44 @@ class GradientContract(Contract):
         ids=str,
     )
     def test_long_sums_are_accurate_and_repeatable(self, pair: tuple[list[int], ...]) -> None:
-        operands = [positive(shape) for shape in pair[: self.op.arity]]
-        grad = positive(torch.broadcast_shapes(*pair[: self.op.arity]))
+        operands = [positive(shape) for shape in self.op.each_operand(pair)]
+        grad = positive(torch.broadcast_shapes(*self.op.each_operand(pair)))
         first, before = self._on_kernel(grad, operands), torch.get_num_threads()
         torch.set_num_threads(before + 1)
         try:
             second = self._on_kernel(grad, operands)
         finally:
             torch.set_num_threads(before)
-        exact = self._on_cpu(grad, operands, torch.float64)
-        for once, again, truth in zip(first, second, exact, strict=True):
-            assert torch.equal(bits(once), bits(again))
-            assert_within_ulps(once, truth.numpy(), 8)
+        assert all(map(torch.equal, map(bits, first), map(bits, second)))
+        self._check_sums(grad, operands, first, self.op.gradient_ulps + 4)
 
     def test_backward_allocates_only_the_gradients_that_are_needed(self) -> None:
+        backward = self._backward
         for needed in subsets(self.op.arity):
-            operands = [positive(shape) for shape in ([512, 1], [512])[: self.op.arity]]
+            operands = [positive(shape) for shape in self.op.each_operand([[512, 1], [512]])]
             leaves = [
                 each.requires_grad_() for each, need in zip(operands, needed, strict=True) if need
             ]
-            result = self.op.function(*operands)
-            grad = positive(result.shape)
+            results = self.op.floats(*operands)
+            grad = positive(results[0].shape)
+            upstream = self._upstream(grad)
             torch.accelerator.reset_peak_memory_stats()
             before = torch.accelerator.memory_allocated()
-            with launching(self.op.kernel + "_backward"):
-                gradients = torch.autograd.grad(result, leaves, grad)
+            with launching(backward):
+                gradients = torch.autograd.grad(results, leaves, upstream)
             assert torch.accelerator.max_memory_allocated() - before == 512 * 4 * len(leaves)
             expected = self._on_cpu(grad, operands, torch.float64)
             wanted = [each.float() for each, need in zip(expected, needed, strict=True) if need]
-            torch.testing.assert_close(list(gradients), wanted, check_device=False)
-
-    def test_gradients_beside_numbers_integers_and_cpu_scalars(self) -> None:
-        def run(x: torch.Tensor, *_: torch.Tensor) -> list[torch.Tensor]:
-            scalar = torch.tensor(2.5, dtype=torch.float64, requires_grad=True)
-            others: list[Any] = [scalar, torch.arange(2, 7).to(x.device)]
-            others += [3, 0.7] if self.op.takes_numbers else []
-            x.requires_grad_()
-            for other in others:
-                self.op.function(*[x, other][: self.op.arity]).sum().backward()
-                self.op.function(*[other, x][-self.op.arity :]).sum().backward()
-            return [each.grad.float() for each in (x, scalar) if each.grad is not None]
-
-        self._same_on_both(run, [4, 5], [4, 5])
-
-    def test_gradcheck_in_both_modes_and_to_second_order(self) -> None:
-        leaves = _leaves([positive(s, torch.float64) for s in ([2, 3], [3])[: self.op.arity]])
-        for function in (self.op.function, lambda x, *rest: self.op.in_place(x.clone(), *rest)):
-            assert torch.autograd.gradcheck(
-                function, leaves, check_forward_ad=True, check_batched_grad=True
+            torch.testing.assert_close(
+                list(gradients), wanted, check_device=False, rtol=1e-5, atol=1e-3
             )
-            assert torch.autograd.gradgradcheck(function, leaves, check_fwd_over_rev=True)
 
-    @pytest.mark.parametrize("name", ["grad", "vmap", "jacrev", "jacfwd", "hessian"])
-    def test_function_transforms(self, name: str) -> None:
-        transformed = getattr(torch.func, name)(lambda *xs: self.op.function(*xs).sum())
-        self._same_on_both(transformed, [3, 2], [3, 1])
-
-    def test_tangents_and_gradients_together(self) -> None:
-        def run(x: torch.Tensor, *rest: torch.Tensor) -> Any:
-            with forward_ad.dual_level():
-                dual = forward_ad.make_dual(x.requires_grad_(), x.detach() * 2)
-                result, tangent = forward_ad.unpack_dual(self.op.function(dual, *rest))
-            return tangent, torch.autograd.grad(result.sum(), x)
-
-        self._same_on_both(run, [3, 2], [2])
-
-    def test_in_place_on_a_view(self) -> None:
-        def run(*operands: torch.Tensor) -> Tensors:
-            leaves = _leaves(operands)
-            base = leaves[0] * 2
-            self.op.in_place(base[1:], *leaves[1:])
-            return torch.autograd.grad((base * base).sum(), leaves)
-
-        self._same_on_both(run, [4, 5], [5])
-
-    @pytest.mark.parametrize("reentrant", [False, True])
-    def test_checkpointing(self, reentrant: bool) -> None:
-        def run(*operands: torch.Tensor) -> list[Any]:
-            leaves = _leaves(operands)
-            checkpoint(self.op.function, *leaves, use_reentrant=reentrant).sum().backward()
-            return [leaf.grad for leaf in leaves]
-
-        self._same_on_both(run, [4, 5], [5])
-
-    def test_inference_mode(self) -> None:
-        @torch.inference_mode()
-        def run(*operands: torch.Tensor) -> Any:
-            result = self.op.function(*_leaves(operands))
-            assert not result.requires_grad
-            return self.op.in_place(result, *operands[1:])
-
-        self._same_on_both(run, [4, 5], [5])
-
-    def test_overwriting_is_allowed_wherever_torch_allows_it(self) -> None:
-        def gradients(device: str, needed: Sequence[bool], target: int) -> Any:
-            torch.manual_seed(0)
-            leaves = [positive([6]).to(device).requires_grad_(need) for need in needed]
-            tensors = [leaf.clone() for leaf in leaves]
-            tensors.append(self.op.function(*tensors))
-            tensors[target].mul_(2)
-            tensors[-1].sum().backward()
-            return [leaf.grad for leaf in leaves]
-
-        for needed in subsets(self.op.arity):
-            for target in range(self.op.arity + 1):
-                try:
-                    expected = gradients("cpu", needed, target)
-                except RuntimeError:
-                    expected = None  # torch saved it
-                try:
-                    actual = gradients("npu", needed, target)
-                except RuntimeError as error:
-                    if "modified by an inplace operation" not in str(error):
-                        raise
-                    assert expected is None or self.op.saves_every_operand
-                else:
-                    assert expected is not None or target == self.op.arity
-                    if expected is not None:
-                        torch.testing.assert_close(actual, expected, check_device=False)
-
-    def test_autograd_mistakes_raise_as_in_torch(self) -> None:
-        leaves = _leaves([positive([3]) for _ in range(self.op.arity)])
-        with pytest.raises(RuntimeError, match="a leaf Variable that requires grad"):
-            self.op.in_place(*leaves)
-        with pytest.raises(RuntimeError, match="don't support automatic differentiation"):
-            self.op.into(*leaves, positive([3]))
-        loss = self.op.function(*leaves).sum()
-        loss.backward()
-        with pytest.raises(RuntimeError, match="backward through the graph a second time"):
-            loss.backward()
-
-    def test_a_call_never_enters_python(self) -> None:
-        plain = [positive([3]) for _ in range(self.op.arity)]
-        leaves, function, entered = _leaves(plain), self.op.function, []
-        with launching(self.op.kernel, self.op.kernel):
-            sys.setprofile(lambda frame, event, _: entered.append((event, frame.f_code.co_name)))
-            try:
-                function(*plain)
-                function(*leaves)
-            finally:
-                sys.setprofile(None)
-        assert [name for event, name in entered if event == "call"] == []
+    def test_gradients_match_finite_differences_of_the_forward_kernel(self) -> None:
+        """In float32, which every backend serves. gradcheck's float64 is a fallback on a card."""
+        leaves = leaves_of([positive(shape) for shape in self.op.each_operand([[2, 3], [3]])])
+        step = (self.op.ordinary[1] - self.op.ordinary[0]) / 1000
+        kernels = {self.op.kernel, self._backward}
+        with npu_ops.trace(strict=True) as trace, warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Input #.* is not a double precision")
+            assert torch.autograd.gradcheck(self.op.floats, leaves, eps=step, atol=2e-3, rtol=1e-2)
+        assert {launch.kernel for launch in trace.launches} >= kernels

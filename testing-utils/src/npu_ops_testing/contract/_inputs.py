@@ -3,7 +3,9 @@
 import itertools
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 import npu_ops
 import pytest
@@ -16,6 +18,10 @@ HALVES = [torch.float16, torch.bfloat16]
 FLOATS = [torch.float32, *HALVES, torch.float64]
 INTEGERS = [torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64]
 _BITS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+
+_MOST_COMBINATIONS = 200_000
+
+ordinary_range = ContextVar[tuple[float, float]]("ordinary_range", default=(2, 8))
 
 each_float = pytest.mark.parametrize("dtype", FLOATS, ids=str)
 each_isa = pytest.mark.parametrize("isa", core.available_isas(), indirect=True)
@@ -31,16 +37,17 @@ seeded = settings(
 
 
 def bits(tensor: torch.Tensor) -> torch.Tensor:
-    """A float tensor's bit patterns on the CPU, with every NaN made the same."""
+    """A tensor's bit patterns on the CPU, with every NaN made the same."""
     tensor = tensor.detach().cpu()
     return tensor.view(_BITS[tensor.element_size()]).masked_fill(tensor.isnan(), -1)
 
 
 def positive(shape: Sequence[int], dtype: torch.dtype = torch.float32) -> torch.Tensor:
-    """Values on the npu, inside every op's domain (but for false) and away from 1."""
+    """Values on the npu from the op's ordinary range: by default, positive and away from 1."""
     if dtype == torch.bool:
         return (torch.rand(tuple(shape)) < 0.7).to("npu")
-    return (torch.rand(tuple(shape), dtype=torch.float64) * 6 + 2).to(dtype).to("npu")
+    low, high = ordinary_range.get()
+    return (torch.rand(tuple(shape), dtype=torch.float64) * (high - low) + low).to(dtype).to("npu")
 
 
 def ordinary_specials(dtype: torch.dtype) -> torch.Tensor:
@@ -58,7 +65,9 @@ def specials(dtype: torch.dtype) -> torch.Tensor:
 
 
 def grid(values: torch.Tensor, count: int) -> list[torch.Tensor]:
-    """Every combination of `count` values, as `count` flat tensors."""
+    """Every combination of `count` values, as `count` flat tensors; a sample, if they are many."""
+    if count > 2 and len(values) ** count > _MOST_COMBINATIONS:
+        return list(values[torch.randint(len(values), [count, _MOST_COMBINATIONS])])
     return [axis.flatten() for axis in torch.meshgrid(*[values] * count, indexing="ij")]
 
 
@@ -132,5 +141,17 @@ def views(
 
 
 def subsets(count: int) -> list[tuple[bool, ...]]:
-    """Every choice of at least one among `count`."""
-    return [choice for choice in itertools.product([True, False], repeat=count) if any(choice)]
+    """Every choice of at least one among `count`. Of many: one alone, all but one, or all."""
+    choices = itertools.product([True, False], repeat=count)
+    return [each for each in choices if any(each) and sum(each) in (1, count - 1, count)]
+
+
+@contextmanager
+def flushing_subnormals() -> Iterator[None]:
+    """As some chips always do. It holds for this thread, which is where small launches run."""
+    if not torch.set_flush_denormal(True):
+        pytest.skip("this CPU cannot flush subnormals")
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(False)

@@ -1,5 +1,6 @@
 """PyTorch's own tables of inputs for the op, run on the npu."""
 
+import dataclasses
 import functools
 import re
 from collections.abc import Callable, Iterator
@@ -7,6 +8,7 @@ from typing import Any
 
 import pytest
 import torch
+from npu_ops._ops.description import as_tuple
 from npu_ops_testing.contract._compare import Contract, compare_with_cpu
 from npu_ops_testing.contract._inputs import FLOATS, INTEGERS
 
@@ -17,11 +19,16 @@ each_dtype = pytest.mark.parametrize("dtype", FLOATS + INTEGERS + COMPLEX, ids=s
 _LARGE = 50_000
 
 
-def find_opinfo(full_name: str) -> Any:
+@functools.cache
+def _opinfos() -> dict[str, Any]:
     # Slow to import, so only these tests pay for it.
     from torch.testing._internal.common_methods_invocations import op_db
 
-    return next(info for info in op_db if info.full_name == full_name)
+    return {info.full_name: info for info in op_db}
+
+
+def find_opinfo(full_name: str) -> Any:
+    return _opinfos()[full_name]
 
 
 def _forms(info: Any, first: Any) -> Iterator[Callable[..., Any]]:
@@ -31,8 +38,8 @@ def _forms(info: Any, first: Any) -> Iterator[Callable[..., Any]]:
             yield from filter(None, [variants.method_variant, variants.inplace_variant])
 
 
-def _into(function: Callable[..., Any], *arguments: Any) -> Any:
-    return function(*arguments[:-1], out=arguments[-1])
+def _into(function: Callable[..., Any], count: int, *arguments: Any) -> Any:
+    return function(*arguments[:-count], out=arguments[-1] if count == 1 else arguments[-count:])
 
 
 def _strided_like(tensor: torch.Tensor) -> torch.Tensor:
@@ -41,7 +48,12 @@ def _strided_like(tensor: torch.Tensor) -> torch.Tensor:
 
 class OpInfoContract(Contract):
     def _opinfos(self) -> list[Any]:
-        return [find_opinfo(name) for name in self.op.opinfos or [self.op.kernel]]
+        if self.op.description.custom:
+            pytest.skip("torch has no inputs for a custom op")
+        name = self.op.description.name.removeprefix("aten::")
+        guesses = [self.op.kernel, name.replace("special_", "special."), f"nn.functional.{name}"]
+        names = self.op.opinfos or [each for each in guesses if each in _opinfos()][:1]
+        return [find_opinfo(each) for each in names] or pytest.skip("torch has no inputs for it")
 
     @each_dtype
     def test_opinfo_reference_and_error_inputs(self, dtype: torch.dtype) -> None:
@@ -53,21 +65,30 @@ class OpInfoContract(Contract):
             )
             assert samples
             for sample in samples:
-                self._check_sample(info, [sample.input, *sample.args], sample.kwargs)
+                self._check_sample(info, [sample.input, *sample.args], dict(sample.kwargs))
             self._check_error_inputs(info)
 
     def _check_sample(self, info: Any, operands: list[Any], options: dict[str, Any]) -> None:
         if not any(getattr(operand, "is_npu", False) for operand in operands):
             return  # two numbers make a CPU call
-        rounds = any(value is not None for value in options.values())
-        compare = functools.partial(compare_with_cpu, self.op, falls_back=rounds)
+        names = [attribute.name for attribute in self.op.description.attributes]
+        options.update(zip(names, operands[self.op.arity :], strict=False))
+        operands = operands[: self.op.arity]
+        if options.pop("inplace", False):
+            return  # the forms below cover it
+        attributes = {name: value for name, value in options.items() if name in names}
+        lacking = any(value is not None for name, value in options.items() if name not in names)
+        op = dataclasses.replace(self.op, attributes=attributes) if names else self.op
+        compare = functools.partial(compare_with_cpu, op, falls_back=lacking)
         function = functools.partial(info.op, **options)
-        result = compare(function, *operands)
-        if isinstance(result, Exception) or result.numel() > _LARGE:
+        outcome = compare(function, *operands)
+        if isinstance(outcome, Exception) or as_tuple(outcome)[0].numel() > _LARGE:
             return
-        into = functools.partial(_into, function)
-        compare(into, *operands, torch.empty_like(result))
-        compare(into, *operands, _strided_like(result))
+        results = as_tuple(outcome)
+        for like in (torch.empty_like, _strided_like) if info.supports_out else ():
+            compare(
+                functools.partial(_into, function, len(results)), *operands, *map(like, results)
+            )
         first, *rest = operands
         if getattr(first, "is_npu", False):
             compare(function, _strided_like(first).copy_(first), *rest)

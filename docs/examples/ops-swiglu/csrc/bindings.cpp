@@ -1,0 +1,5 @@
+#include "npu_ops/bindings.h"
+#include "kernel.h"
+
+NPU_OPS_EXPORT(NPU_OPS_KERNEL("swiglu", npu_ops::Forward),
+               NPU_OPS_KERNEL("swiglu_backward", npu_ops::Backward))
