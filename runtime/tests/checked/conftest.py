@@ -107,7 +107,9 @@ def chip(request):
 def set_rounding():
     with pytest.MonkeyPatch.context() as patch:
 
-        def choose(name):
+        def choose(name, chip=None):
+            if chip:
+                patch.setenv("NPU_OPS_CHECKED_CHIP", chip)
             patch.setenv("NPU_OPS_CHECKED_ROUNDING", name)
             _checked.configure()
 

@@ -9,7 +9,12 @@ using namespace npu_ops;
 
 namespace {
 
-// Clamps to zero outside (1, 2) and (3, infinity), with each kind of logic.
+template <typename T>
+__aicore__ inline LocalTensor<int32_t> Words(const LocalTensor<T>& tensor) {
+  return tensor.template ReinterpretCast<int32_t>();
+}
+
+// Gives zero outside (1, 2) and (3, infinity), with each kind of logic.
 template <typename T>
 __aicore__ inline void KeepSome(const Tile<T>& tile, const LocalTensor<T>& y,
                                 const LocalTensor<T>& x) {
@@ -47,6 +52,8 @@ __aicore__ inline void HalveIfAllPositive(const Tile<T>& tile, const LocalTensor
   X(expm1, Expm1(tile, y, x))                                          \
   X(log1p, Muls(y, x, 1.0f, n); Log1p(tile, y, y))                     \
   X(tanh, Tanh(tile, y, x))                                            \
+  X(floor_as_int32, Cast(Words(y), x, RoundMode::CAST_FLOOR, n);       \
+    Cast(y, Words(y), RoundMode::CAST_RINT, n))                        \
   X(keep_some, KeepSome(tile, y, x))                                   \
   X(halve_if_all_positive, HalveIfAllPositive(tile, y, x))             \
   CASTS(X, RINT) CASTS(X, FLOOR) CASTS(X, CEIL) CASTS(X, ROUND) CASTS(X, TRUNC)

@@ -172,6 +172,16 @@ PROGRAM(gathers_past_a_tensor) {
   Gather(c.Spare<float>(), c.a, As<uint32_t>(c.b), 0, 8);  // out-of-bounds
 }
 
+PROGRAM(gathers_from_a_short_view) {
+  Duplicate(As<uint32_t>(c.b), 0u, kCount);
+  PipeBarrier<PIPE_V>();
+  c.a.SetSize(72);
+  Gather(c.Spare<float>(), c.a, As<uint32_t>(c.b), 0, kCount);
+  c.a.SetSize(71);
+  Gather(c.Spare<float>(), c.a, As<uint32_t>(c.b), 0, 64);
+  Gather(c.Spare<float>(), c.a, As<uint32_t>(c.b), 0, 65);  // gather-source
+}
+
 PROGRAM(shares_a_float_between_cores) {
   c.Publish();
   const int core = GetBlockIdx();

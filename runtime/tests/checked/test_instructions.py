@@ -117,7 +117,7 @@ def test_functions_keep_their_bounds_however_a_card_rounds(
     assert worst_error(name, values, on_checker(name, values)) <= BOUNDS[name][1]
 
 
-@pytest.mark.parametrize("name", [*BOUNDS, "relu", "keep_some"])
+@pytest.mark.parametrize("name", [*BOUNDS, "relu", "keep_some", "floor_as_int32"])
 def test_the_host_and_the_checker_agree(build, on_checker, name):
     values, on_host = samples(torch.float32, 5000), host_runner(build, core.active_isa())
     torch.testing.assert_close(
@@ -182,6 +182,12 @@ def test_casts_from_integers_round(on_host, on_checker, mode, dtype):
     ]
     for run in [on_host, on_checker] if dtype == torch.float32 else [on_host]:
         assert run(f"from_integer_{mode}", x.view(dtype)).tolist() == expected
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_int32_serves_either_float(on_host, dtype):
+    x = samples(dtype, 100)
+    assert on_host("floor_as_int32", x).equal(x.nan_to_num(0).floor().clamp(-(2**31), 2**31 - 1))
 
 
 @pytest.mark.parametrize("flags", [[], host_flags("baseline")], ids=["checked", "host"])

@@ -84,10 +84,11 @@ def worst_errors(op, dtype, count):
 @each_op
 @pytest.mark.parametrize("dtype", FORMATS)
 @pytest.mark.parametrize("rounding", PERTURBED)
-def test_special_values_hold(op, dtype, rounding, set_rounding):
+@pytest.mark.parametrize("chip_name", ["910B1", "950"])
+def test_special_values_hold(op, dtype, rounding, chip_name, set_rounding):
     specials = [0.0, -0.0, 1.0, -1.0, 3.0, inf, -inf, nan]
     values = torch.tensor(list(itertools.product(specials, repeat=op.arity + 1)), dtype=dtype).T
-    set_rounding(rounding)
+    set_rounding(rounding, chip_name)
     actual, expected = on_kernels(op, values), evaluate(op, values, torch.Tensor.double).to(dtype)
     torch.testing.assert_close(
         actual, expected, atol=0, rtol=8 * torch.finfo(dtype).eps, equal_nan=True

@@ -16,6 +16,7 @@ inline constexpr char kRange[] = "parameter-range";
 inline constexpr char kDType[] = "dtype";
 inline constexpr char kCast[] = "cast";
 inline constexpr char kBounds[] = "out-of-bounds";
+inline constexpr char kGatherSource[] = "gather-source";
 inline constexpr char kRace[] = "write-race";
 inline constexpr char kUnwritten[] = "unwritten-output";
 inline constexpr char kUninitialised[] = "uninitialised";

@@ -182,6 +182,11 @@ void VectorUnit::RunGather(const Instruction& instruction) {
       Overlap(to, bytes[0], instruction.tensors[2], bytes[2])) {
     Violate(rule::kOverlap, "Gather's destination overlaps a source");
   }
+  const int64_t least = ((bytes[0] + kRepeat - 1) / kRepeat - 1) * kBlock + kRepeat;
+  if (count > 0 && from.bytes < least) {
+    Violate(rule::kGatherSource, "Gather's source has ", from.bytes,
+            " bytes, and Huawei's debug mode requires ", least);
+  }
   if (memory_.has_values()) {
     const Lanes lanes = Locate(instruction, count);
     if (!memory_.IsDefined(instruction.tensors[2].address, bytes[2])) {

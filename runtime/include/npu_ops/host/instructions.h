@@ -161,7 +161,7 @@ NPU_OPS_INLINE void Cast(const LocalTensor<To>& dst, const LocalTensor<From>& sr
                          int32_t count) {
   constexpr bool kToInteger = std::is_floating_point_v<From> && std::is_same_v<To, simd::Int<From>>;
   static_assert(kToInteger || (std::is_floating_point_v<To> && std::is_same_v<From, simd::Int<To>>),
-                "a compute stage casts between T and the integer as wide, as npu_ops::Bits gives");
+                "a compute stage casts only between T and int32_t, or the integer as wide as T");
   const auto operation = NPU_OPS_LAMBDA(auto a) {
     if constexpr (kToInteger) {
       return simd::ToInteger(a, mode);
@@ -170,6 +170,30 @@ NPU_OPS_INLINE void Cast(const LocalTensor<To>& dst, const LocalTensor<From>& sr
     }
   };
   detail::Apply<From>(dst.registers, count, operation, src);
+}
+
+// Between float64 and int32, which fill half as many registers.
+NPU_OPS_INLINE void Cast(const LocalTensor<int32_t>& dst, const LocalTensor<double>& src,
+                         RoundMode mode, int32_t count) {
+  using Narrow = simd::Vec<int32_t, simd::kBytes / 2>;
+  NPU_OPS_UNROLL
+  for (int i = 0; i < count / simd::kLanes<double>; ++i) {
+    auto wide = simd::ToInteger((simd::Vec<double>)src.registers[i], mode);
+    wide = lanes::Mins::Of(lanes::Maxs::Of(wide, INT32_MIN), INT32_MAX);
+    simd::Store(reinterpret_cast<char*>(dst.registers) + i * sizeof(Narrow),
+                __builtin_convertvector(wide, Narrow));
+  }
+}
+
+NPU_OPS_INLINE void Cast(const LocalTensor<double>& dst, const LocalTensor<int32_t>& src, RoundMode,
+                         int32_t count) {
+  using Narrow = simd::Vec<int32_t, simd::kBytes / 2>;
+  NPU_OPS_UNROLL
+  for (int i = count / simd::kLanes<double> - 1; i >= 0; --i) {  // backwards, to work in place
+    const auto narrow =
+        simd::Load<Narrow>(reinterpret_cast<char*>(src.registers) + i * sizeof(Narrow));
+    dst.registers[i] = (simd::Register) __builtin_convertvector(narrow, simd::Vec<double>);
+  }
 }
 
 #undef NPU_OPS_LAMBDA
