@@ -86,6 +86,8 @@ def test_a_custom_op_that_does_not_fit(schema, reference, message):
         ("logit", 1, ["eps"], [None]),
         ("polygamma", 1, ["n"], [None]),
         ("addcmul", 3, ["value"], [None]),
+        ("clamp", 1, ["min", "max"], [None]),
+        ("elu_backward", 2, ["alpha", "scale", "input_scale", "is_result"], [None]),
         ("gelu", 1, [], [None]),
         ("frexp", 1, [], [None, torch.int32]),
         ("gt", 2, [], [torch.bool]),
@@ -97,7 +99,7 @@ def test_an_interface_is_found_whatever_mode_the_importer_is_in(name, arity, att
         found = aten.describe(name)
     assert (found.arity, [each.name for each in found.attributes]) == (arity, attributes)
     assert found.results == results
-    assert found.principal.node_name.endswith("Backward0") == (name != "gt")
+    assert found.principal.node_name.endswith(("Backward0", "Backward1")) == (name != "gt")
     assert torch.equal(torch.get_rng_state(), state)
 
 

@@ -18,7 +18,7 @@ _NAME = r"[a-z]([a-z0-9_]*[a-z0-9])?"
 Fields = dict[str, object]
 
 
-def _fragment(name: str, **fields: object) -> str:
+def _fragment(name: str, /, **fields: object) -> str:
     return Template((_TEMPLATE / "fragments" / name).read_text()).substitute(fields)
 
 

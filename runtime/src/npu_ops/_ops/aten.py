@@ -27,16 +27,25 @@ def describe(name: str, arity: int | None = None, attributes: int | None = None)
     qualified, schemas = _find(name)
     if arity is None:
         arity = max(sum(str(a.type) == "Tensor" for a in _inputs(each)) for each in schemas)
+    tensors = {a.name for each in schemas for a in _inputs(each) if type_of(a) == "Tensor"}
+    # An operand is a tensor, or a number that another overload has a tensor for.
+    places = [
+        [at for at, argument in enumerate(_inputs(each)) if argument.name in tensors][:arity]
+        for each in schemas
+    ]
     numbers: dict[str, Any] = {}
-    for schema in schemas:
+    for schema, operands in zip(schemas, places, strict=True):
         for position, argument in enumerate(_inputs(schema)):
-            if position not in _operands(schema, arity) and is_number(argument):
+            if position not in operands and is_number(argument):
                 numbers.setdefault(argument.name, argument)
     served = list(numbers.values())
     # A kernel may leave out those that can be None, and calls that set them then fall back.
     while attributes is not None and len(served) > attributes and is_optional(served[-1]):
         served.pop()
-    forms = [_form(schema, arity, [each.name for each in served]) for schema in schemas]
+    forms = [
+        _form(schema, arity, operands, [each.name for each in served])
+        for schema, operands in zip(schemas, places, strict=True)
+    ]
     interface = Interface(
         name=qualified,
         forms=forms,
@@ -82,14 +91,8 @@ def _inputs(schema: Any) -> list[Any]:
     return [argument for argument in schema.arguments if not argument.is_out]
 
 
-def _operands(schema: Any, arity: int) -> list[int]:
-    """Tensors, and the numbers that other overloads have in their place."""
-    kinds = [type_of(argument) for argument in _inputs(schema)]
-    return [position for position, kind in enumerate(kinds) if kind in ("Tensor", "number")][:arity]
-
-
-def _form(schema: Any, arity: int, attribute_names: Sequence[str]) -> Form:
-    arguments, operands = _inputs(schema), _operands(schema, arity)
+def _form(schema: Any, arity: int, operands: list[int], attribute_names: Sequence[str]) -> Form:
+    arguments = _inputs(schema)
     others = {each.name: at for at, each in enumerate(arguments) if at not in operands}
     attributes = [
         others.pop(name) if name in others and is_number(arguments[others[name]]) else -1
@@ -149,7 +152,10 @@ def _node_name(interface: Interface, form: Form) -> str:
             probe_operands(interface.arity, torch.float32), form.operands, strict=True
         )
     ]
-    node = form.call(operands, [each.sample for each in interface.attributes])[0].grad_fn
+    try:
+        node = form.call(operands, [each.sample for each in interface.attributes])[0].grad_fn
+    except RuntimeError:  # clamp.Tensor, say, which is no call without its options
+        node = None
     return "NpuOpsBackward" if node is None else node.name()
 
 

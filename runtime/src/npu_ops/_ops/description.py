@@ -16,7 +16,7 @@ ResultTypes = Sequence[torch.dtype | None]
 
 def type_of(argument: Any) -> str:
     """The type of an argument of a schema, whether or not it may be None."""
-    return str(argument.type).removeprefix("Optional[").removesuffix("]")
+    return str(argument.real_type).removeprefix("Optional[").removesuffix("]")
 
 
 def is_optional(argument: Any) -> bool:
