@@ -189,16 +189,16 @@ def test_checked(session: nox.Session) -> None:
     _pytest(session, "checked", "runtime/tests/checked", *session.posargs)
 
 
-def _pytest_on_ascend(session: nox.Session, *arguments: str) -> None:
+def _python_on_ascend(session: nox.Session, *arguments: str) -> None:
     _install(session, PACKAGES)
     session.install("--no-deps", "torch-npu==2.13.0", "pyyaml")
-    session.run("python", *OVER_CANN, "python", "-m", "pytest", "-q", *arguments, *session.posargs)
+    session.run("python", *OVER_CANN, "python", *arguments, *session.posargs)
 
 
 @nox.session(name="test-ascend")
 def test_ascend(session: nox.Session) -> None:
     """Test beside the real torch_npu, over a stand-in for CANN unless there is a card."""
-    _pytest_on_ascend(session, "runtime/tests/ascend")
+    _python_on_ascend(session, "-m", "pytest", "-q", "runtime/tests/ascend")
 
 
 @nox.session(name="contract-ascend", default=False)
@@ -207,7 +207,15 @@ def contract_ascend(session: nox.Session) -> None:
     # With the queue on, one failed op would make later ones return wrong data silently.
     session.env["TASK_QUEUE_ENABLE"] = "0"
     plugin = ["-p", "npu_ops_testing.cann._plugin"]
-    _pytest_on_ascend(session, *plugin, *(f"{package}/tests" for package in OPS))
+    _python_on_ascend(
+        session, "-m", "pytest", "-q", *plugin, *(f"{package}/tests" for package in OPS)
+    )
+
+
+@nox.session(name="call-time", default=False)
+def call_time(session: nox.Session) -> None:
+    """Measure the host time of a call beside that of a stock op of torch_npu."""
+    _python_on_ascend(session, "tools/call_time.py")
 
 
 def _install_examples(session: nox.Session, *folders: Path) -> None:

@@ -2,6 +2,7 @@
 
 import argparse
 import platform
+import re
 import shutil
 import sys
 import tempfile
@@ -59,12 +60,13 @@ def _build_native(
         )
         retag = ["wheel", "tags", "--remove", f"--platform-tag=linux_{architecture}", *tags]
         run(*retag, *Path(scratch).glob("*.whl"))
-        # It fails if the wheel needs a newer system than this.
-        run(
-            *("auditwheel", "repair", f"--plat=manylinux_2_28_{architecture}"),
-            *("--exclude=libtorch*", "--exclude=libc10*", f"--wheel-dir={into}"),
-            *Path(scratch).glob("*.whl"),
-        )
+        exclude = ["--exclude=libtorch*", "--exclude=libc10*"]
+        run("auditwheel", "repair", *exclude, f"-w{scratch}/repaired", *Path(scratch).glob("*.whl"))
+        (wheel,) = Path(scratch).glob("repaired/*.whl")
+        if min(map(int, re.findall(r"manylinux_2_(\d+)", wheel.name))) > 28:
+            sys.exit(f"{wheel.name} needs a newer system than manylinux_2_28")
+        into.mkdir(parents=True, exist_ok=True)
+        shutil.copy(wheel, into)
 
 
 def main() -> None:

@@ -59,7 +59,8 @@ def python(version: str, architecture: str) -> Path:
 
 def download(folder: Path, version: str, architecture: str, *arguments: str | Path) -> None:
     """Install wheels for another Python or architecture into a folder."""
-    tags = [f"manylinux{glibc}_{architecture}" for glibc in ("_2_28", "_2_27", "_2_17", "2014")]
+    glibcs = [*(f"_2_{minor}" for minor in range(28, 16, -1)), "2014"]
+    tags = [f"manylinux{glibc}_{architecture}" for glibc in glibcs]
     run(
         *(sys.executable, "-m", "pip", "install", "--no-compile", "--only-binary=:all:"),
         *(f"--platform={tag}" for tag in tags),

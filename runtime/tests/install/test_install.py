@@ -3,8 +3,10 @@
 import os
 import subprocess
 import sys
+import sysconfig
 
 import pytest
+import torch
 
 PROGRAM = """
 import npu_ops, npu_ops_hypot, torch
@@ -13,30 +15,56 @@ with npu_ops.trace() as trace:
     distance = torch.hypot(x, y)
     distance.backward(y)
     print(torch.sqrt(distance).item(), x.grad.item())
-print(*(launch.kernel for launch in trace.launches), *trace.fallbacks)
+print(*(launch.kernel for launch in trace.launches), *trace.fallbacks, torch.__version__)
 """
+PRINTED = ["10.0", "48.0", "hypot", "hypot_backward", "aten::sqrt.out", torch.__version__]
 PACKAGES = ["runtime", "ops-hypot"]
 
 
-@pytest.mark.parametrize("source", ["paths", "wheels", "git"])
-def test_the_runtime_and_one_op_install_and_work(source, repository, tmp_path):
-    def run(*command):
-        clean = {name: value for name, value in os.environ.items() if name != "NPU_OPS_BACKEND"}
-        return subprocess.check_output(command, cwd=tmp_path, env=clean, text=True)
+class Environment:
+    """A new one that already has this torch."""
 
-    clone, python = tmp_path / "clone", tmp_path / "environment/bin/python"
-    run("git", "clone", "-q", repository, clone)
-    run(sys.executable, "-m", "venv", "environment")
+    def __init__(self, folder):
+        self.folder, self.python = folder, folder / "environment/bin/python"
+        self.run(sys.executable, "-m", "venv", "environment")
+        self.install(f"torch=={torch.__version__.partition('+')[0]}", "numpy")
+
+    def run(self, *command, **variables):
+        clean = {k: v for k, v in os.environ.items() if k not in ("NPU_OPS_BACKEND", "CXX")}
+        variables = {**clean, "XDG_CACHE_HOME": str(self.folder / "cache"), **variables}
+        return subprocess.check_output(command, cwd=self.folder, env=variables, text=True)
+
+    def install(self, *requirements, **variables):
+        self.run(self.python, "-m", "pip", "install", *requirements, **variables)
+
+    def output_without_a_compiler(self):
+        return self.run(self.python, "-c", PROGRAM, PATH=str(self.python.parent)).split()
+
+
+@pytest.fixture
+def environment(tmp_path):
+    return Environment(tmp_path)
+
+
+@pytest.mark.parametrize("source", ["paths", "git"])
+def test_from_source_the_bridge_is_built_for_the_torch_that_is_there(
+    source, environment, repository
+):
+    clone = environment.folder / "clone"
+    environment.run("git", "clone", "-q", repository, clone)
     requirements = [clone / package for package in PACKAGES]
     if source == "git":
         requirements = [f"git+{clone.as_uri()}#subdirectory={package}" for package in PACKAGES]
-    elif source == "wheels":
-        requirements = [
-            wheel
-            for name in ("runtime", "hypot")
-            for wheel in repository.glob(f"dist/npu_ops_{name}-*.whl")
-        ]
-        assert len(requirements) == 2, "run `nox -s build` first, with an empty dist/"
-    run(python, "-m", "pip", "install", *requirements)
-    printed = run(python, "-c", PROGRAM)
-    assert printed.split() == ["10.0", "48.0", "hypot", "hypot_backward", "aten::sqrt.out"]
+    environment.install(*requirements)
+    assert environment.output_without_a_compiler() == PRINTED
+
+
+@pytest.mark.parametrize(("folder", "session"), [("dist", "build"), ("release", "release")])
+def test_wheels_need_no_compiler(folder, session, environment, repository):
+    machine = sysconfig.get_platform().partition("-")[2]
+    python = "cp{}{}".format(*sys.version_info)
+    patterns = [f"npu_ops_runtime-*-{python}-*_{machine}.whl", f"npu_ops_hypot-*_{machine}.whl"]
+    wheels = [wheel for pattern in patterns for wheel in (repository / folder).glob(pattern)]
+    assert len(wheels) == 2, f"run `nox -s {session}` first, with an empty {folder}/"
+    environment.install(*wheels, PATH=str(environment.python.parent))
+    assert environment.output_without_a_compiler() == PRINTED
