@@ -1,6 +1,7 @@
 """A binary's first run is in a child process, and loading and launching follow CANN's rules."""
 
 import ctypes
+import subprocess
 import sys
 
 import npu_ops
@@ -91,6 +92,15 @@ def test_without_a_child_the_check_runs_here(obstacle, kernel_cache, monkeypatch
         monkeypatch.setattr(sys, "executable", "")
     assert served()
     assert cached(kernel_cache) == ["sqrt"]
+
+
+def test_the_check_tries_every_entry():
+    assert served()
+    assert all(cann.calls(f"npu_ops_{entry}") for entry in ("dense", "tiled", "wide"))
+
+
+def test_released_op_wheels_serve(released_ops):
+    assert subprocess.check_output([sys.executable, *released_ops[1]], text=True) == "as the CPU\n"
 
 
 def test_a_rejected_binary_is_not_unloaded(fork):

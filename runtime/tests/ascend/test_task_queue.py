@@ -82,6 +82,25 @@ def test_a_queued_launch_keeps_its_arguments_tensors_and_workspace():
     assert [values(result) for result in results] == [{-200_000}, {-360_000}]
 
 
+@pytest.mark.stand_in
+@pytest.mark.parametrize(
+    ("shapes", "limit"),
+    [([(300, 70), (300, 70)], 256), ([(5, 6, 8, 1, 3), (5, 1, 8, 17, 3)], 1024)],
+    ids=["dense", "broadcast"],
+)
+def test_arguments_fit_the_drivers_fast_path(shapes, limit):
+    x, y = (torch.rand(shape).npu().requires_grad_() for shape in shapes)
+
+    def large_launches_so_far():
+        with npu_ops.trace(strict=True):
+            result = torch.hypot(x, y)
+            torch.autograd.grad(result, (x, y), torch.ones_like(result))
+        torch.npu.synchronize()
+        return cann.calls(f"arguments_over_{limit}_bytes")
+
+    assert large_launches_so_far() == large_launches_so_far() > 0  # those of the first-use check
+
+
 @pytest.mark.parametrize("mode", ["0", "2"])
 def test_its_other_modes(mode, monkeypatch):
     monkeypatch.setenv("TASK_QUEUE_ENABLE", mode)

@@ -7,6 +7,7 @@
 #include <random>
 #include <span>
 #include <sstream>
+#include <utility>
 
 #include "backends/ascend/narrow_float.h"
 #include "backends/host/run.h"
@@ -22,19 +23,27 @@ constexpr int kTimeoutMs = 30'000;
 // Output buffers are this much longer than their elements, and must stay untouched there.
 constexpr size_t kMargin = 64;
 
-enum class Layout { kDense, kRow, kColumn, kStrided, kScalar };  // that of the last input
+// That of the last input. With kManyAxes, all after the first have `rows` elements, and it is
+// broadcast along every second one, so that none merge.
+enum class Layout { kDense, kRow, kColumn, kStrided, kScalar, kManyAxes };
+constexpr int kManyAxesRank = 8;
 
 struct Case {
   const char* name;
   NpuOpsDType result_type, input_dtype;
   Layout layout;
   int64_t columns, rows;
+  bool extreme = false;
+
+  int rank() const { return layout == Layout::kManyAxes ? kManyAxesRank : 2; }
 };
 
 constexpr Case kElementwiseCases[] = {
     {"dense float32", NPU_OPS_FLOAT32, NPU_OPS_FLOAT32, Layout::kDense, 50'021, 1},
     {"dense float16", NPU_OPS_FLOAT16, NPU_OPS_FLOAT16, Layout::kDense, 1'201, 1},
     {"dense bfloat16", NPU_OPS_BFLOAT16, NPU_OPS_BFLOAT16, Layout::kDense, 1'201, 1},
+    {"extreme values", NPU_OPS_FLOAT32, NPU_OPS_FLOAT32, Layout::kDense, 701, 1, true},
+    {"many axes", NPU_OPS_FLOAT32, NPU_OPS_FLOAT32, Layout::kManyAxes, 5, 2},
     {"a broadcast row", NPU_OPS_FLOAT32, NPU_OPS_FLOAT32, Layout::kRow, 3, 171},
     {"a broadcast column", NPU_OPS_FLOAT32, NPU_OPS_FLOAT32, Layout::kColumn, 75, 19},
     {"a strided input", NPU_OPS_FLOAT32, NPU_OPS_FLOAT32, Layout::kStrided, 301, 1},
@@ -62,10 +71,13 @@ auto AsArray(Bytes& bytes, NpuOpsDType dtype, Visit visit) {
   return visit(static_cast<uint8_t*>(data));
 }
 
-// Ordinary values. Dense floats start with every combination of the special ones.
+// Ordinary values. Dense floats start with every combination of the special or extreme ones.
 Bytes Sample(const Case& test, int input, size_t count) {
   constexpr float kSpecial[] = {1.5f, 0.0f, -2.0f, INFINITY, NAN};
   constexpr size_t kKinds = std::size(kSpecial);
+  // No product or quotient of these is near the end of float32's range.
+  constexpr float kExtreme[kKinds] = {1.5f, 0x1.8p70f, -0x1.4p70f, 0x1.cp-70f, -0x1.2p-70f};
+  const float* const leading = test.extreme ? kExtreme : kSpecial;
   const bool has_special = test.layout == Layout::kDense && test.input_dtype == test.result_type;
   const size_t special = has_special ? std::pow(kKinds, 4) : 0;
   const size_t period = std::pow(kKinds, input % 4);
@@ -73,7 +85,7 @@ Bytes Sample(const Case& test, int input, size_t count) {
   Bytes bytes(count * ElementSize(test.input_dtype));
   AsArray(bytes, test.input_dtype, [&]<typename T>(T* values) {
     for (size_t i = 0; i < count; ++i) {
-      values[i] = T(i < special ? kSpecial[i / period % kKinds] : 1 + random() % 4096 / 1024.0f);
+      values[i] = T(i < special ? leading[i / period % kKinds] : 1 + random() % 4096 / 1024.0f);
     }
   });
   return bytes;
@@ -85,8 +97,13 @@ size_t Lay(Operand& operand, NpuOpsDType dtype, Layout layout, const Case& test)
   operand.dtype = dtype;
   const int64_t step = layout == Layout::kColumn ? 0 : layout == Layout::kStrided ? 2 : 1;
   operand.strides[0] = step;
-  operand.strides[1] = layout == Layout::kRow ? 0 : std::max<int64_t>(step * test.columns, 1);
-  return (test.columns - 1) * operand.strides[0] + (test.rows - 1) * operand.strides[1] + 1;
+  int64_t span = (test.columns - 1) * step + 1, next = std::max<int64_t>(step * test.columns, 1);
+  for (int axis = 1; axis < test.rank(); ++axis) {
+    const bool broadcast = layout == Layout::kRow || (layout == Layout::kManyAxes && axis % 2);
+    operand.strides[axis] = broadcast ? 0 : std::exchange(next, next * test.rows);
+    span += (test.rows - 1) * operand.strides[axis];
+  }
+  return span;
 }
 
 // A launch on host memory.
@@ -97,9 +114,9 @@ struct Trial {
   Trial(const Kernel& kernel, const Case& test) : launch(kernel) {
     std::ranges::fill(launch.attributes, 1);
     launch.result_type = test.result_type;
-    launch.rank = 2;
+    launch.rank = test.rank();
     launch.sizes[0] = test.columns;
-    launch.sizes[1] = test.rows;
+    std::fill(launch.sizes + 1, launch.sizes + launch.rank, test.rows);
     uint32_t read = 0;
     for (int i = 0; i < kernel.outputs; ++i) {
       // The second output of a backward kernel is the gradient of the broadcast input.

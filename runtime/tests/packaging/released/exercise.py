@@ -18,7 +18,7 @@ def evaluate(function, operands, move):
 
 
 torch.manual_seed(0)
-for name, function in [("hypot", npu_ops_hypot.hypot), ("true_divide", torch.true_divide)]:
+for name, function in [("hypot", npu_ops_hypot.hypot), ("true_divide", torch.div)]:
     for dtype in (torch.float32, torch.bfloat16):
         for shapes in [((5000,), (5000,)), ((40, 1, 3), (70, 3))]:
             operands = [torch.empty(shape).uniform_(1, 9).to(dtype) for shape in shapes]

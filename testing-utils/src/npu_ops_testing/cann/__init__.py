@@ -23,7 +23,11 @@ def active() -> bool:
 
 
 def calls(function: str) -> int:
-    """How often this process has called `function`."""
+    """How often this process has called `function`.
+
+    Launches are also counted under their entry's name, and as "arguments_over_256_bytes" and
+    "arguments_over_1024_bytes".
+    """
     return int(_library().stand_in_calls(function.encode()))
 
 

@@ -34,10 +34,13 @@ bool OlderThan(int major, int minor) {
   return played < std::pair(major, minor);
 }
 
-aclError Call(const std::string& name, const std::function<void()>& body) {
-  std::unique_lock counting(counts_mutex);
+void Count(const std::string& name) {
+  const std::lock_guard lock(counts_mutex);
   ++counts[name];
-  counting.unlock();
+}
+
+aclError Call(const std::string& name, const std::function<void()>& body) {
+  Count(name);
   try {
     Require(!Injected(name), "injected error",
             name == "aclrtMalloc" ? ACL_ERROR_RT_MEMORY_ALLOCATION : ACL_ERROR_RT_INTERNAL_ERROR);

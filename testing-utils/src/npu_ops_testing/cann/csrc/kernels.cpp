@@ -108,6 +108,9 @@ aclError aclrtLaunchKernelWithHostArgs(const Function* function, uint32_t blocks
     Require(blocks >= 1 && blocks <= CoreLimit(stream),
             "blocks must be from 1 to the core limit of the stream and the device");
     Require(placeholders == 0, "placeholders are not modelled");
+    Count(function->name);
+    if (size > 256) Count("arguments_over_256_bytes");
+    if (size > 1024) Count("arguments_over_1024_bytes");
     Enqueue(stream, [function, blocks, bytes = std::string(static_cast<char*>(arguments), size)] {
       function->Run(blocks, bytes);
     });

@@ -24,6 +24,8 @@ void Require(bool condition, std::string_view message, aclError code = ACL_ERROR
 // lock, and turns a Failure into its code.
 aclError Call(const std::string& name, const std::function<void()>& body);
 
+void Count(const std::string& name);
+
 // Waits for as long as a test has asked `name` to, and says whether it is to fail now.
 bool Injected(const std::string& name);
 
