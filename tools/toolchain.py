@@ -85,9 +85,18 @@ def compiler(architecture: str) -> dict[str, str]:
         with _finishing(folder):
             platform = PLATFORMS[architecture]
             _conda(folder, f"gxx_impl_{platform}={_GCC}", f"sysroot_{platform}=2.28")
+            _drop_run_path(folder)
             _make_old_libstdcxx(prefix, folder / "old")
     flags = f"-L{folder}/old -pthread -Wl,--exclude-libs,ALL"
     return {"CXX": f"{prefix}g++", "LDFLAGS": flags}
+
+
+def _drop_run_path(folder: Path) -> None:
+    """conda's compiler makes all that it links search its own folder."""
+    (specs,) = folder.glob("lib/gcc/*/*/specs")
+    text = specs.read_text().replace(f"-rpath {folder}/lib", "")
+    specs.unlink()  # it may be a link into conda's cache
+    specs.write_text(text)
 
 
 def _make_old_libstdcxx(prefix: str, folder: Path) -> None:

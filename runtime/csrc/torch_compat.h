@@ -7,6 +7,7 @@
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <c10/core/CachingDeviceAllocator.h>
 #include <c10/core/impl/DeviceGuardImplInterface.h>
+#include <torch/csrc/autograd/autograd_not_implemented_fallback.h>
 #include <torch/version.h>
 
 #include <memory>
@@ -135,6 +136,14 @@ struct HostAllocator : c10::Allocator {
 // Pinned memory is found through the device's hooks alone.
 inline void setHostAllocator(c10::DeviceType, HostAllocator*) {}
 #endif
+
+// An older torch leaves it to the device to say what autograd does with an op that has no formula.
+inline void AddMissingAutogradFallback() {
+  constexpr auto kKey = c10::DispatchKey::AutogradPrivateUse1;
+  if (c10::Dispatcher::singleton().hasBackendFallbackForDispatchKey(kKey)) return;
+  (new torch::Library(torch::Library::IMPL, "_", kKey, __FILE__, __LINE__))
+      ->fallback(torch::autograd::basicAutogradNotImplementedFallback());
+}
 
 }  // namespace npu_ops::compat
 

@@ -8,6 +8,7 @@
 #include "embedded/block_cache.h"
 #include "embedded/device.h"
 #include "embedded/fallback.h"
+#include "torch_compat.h"
 
 namespace npu_ops::embedded {
 namespace {
@@ -18,6 +19,7 @@ void Install(int devices) {
   RegisterHooks();
   RegisterTensorKernels();
   RegisterFallback();
+  compat::AddMissingAutogradFallback();
   RegisterShortcuts();
   RegisterAutocast();
   RegisterCollectives();

@@ -92,6 +92,11 @@ def _examine(report: Report, *, warm: bool) -> None:
 
     choice = _backend.choice()
     report.backend, report.reason = choice.name, choice.reason
+    if choice.name == "off":
+        warnings.warn(
+            "There is no npu device, so no kernel is checked.", RuntimeWarning, stacklevel=1
+        )
+        return
     if choice.name == "ascend" and not _add_card(report):
         return
     ops = _ops.import_installed()

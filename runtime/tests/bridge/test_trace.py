@@ -60,7 +60,10 @@ def test_strict_objects_to_our_ops_alone(x):
 
 
 def test_strict_does_not_hide_the_blocks_own_error(x):
-    with pytest.raises(NotImplementedError, match="Long"), npu_ops.trace(strict=True):
+    with (
+        pytest.raises(RuntimeError, match="not implemented for 'Long'"),
+        npu_ops.trace(strict=True),
+    ):
         x.long().hypot(x.long())
 
 

@@ -177,5 +177,6 @@ def test_a_storage_stays_on_the_device_at_any_size():
     assert x.fill_(1).tolist() == [1] * 4
 
 
+@pytest.mark.skipif(not hasattr(torch.accelerator, "memory_stats"), reason="an older torch")
 def test_the_statistics_are_those_of_torch_accelerator():
     assert torch.npu.memory_stats() == dict(torch.accelerator.memory_stats())

@@ -41,7 +41,7 @@ def test_statistics_are_exact():
     first, second = allocate(1001), allocate(3 * MIB)
     assert torch.npu.memory_allocated() == start + 1001 + 3 * MIB
     del second
-    assert torch.npu.memory_allocated() == torch.accelerator.memory_allocated() == start + 1001
+    assert torch.npu.memory_allocated() == start + 1001
     assert torch.npu.max_memory_allocated() == start + 1001 + 3 * MIB
     torch.npu.reset_peak_memory_stats()
     assert torch.npu.max_memory_allocated() == start + len(first)
@@ -132,5 +132,6 @@ def test_pinned_memory_is_recognised():
     assert pinned.is_pinned()
     assert pinned[2:].is_pinned()
     assert not x.is_pinned()
-    torch.accelerator.empty_host_cache()
+    if hasattr(torch.accelerator, "empty_host_cache"):
+        torch.accelerator.empty_host_cache()
     assert pinned.npu(non_blocking=True).to("cpu", non_blocking=True).tolist() == x.tolist()

@@ -101,3 +101,9 @@ def test_it_reports_a_failed_import_and_a_mismatched_torch_npu(tmp_path):
     assert mismatch.startswith("torch_npu 2.1.0 does not match torch 2.")
     assert "libhccl.so is missing" in failure
     assert "NPU_OPS_BACKEND=host" in failure
+
+
+def test_with_the_backend_off_it_says_that_nothing_is_checked():
+    status, output = command(NPU_OPS_BACKEND="off")
+    assert status == 0
+    assert "There is no npu device, so no kernel is checked." in output

@@ -78,10 +78,11 @@ def _check(work: Work, ours: Call) -> None:
 
 def _peak_memory(work: Work, ours: Call, result: torch.Tensor) -> float:
     operands = sum(operand.nbytes for operand in work.operands)
-    torch.accelerator.reset_peak_memory_stats()
-    before = torch.accelerator.memory_allocated()
+    npu = torch.get_device_module("npu")
+    npu.reset_peak_memory_stats()
+    before = npu.memory_allocated()
     ours()
-    added = torch.accelerator.max_memory_allocated() - before
+    added = npu.max_memory_allocated() - before
     held = operands + result.nbytes  # the upstream gradient is as large as the result
     return (held + added) / (2 * held)
 

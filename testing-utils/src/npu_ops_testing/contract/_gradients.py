@@ -209,11 +209,13 @@ class GradientContract(Contract):
             results = self.op.floats(*operands)
             grad = positive(results[0].shape)
             upstream = self._upstream(grad)
-            torch.accelerator.reset_peak_memory_stats()
-            before = torch.accelerator.memory_allocated()
+            torch.get_device_module("npu").reset_peak_memory_stats()
+            before = torch.get_device_module("npu").memory_allocated()
             with launching(backward):
                 gradients = torch.autograd.grad(results, leaves, upstream)
-            assert torch.accelerator.max_memory_allocated() - before == 512 * 4 * len(leaves)
+            assert torch.get_device_module("npu").max_memory_allocated() - before == 512 * 4 * len(
+                leaves
+            )
             expected = self._on_cpu(grad, operands, torch.float64)
             wanted = [each.float() for each, need in zip(expected, needed, strict=True) if need]
             torch.testing.assert_close(
