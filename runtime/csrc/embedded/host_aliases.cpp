@@ -8,14 +8,6 @@
 namespace npu_ops::embedded {
 namespace {
 
-constexpr c10::DispatchKeySet kLazyBits({c10::DispatchKey::Conjugate, c10::DispatchKey::Negative,
-                                         c10::DispatchKey::ZeroTensor});
-
-void CopyGeometry(const at::Tensor& from, const at::Tensor& to) {
-  to.unsafeGetTensorImpl()->set_sizes_and_strides(from.sizes(), from.strides(),
-                                                  from.storage_offset());
-}
-
 at::Tensor ViewOn(c10::Storage storage, c10::DispatchKey backend, const at::Tensor& like) {
   const auto keys = c10::DispatchKeySet(backend) | (like.key_set() & kLazyBits);
   at::Tensor view =
@@ -46,6 +38,16 @@ const void* Identity(const c10::Storage& storage) { return storage.unsafeGetStor
 
 }  // namespace
 
+void CopyGeometry(const at::Tensor& from, const at::Tensor& to) {
+  to.unsafeGetTensorImpl()->set_sizes_and_strides(from.sizes(), from.strides(),
+                                                  from.storage_offset());
+}
+
+c10::DataPtr SharedMemoryOf(const c10::Storage& npu) {
+  void* const data = npu.mutable_data();
+  return {data, c10::Storage(npu).unsafeReleaseStorageImpl(), ReleaseOwner, c10::kCPU};
+}
+
 template <typename T>
 auto HostAliases::Pairs<T>::Find(const T& side) const -> const Pair* {
   const void* const wanted = Identity(side);
@@ -69,9 +71,7 @@ auto HostAliases::Pairs<T>::Add(T npu, T host) -> const Pair& {
 
 c10::Storage HostAliases::ToHost(const c10::Storage& npu) {
   if (const auto* pair = storages_.Find(npu)) return pair->host;
-  void* const data = npu.mutable_data();
-  c10::DataPtr shared(data, c10::Storage(npu).unsafeReleaseStorageImpl(), ReleaseOwner, c10::kCPU);
-  c10::Storage host(c10::Storage::use_byte_size_t(), npu.nbytes(), std::move(shared),
+  c10::Storage host(c10::Storage::use_byte_size_t(), npu.nbytes(), SharedMemoryOf(npu),
                     AliasAllocator(), npu.resizable());
   return storages_.Add(npu, std::move(host)).host;
 }

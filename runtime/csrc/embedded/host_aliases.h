@@ -7,6 +7,16 @@
 
 namespace npu_ops::embedded {
 
+// What a tensor's keys say of its values.
+inline constexpr c10::DispatchKeySet kLazyBits({c10::DispatchKey::Conjugate,
+                                                c10::DispatchKey::Negative,
+                                                c10::DispatchKey::ZeroTensor});
+
+void CopyGeometry(const at::Tensor& from, const at::Tensor& to);
+
+// The memory of an npu storage, labelled as the CPU's. It keeps that storage alive.
+c10::DataPtr SharedMemoryOf(const c10::Storage& npu);
+
 // One object serves one call. Within it, what is one tensor or one storage on the device is one on
 // the host too, so torch's identity and overlap checks see what they would on the CPU.
 class HostAliases {

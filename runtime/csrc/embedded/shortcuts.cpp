@@ -6,8 +6,10 @@
 #include <atomic>
 #include <map>
 
+#include "embedded/borrowed_aliases.h"
 #include "embedded/device.h"
 #include "embedded/fallback.h"
+#include "embedded/host_aliases.h"
 #include "embedded/library.h"
 #include "embedded/map_tensors.h"
 #include "torch_compat.h"
@@ -45,12 +47,60 @@ class Shortcut final : public c10::OperatorKernel {
     RunOnHost(op, *stack);
   }
 
- private:
-  bool Applies(c10::ArrayRef<c10::IValue> arguments) const {
-    // A step with an npu kernel, such as one of our ops, must be reached.
-    for (const c10::OperatorHandle& step : steps_) {
-      if (step.hasKernelForDispatchKey(kNpuKey)) return false;
+  // The same call without boxing, for the commonest signatures. `Self` is mutable for one in place.
+  template <typename Result, typename Self, typename... Rest>
+  Result Unboxed(const c10::TypedOperatorHandle<Result(Self, Rest...)>& op,
+                 c10::DispatchKeySet keys, Self self, Rest... rest) {
+    constexpr bool kInPlace = std::is_reference_v<Result>;
+    if (!IsLight(self) || !(Accompanies(self, rest) && ...) || HasOwnStep()) {
+      torch::jit::Stack stack;
+      torch::jit::push(stack, self, rest...);
+      (*this)(op, keys, &stack);
+      if constexpr (kInPlace) {
+        return self;
+      } else {
+        return std::move(stack.back()).toTensor();
+      }
     }
+    NoteFallback(traced_as_);
+    constexpr c10::DispatchKeySet kCpu(c10::DispatchKey::CPU);
+    const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::DispatchKey::AutocastCPU);
+    // Each temporary set of aliases lasts until its call has returned.
+    const auto run = [&](BorrowedAliases&& aliases) -> Result {
+      return op.redispatch(kCpu, const_cast<Self>(aliases.ToHost(self)), aliases.ToHost(rest)...);
+    };
+    if constexpr (kInPlace) {
+      run({});
+      return self;
+    } else {
+      at::Tensor result = run({});
+      return HostAliases(self.device()).MoveToDevice(std::move(result));
+    }
+  }
+
+ private:
+  bool IsLight(const at::Tensor& tensor) const {
+    return tensor.is_privateuseone() && !tensor.key_set().has_any(kLazyBits) &&
+           (in_place_ || tensor.nbytes() < large_bytes.load(std::memory_order_relaxed));
+  }
+
+  // Whether `other` leaves the result as small as `self`, and cannot overlap what is written.
+  bool Accompanies(const at::Tensor& self, const at::Tensor& other) const {
+    if (other.is_cpu()) return other.unsafeGetTensorImpl()->is_wrapped_number();
+    return other.device() == self.device() && IsLight(other) &&
+           (in_place_ ? !other.is_alias_of(self)
+                      : other.dim() == 0 || other.sizes() == self.sizes());
+  }
+  static bool Accompanies(const at::Tensor&, const at::Scalar&) { return true; }
+
+  // A step with an npu kernel, such as one of our ops, must be reached.
+  bool HasOwnStep() const {
+    return std::ranges::any_of(steps_,
+                               [](auto& step) { return step.hasKernelForDispatchKey(kNpuKey); });
+  }
+
+  bool Applies(c10::ArrayRef<c10::IValue> arguments) const {
+    if (HasOwnStep()) return false;
     // An alias made in inference mode has no version to count a write in.
     if (in_place_ && c10::InferenceMode::is_enabled()) return false;
     const c10::Device device = DeviceOfCall(arguments);
@@ -68,6 +118,38 @@ class Shortcut final : public c10::OperatorKernel {
   bool in_place_;
   bool any_size_;
 };
+
+template <typename Result, typename Self, typename... Rest>
+torch::CppFunction UnboxedKernel(const c10::OperatorHandle& op,
+                                 std::shared_ptr<Shortcut> shortcut) {
+  return torch::CppFunction([shortcut, typed = op.typed<Result(Self, Rest...)>()](
+                                c10::DispatchKeySet keys, Self self, Rest... rest) -> Result {
+    return shortcut->Unboxed<Result, Self, Rest...>(typed, keys, self, rest...);
+  });
+}
+
+template <typename... Rest>
+torch::CppFunction UnboxedForm(const c10::OperatorHandle& op, std::shared_ptr<Shortcut> shortcut) {
+  return op.schema().is_mutable()
+             ? UnboxedKernel<at::Tensor&, at::Tensor&, const Rest&...>(op, shortcut)
+             : UnboxedKernel<at::Tensor, const at::Tensor&, const Rest&...>(op, shortcut);
+}
+
+torch::CppFunction KernelOf(const c10::OperatorHandle& op, std::unique_ptr<Shortcut> shortcut) {
+  std::string types;
+  for (const c10::Argument& argument : op.schema().arguments())
+    types += argument.type()->str() + " ";
+  // Only a pointwise op's result is sure to be as small as its operands.
+  if (op.schema().returns().size() == 1 && op.hasTag(at::Tag::pointwise)) {
+    using at::Scalar, at::Tensor;
+    if (types == "Tensor ") return UnboxedForm<>(op, std::move(shortcut));
+    if (types == "Tensor Scalar ") return UnboxedForm<Scalar>(op, std::move(shortcut));
+    if (types == "Tensor Tensor ") return UnboxedForm<Tensor>(op, std::move(shortcut));
+    if (types == "Tensor Tensor Scalar ")
+      return UnboxedForm<Tensor, Scalar>(op, std::move(shortcut));
+  }
+  return torch::CppFunction::makeFromBoxedFunctor(std::move(shortcut));
+}
 
 bool HasOut(const c10::OperatorHandle& op) {
   return std::ranges::any_of(op.schema().arguments(), &c10::Argument::is_out);
@@ -115,8 +197,7 @@ void RegisterShortcuts() {
     if (steps.empty()) continue;
     const c10::OperatorName traced_as = (is_foreach ? op : steps.front()).operator_name();
     aten.impl(c10::toString(op.operator_name()).c_str(),
-              torch::CppFunction::makeFromBoxedFunctor(
-                  std::make_unique<Shortcut>(op, std::move(steps), traced_as)));
+              KernelOf(op, std::make_unique<Shortcut>(op, std::move(steps), traced_as)));
   }
 }
 

@@ -123,3 +123,18 @@ def test_transformer_layers_can_still_be_scripted():
     layer = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True).eval()
     x = torch.randn(2, 3, 8)
     assert_close(torch.jit.script(layer)(x), layer(x))
+
+
+@pytest.mark.filterwarnings("ignore:Warning only once for all operators")
+def test_a_cpu_kernel_may_keep_and_return_its_operand():
+    kept = []
+
+    def keep(x):
+        kept.append(x)
+        return x
+
+    with torch.library._scoped_library("aten", "IMPL") as library:
+        library.impl("sinh", keep, "CPU")
+        results = [torch.tensor([value], device="npu").sinh() for value in (1.0, 2.0)]
+    torch.zeros(1, device="npu").cos()
+    assert [each.item() for each in kept] == [each.item() for each in results] == [1, 2]
