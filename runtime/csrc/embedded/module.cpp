@@ -59,7 +59,7 @@ PYBIND11_MODULE(_device, module) {
   module.def("install", Install);
   module.def("was_used", WasUsed);
   module.def("device_count", [] { return device_count; });
-  module.def("resolve", [](int64_t index) { return int{Resolve(index)}; });
+  module.def("check_index", Resolve);
   module.def("set_device", [](int index) { current_index = Resolve(index); });
   module.def("memory_info", [](int index) { return MemoryInfo(index); });
   module.def("memory_statistics", MemoryStatistics);

@@ -19,8 +19,8 @@ namespace {
 
 constexpr auto kNpuKey = c10::DispatchKey::PrivateUse1;
 
-// From this size, a result is better allocated by the device, whose cache saves its page faults.
-std::atomic<size_t> large_bytes{size_t{64} << 10};
+// From this size malloc maps fresh pages, so a result is better taken from the device's cache.
+std::atomic<size_t> large_bytes{size_t{128} << 10};
 
 // Their `.out` forms warn when they are handed the result that torch itself has made for them.
 bool MisjudgesItsResult(const std::string& name) {

@@ -120,6 +120,17 @@ def each_has_its_memory_figures():
 
 
 @check
+def a_compiled_function_follows_the_current_device():
+    @torch.compile(backend="eager")
+    def here():
+        return torch.ones(1, device=torch.device("npu", torch.npu.current_device())) + 1
+
+    for index in (1, 2):
+        with torch.npu.device(index):
+            assert here().device == on(index)
+
+
+@check
 def a_checkpoint_remembers_its_device():
     saved = io.BytesIO()
     torch.save(torch.ones(1, device="npu:2"), saved)

@@ -10,16 +10,16 @@ from typing import Any
 import torch
 from npu_ops._embedded.npu.devices import native
 from torch import Tensor
-from torch.utils._pytree import tree_leaves, tree_map_only
 
 _library = torch.library.Library("aten", "IMPL")
+_CPU_AUTOCAST = torch._C.DispatchKeySet(torch._C.DispatchKey.AutocastCPU)
 
 
 def _is_plain_call(tensors: list[Tensor]) -> bool:
     """Whether torch's own way would give the same, and nothing is watching its steps."""
     return (
-        all(type(t) in (Tensor, torch.nn.Parameter) for t in tensors)
-        and all(t.device == tensors[0].device for t in tensors)
+        {type(t) for t in tensors} <= {Tensor, torch.nn.Parameter}
+        and len({t.device for t in tensors}) == 1
         and not torch.is_autocast_enabled("npu")
         and not torch._C._len_torch_dispatch_stack()
         and not torch._C._are_functorch_transforms_active()
@@ -32,32 +32,32 @@ def _run(op: Any, *arguments: Any) -> Any:
     packed = op._overloadname == "data"
     x, *batch_sizes = arguments[: 1 + packed]
     state, weights, biased, layers, dropout, train, both_ways, *rest = arguments[1 + packed :]
-    if not _is_plain_call([x, *tree_leaves(state), *weights]):
+    # An LSTM has two states.
+    states = [state] if isinstance(state, Tensor) else state
+    if not _is_plain_call([x, *states, *weights]):
         return op._op_dk(torch._C.DispatchKey.CompositeImplicitAutograd, *arguments)
     native.note_fallback(op._schema.name, op._overloadname)
 
-    def on_cpu(x: Tensor, state: Any, weights: list[Tensor], layers: int) -> Any:
-        operands = tree_map_only(Tensor, Tensor.cpu, (x, *batch_sizes, state, weights))
-        with torch.autocast("cpu", enabled=False):
-            results = op(*operands, biased, layers, 0.0, train, both_ways, *rest)
+    def on_cpu(x: Tensor, states: list[Tensor], weights: list[Tensor], layers: int) -> Any:
+        states, weights = [each.cpu() for each in states], [each.cpu() for each in weights]
+        first = states[0] if isinstance(state, Tensor) else states
+        with torch._C._ExcludeDispatchKeyGuard(_CPU_AUTOCAST):
+            results = op(
+                x.cpu(), *batch_sizes, first, weights, biased, layers, 0.0, train, both_ways, *rest
+            )
         return tuple(result.to(x.device) for result in results)
 
     if not (train and dropout) or layers == 1:
-        return on_cpu(x, state, weights, layers)
+        return on_cpu(x, states, weights, layers)
     # The dropout between layers draws from the device's generator, so they run one by one.
     finals = []
     share = len(weights) // layers
     for layer in range(layers):
-        rows = functools.partial(_rows_of_layer, layer=layer, layers=layers)
         x = torch.dropout(x, dropout, train=layer > 0)
-        own = weights[layer * share : (layer + 1) * share]
-        x, *final = on_cpu(x, tree_map_only(Tensor, rows, state), own, 1)
+        own_states = [each.chunk(layers)[layer] for each in states]
+        x, *final = on_cpu(x, own_states, weights[layer * share : (layer + 1) * share], 1)
         finals.append(final)
     return x, *map(torch.cat, zip(*finals, strict=True))
-
-
-def _rows_of_layer(state: Tensor, layer: int, layers: int) -> Tensor:
-    return state.chunk(layers)[layer]
 
 
 def install() -> None:

@@ -26,6 +26,9 @@ Device = torch.device | str | int | None
 
 native = _native.load("_device")
 
+# Dynamo cannot trace the extension, so the functions below reach it only when they must.
+_COUNT: int = native.device_count()
+
 # The stand-in for torch_npu replaces this with a chip's name.
 name = "npu-ops embedded device"
 
@@ -40,7 +43,9 @@ def index_of(device: Device) -> int:
         device = device.index
     if device is None or device < 0:
         return current_device()
-    return int(native.resolve(device))
+    if device >= _COUNT:
+        native.check_index(device)
+    return device
 
 
 def is_available() -> bool:
@@ -56,16 +61,18 @@ def init() -> None:
 
 
 def device_count() -> int:
-    return int(native.device_count())
+    return _COUNT
 
 
 def current_device() -> int:
-    return int(native.resolve(-1))
+    return 0 if _COUNT == 1 else torch.accelerator.current_device_index()
 
 
 def set_device(device: Device) -> None:
     """Choose the device that "npu" means on this thread."""
-    native.set_device(index_of(device))
+    index = index_of(device)
+    if _COUNT > 1:
+        native.set_device(index)
 
 
 def synchronize(device: Device = None) -> None:

@@ -52,9 +52,11 @@ class Event(torch.Event, metaclass=_AnyOnNpu):
         )
 
 
-def current_stream(device: Device = None) -> Stream:
+def current_stream(device: Device = None) -> torch.Stream:
     index = index_of(device)
-    return _stream_numbered(torch.accelerator.current_stream(index).stream_id, index)
+    current = torch.accelerator.current_stream(index)
+    # Dynamo knows only torch's own.
+    return current if torch.compiler.is_compiling() else _stream_numbered(current.stream_id, index)
 
 
 def default_stream(device: Device = None) -> Stream:
@@ -71,7 +73,7 @@ class StreamContext:
 
     def __init__(self, stream: torch.Stream | None) -> None:
         self.stream = stream
-        self._outer: list[tuple[int, Stream]] = []
+        self._outer: list[tuple[int, torch.Stream]] = []
 
     def __enter__(self) -> torch.Stream | None:
         if self.stream is not None:
