@@ -119,10 +119,12 @@ def test_an_encoder_that_does_not_check_its_mask_matches_the_cpu(hooked):
     assert_close(result.cpu(), expected)
 
 
-def test_transformer_layers_can_still_be_scripted():
+@torch.no_grad()
+def test_transformer_layers_can_still_be_scripted_and_compiled():
     layer = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True).eval()
     x = torch.randn(2, 3, 8)
     assert_close(torch.jit.script(layer)(x), layer(x))
+    assert_close(torch.compile(layer, fullgraph=True, backend="eager")(x), layer(x))
 
 
 @pytest.mark.filterwarnings("ignore:Warning only once for all operators")

@@ -127,6 +127,13 @@ def test_a_fused_optimizer_keeps_its_gradients():
     assert (weight.item(), weight.grad.item()) == (pytest.approx(0.5), 0)
 
 
+def test_data_parallel_spreads_a_batch_and_sums_the_gradients():
+    layer, seen = torch.nn.Linear(2, 1).npu(), set()
+    layer.register_forward_hook(lambda _, __, result: seen.add(result.device.index))
+    torch.nn.DataParallel(layer)(torch.ones(6, 2)).sum().backward()
+    assert (seen, layer.weight.grad.tolist()) == (set(range(6)), [[6, 6]])
+
+
 def test_the_profiler_writes_a_trace_with_our_kernels(tmp_path):
     profiler = torch_npu.profiler
     with profiler.profile(

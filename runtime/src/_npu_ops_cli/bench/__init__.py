@@ -4,6 +4,7 @@ import argparse
 import functools
 import os
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 GROUPS = (
@@ -74,7 +75,7 @@ def run(arguments: argparse.Namespace) -> int:
     ]
     # They belong to no op, so naming ops leaves them out unless --only asks for them.
     whole = steps.GROUP in groups and not (arguments.ops and arguments.only is GROUPS)
-    measures = [*planned, *(steps.plan() if whole else [])]
+    measures: list[Callable[[], timing.Result]] = [*planned, *(steps.plan() if whole else [])]
     print(report.heading())
     results = []
     for number, measure in enumerate(measures, 1):

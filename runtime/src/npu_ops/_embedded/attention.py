@@ -5,13 +5,12 @@ torch's layers leave that path under autocast, but they ask only whether CUDA's 
 
 import torch
 
-_is_enabled = torch.backends.mha.get_fastpath_enabled
-
 
 def get_fastpath_enabled() -> bool:
     # TorchScript compiles this, and skips the branch.
-    if not torch.jit.is_scripting():
-        return _is_enabled() and not torch.is_autocast_enabled("npu")
+    if not torch.jit.is_scripting():  # type: ignore[attr-defined]
+        # Dynamo would refuse a call to the function that this replaces.
+        return torch.backends.mha._is_fastpath_enabled and not torch.is_autocast_enabled("npu")
     return True
 
 

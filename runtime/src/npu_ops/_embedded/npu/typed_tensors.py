@@ -27,7 +27,7 @@ class _TensorType(type):
         if target.type != "npu":
             raise RuntimeError(f"{cls.__name__} makes npu tensors, but the device is {target}.")
         if len(args) == 1 and isinstance(args[0], cls):
-            return torch.ops.aten.alias(args[0])  # type: ignore[no-any-return]
+            return torch.ops.aten.alias(args[0])
         made: torch.Tensor = cls.on_cpu(*args, **kwargs)
         return made.to(target)
 

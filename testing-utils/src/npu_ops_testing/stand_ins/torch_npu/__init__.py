@@ -6,7 +6,7 @@ It follows torch_npu's documented behaviour, for the names that programs commonl
 import npu_ops  # noqa: F401
 from npu_ops_testing.stand_ins import lacking, torch_npu_version
 
-from . import contrib, optim, profiler
+from . import _data_parallel, contrib, optim, profiler
 from ._formats import Format, get_npu_format, npu_format_cast, npu_format_cast_
 from ._fused import npu_fusion_attention, npu_rms_norm, npu_rotary_mul, npu_swiglu
 from ._npu import npu
@@ -27,3 +27,5 @@ __all__ = [
 ]
 __version__ = torch_npu_version()
 __getattr__ = lacking(__name__)
+
+_data_parallel.install()

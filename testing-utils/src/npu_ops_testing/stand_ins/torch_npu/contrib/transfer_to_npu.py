@@ -104,7 +104,8 @@ def _translate_tensors_and_modules() -> None:
     tensor.cuda, module.cuda = _translating(tensor.npu), _translating(module.npu)
     tensor.is_cuda = tensor.is_npu
     # A lazy module's parameters allow only the methods in this list.
-    torch.nn.parameter.UninitializedTensorMixin._allowed_methods += [
+    lazy = vars(torch.nn.parameter)["UninitializedTensorMixin"]
+    lazy._allowed_methods += [
         tensor.to,
         tensor.cuda,
         to_type,

@@ -46,7 +46,7 @@ class TestCase(unittest.TestCase):
         if _are_lists_of_tensors(x, y):
             self.assertEqual(len(x), len(y), message)
             for pair in zip(x, y, strict=True):
-                self.assertRtolEqual(*pair, prec, prec16, message)  # type: ignore[call-arg]
+                self.assertRtolEqual(*pair, prec, prec16, message)
             return
         if isinstance(x, torch.Tensor) and isinstance(y, torch.Tensor):
             self.assertEqual(x.dtype, y.dtype, message)
