@@ -17,6 +17,7 @@ _NUMBER = "number"
 # The model steps through every tile. These keep that to seconds.
 _MOST_ELEMENTS = 2**33
 _MOST_WORK = 30_000_000
+_STEPS_SHOWN = 6
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -66,24 +67,20 @@ def _explain(arguments: argparse.Namespace) -> Iterator[str]:
         f"{chip.bytes_per_second / 1e12:g} TB/s), giving {list(results[0].shape)}."
     )
     attributes = [each.sample for each in op.description.attributes]
-    models = []
-    for kernel, inputs, outputs in _launches(op.description, operands, results):
+    simulate = functools.partial(
+        _model.simulate, chip=chip, attributes=attributes, most_work=_MOST_WORK
+    )
+    launches = list(_launches(op.description, operands, results))
+    # The backward pass first: it is the longer, so a call that is too long is refused at once.
+    models = [simulate(kernel, dtype, ins, outs) for kernel, ins, outs in launches[::-1]][::-1]
+    for (kernel, inputs, outputs), model in zip(launches, models, strict=True):
         yield f"\n{kernel.name}"
-        simulate = functools.partial(
-            _model.simulate,
-            kernel,
-            dtype,
-            inputs,
-            outputs,
-            chip,
-            attributes=attributes,
-            most_work=_MOST_WORK,
+        branches = "All" in model.instructions
+        careful = (
+            simulate(kernel, dtype, inputs, outputs, ordinary_data=False) if branches else None
         )
-        model = simulate()
-        careful = simulate(ordinary_data=False) if "All" in model.instructions else None
         rows = [*_tiling(model, kernel.fills), *_costs(model, careful, results[0].numel())]
         yield from (f"  {label:<11}{text}" for label, text in rows)
-        models.append(model)
     if len(models) > 1 and any(model.expanded_bytes > model.least_bytes for model in models):
         yield f"\nboth passes\n  {'expanded':<11}{_against_expanding(models)}"
 
@@ -156,7 +153,7 @@ def _size(count: float) -> str:
 
 
 def _tiling(model: Model, fills: bool) -> Iterator[tuple[str, str]]:
-    for step in model.steps:
+    for step in model.steps[:_STEPS_SHOWN]:
         tiles = f"{step['tiles']:,} on {step['cores']} core(s)"
         if not fills:
             tiles += f", of up to {step['tile'] or [1]} elements, {step['chunk']} at a time"
@@ -173,6 +170,8 @@ def _tiling(model: Model, fills: bool) -> Iterator[tuple[str, str]]:
                 notes += ["bypasses L2"] if operand["bypasses_l2"] else []
                 if notes:
                     yield f"{noun} {index}", ", ".join(notes)
+    if len(model.steps) > _STEPS_SHOWN:
+        yield "then", f"{len(model.steps) - _STEPS_SHOWN:,} more steps"
     if model.workspace_bytes:
         yield "workspace", f"{_size(model.workspace_bytes)} of partial sums"
 

@@ -112,6 +112,20 @@ struct NegatesPartOfAMask : Elementwise {
   }
 };
 
+struct BranchesOnNothing : Elementwise {
+  static void Compute(const Tile& t) {
+    npu_ops::All(Mask(t), t.count);  // uninitialised
+  }
+};
+
+struct BranchesOnGarbage : Elementwise {
+  static void Compute(const Tile& t) {
+    const Mask mask(t);
+    Compare(mask, t.input[0], Temporary(t), CMPMODE::EQ, t.count);
+    npu_ops::All(mask, t.count);  // uninitialised
+  }
+};
+
 struct FillsAMask : Elementwise {
   static void Compute(const Tile& t) {
     Duplicate(Mask(t).ReinterpretCast<uint16_t>(), uint16_t{1}, t.count / 16);  // mask-use
@@ -177,6 +191,8 @@ const NpuOpsKernel kKernels[] = {
     NPU_OPS_KERNEL("forgets_its_output", ForgetsItsOutput),
     NPU_OPS_KERNEL("compares_part_into_a_used_mask", ComparesPartIntoAUsedMask),
     NPU_OPS_KERNEL("negates_part_of_a_mask", NegatesPartOfAMask),
+    NPU_OPS_KERNEL("branches_on_garbage", BranchesOnGarbage),
+    NPU_OPS_KERNEL("branches_on_nothing", BranchesOnNothing),
     NPU_OPS_KERNEL("fills_a_mask", FillsAMask),
     NPU_OPS_KERNEL("ignores_wants", IgnoresWants),
     NPU_OPS_KERNEL("branches", Branches),

@@ -50,16 +50,11 @@ StageRules::StageRules(const Kernel& kernel, const NpuOpsStage& given, UnifiedBu
 void StageRules::Before(const Instruction& instruction) {
   const NpuOpsLocal* tensors = instruction.tensors;
   if (instruction.opcode == NPU_OPS_OP_TAKE) {
+    took_nothing_ |= tensors[0].bytes == 0;
     std::erase_if(untaken_, [&](const auto& spare) { return Holds(spare, tensors[0].address); });
   }
   if (instruction.opcode == NPU_OPS_OP_DUMP_TENSOR) RequirePresent(tensors[0]);
-  if (instruction.opcode == NPU_OPS_OP_ALL) {
-    RequirePresent(tensors[0]);
-    if (instruction.count != stage_.count) {
-      Violate(rule::kWholeTile, "All takes ", instruction.count, " of the tile's ", stage_.count,
-              " lanes");
-    }
-  }
+  if (instruction.opcode == NPU_OPS_OP_ALL) RequireAnswerable(instruction);
   if (!instruction.is_vector()) return;
   for (int i = 0; i < instruction.tensor_count(); ++i) RequirePresent(tensors[i]);
   if (kernel_.fills) return;
@@ -117,7 +112,11 @@ void StageRules::Finish() const {
 
 void StageRules::RequirePresent(const NpuOpsLocal& tensor) const {
   const auto holds = [&](const NpuOpsLocal& spare) { return Holds(spare, tensor.address); };
-  if ((tensor.address == 0 && tensor.bytes == 0) || std::ranges::any_of(untaken_, holds)) {
+  const bool is_empty = tensor.address == 0 && tensor.bytes == 0;
+  if (is_empty && took_nothing_) {
+    Violate(rule::kUninitialised, "the kernel reads a Temporary or a Mask that nothing writes");
+  }
+  if (is_empty || std::ranges::any_of(untaken_, holds)) {
     Violate(rule::kBounds,
             "the kernel uses a missing temporary: scratch or a mask past those that "
             "kScratch and kMasks declare. Take a Temporary or a Mask instead");
@@ -143,6 +142,21 @@ void StageRules::RequireMasksUsedAsSuch(const Instruction& instruction) const {
   }
 }
 
+void StageRules::RequireAnswerable(const Instruction& all) const {
+  const NpuOpsLocal& mask = all.tensors[0];
+  RequirePresent(mask);
+  if (all.count != stage_.count) {
+    Violate(rule::kWholeTile, "All takes ", all.count, " of the tile's ", stage_.count, " lanes");
+  }
+  memory_.RequireInside(mask, all.count / 8);
+  if (!memory_.has_values() || memory_.IsDefined(mask.address, all.count / 8)) return;
+  for (int64_t lane = 0; lane < all.count; ++lane) {
+    if (*memory_.garbage(mask.address + lane / 8) >> lane % 8 & 1 && HasData(lane)) {
+      Violate(rule::kUninitialised, "All takes garbage in lane ", lane, " of its mask");
+    }
+  }
+}
+
 bool StageRules::IsMask(const NpuOpsLocal& tensor) const {
   return std::any_of(stage_.masks, stage_.masks + stage_.mask_count,
                      [&](const NpuOpsLocal& mask) { return Holds(mask, tensor.address); });
@@ -162,14 +176,16 @@ int64_t StageRules::LanesCovered(const Instruction& instruction) const {
   return IsLogic(instruction) && IsMask(instruction.tensors[0]) ? 8 * bytes : bytes / 4;
 }
 
+bool StageRules::HasData(int64_t lane) const {
+  return std::ranges::all_of(inputs_, [&](const NpuOpsLocal& input) {
+    return input.bytes <= 0 || memory_.IsDefined(input.address + 4 * lane, 4);
+  });
+}
+
 int64_t StageRules::FirstSpoiltLane(const NpuOpsLocal& output) const {
   if (!memory_.has_values() || memory_.IsDefined(output.address, 4 * stage_.count)) return -1;
   for (int64_t lane = 0; lane < stage_.count; ++lane) {
-    const auto is_good = [&](const NpuOpsLocal& tensor) {
-      return tensor.bytes <= 0 || memory_.IsDefined(tensor.address + 4 * lane, 4);
-    };
-    if (!is_good(output) && std::all_of(&inputs_[0], &inputs_[0] + kernel_.inputs, is_good))
-      return lane;
+    if (!memory_.IsDefined(output.address + 4 * lane, 4) && HasData(lane)) return lane;
   }
   return -1;
 }

@@ -33,9 +33,11 @@ class StageRules {
 
   void RequirePresent(const NpuOpsLocal& tensor) const;
   void RequireMasksUsedAsSuch(const Instruction& instruction) const;
+  void RequireAnswerable(const Instruction& all) const;
   bool IsMask(const NpuOpsLocal& tensor) const;
   int OutputAt(int64_t address) const;  // or -1
   int64_t LanesCovered(const Instruction& instruction) const;
+  bool HasData(int64_t lane) const;
   int64_t FirstSpoiltLane(const NpuOpsLocal& output) const;  // of those with data, or -1
 
   const Kernel& kernel_;
@@ -44,6 +46,7 @@ class StageRules {
   std::array<NpuOpsLocal, NPU_OPS_MAX_INPUTS> inputs_{};
   std::array<NpuOpsLocal, NPU_OPS_MAX_OUTPUTS> outputs_{};
   std::vector<NpuOpsLocal> untaken_;  // scratch and masks that are not declared, nor yet taken
+  bool took_nothing_ = false;         // the planner makes no room for what no instruction uses
   std::array<Write, NPU_OPS_MAX_OUTPUTS> last_writes_{};
   Site last_{nullptr, 0}, first_garbage_{nullptr, 0};
 };
