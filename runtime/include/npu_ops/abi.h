@@ -41,6 +41,8 @@ typedef struct NpuOpsSpan {
   const NpuOpsSpanOperand *inputs, *outputs;
   const double* attributes;
   int32_t input_count, output_count, attribute_count;
+  const int64_t*
+      ahead;  // for each input, the bytes from an element to one that is worth prefetching
 } NpuOpsSpan;
 
 typedef struct NpuOpsHostLoop {

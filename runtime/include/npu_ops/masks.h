@@ -20,6 +20,36 @@ __aicore__ constexpr inline int32_t MaskBytes(int32_t lanes) {
   return 256 * repeats + (repeats + 3) / 4 * 32;
 }
 
+#if defined(NPU_OPS_HOST_ISA)
+
+__aicore__ inline void MaskAnd(const AscendC::LocalTensor<uint8_t>& dst,
+                               const AscendC::LocalTensor<uint8_t>& a,
+                               const AscendC::LocalTensor<uint8_t>& b, int32_t) {
+  NPU_OPS_UNROLL
+  for (int i = 0; i < simd::kTensorRegisters; ++i) {
+    lanes::Write(dst.registers[i], lanes::Read(a.registers[i]) & lanes::Read(b.registers[i]));
+  }
+}
+
+__aicore__ inline void MaskOr(const AscendC::LocalTensor<uint8_t>& dst,
+                              const AscendC::LocalTensor<uint8_t>& a,
+                              const AscendC::LocalTensor<uint8_t>& b, int32_t) {
+  NPU_OPS_UNROLL
+  for (int i = 0; i < simd::kTensorRegisters; ++i) {
+    lanes::Write(dst.registers[i], lanes::Read(a.registers[i]) | lanes::Read(b.registers[i]));
+  }
+}
+
+__aicore__ inline void MaskNot(const AscendC::LocalTensor<uint8_t>& dst,
+                               const AscendC::LocalTensor<uint8_t>& a, int32_t) {
+  NPU_OPS_UNROLL
+  for (int i = 0; i < simd::kTensorRegisters; ++i) {
+    lanes::Write(dst.registers[i], ~lanes::Read(a.registers[i]));
+  }
+}
+
+#else
+
 __aicore__ inline void MaskAnd(const AscendC::LocalTensor<uint8_t>& dst,
                                const AscendC::LocalTensor<uint8_t>& a,
                                const AscendC::LocalTensor<uint8_t>& b, int32_t count) {
@@ -39,15 +69,17 @@ __aicore__ inline void MaskNot(const AscendC::LocalTensor<uint8_t>& dst,
   AscendC::Not(dst.ReinterpretCast<uint16_t>(), a.ReinterpretCast<uint16_t>(), count / 16);
 }
 
+#endif
+
 // Whether every lane of the mask is set. Lanes past the data take part, and backends differ in how
 // many lanes they take at once, so both branches must give the same bits where the answer is true.
 #if defined(NPU_OPS_HOST_ISA)
 
-__aicore__ inline bool All(const AscendC::LocalTensor<uint8_t>& mask, int32_t) {
-  simd::Register all = mask.registers[0];
+__aicore__ inline bool All(const AscendC::LocalTensor<uint8_t>& mask, int32_t count) {
+  lanes::Marks all = lanes::Read(mask.registers[0]);
   NPU_OPS_UNROLL
-  for (int i = 1; i < simd::kTensorRegisters; ++i) all &= mask.registers[i];
-  return simd::AllSet(all);
+  for (int i = 1; i < simd::kTensorRegisters; ++i) all &= lanes::Read(mask.registers[i]);
+  return __builtin_expect(lanes::AllMarked(all, count / simd::kTensorRegisters), 1);
 }
 
 #elif !defined(NPU_OPS_PIPELINE_ORDERED_H_)

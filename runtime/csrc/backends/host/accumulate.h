@@ -9,11 +9,6 @@ namespace npu_ops::host {
 inline namespace NPU_OPS_HOST_ISA {
 
 template <typename T>
-NPU_OPS_INLINE void AddRow(double* __restrict sums, const T* __restrict terms, int64_t count) {
-  for (int64_t i = 0; i < count; ++i) sums[i] += terms[i];
-}
-
-template <typename T>
 NPU_OPS_INLINE simd::Vec<double> LoadAsDoubles(const T* from) {
 #if defined(NPU_OPS_IS_avx512)
   if constexpr (sizeof(T) == 4) return _mm512_maskz_cvtps_pd(0xff, simd::Load<__m256>(from));
@@ -22,6 +17,16 @@ NPU_OPS_INLINE simd::Vec<double> LoadAsDoubles(const T* from) {
 #endif
   using Narrow = simd::Vec<T, simd::kLanes<double> * sizeof(T)>;
   return __builtin_convertvector(simd::Load<Narrow>(from), simd::Vec<double>);
+}
+
+template <typename T>
+NPU_OPS_INLINE void AddRow(double* __restrict sums, const T* __restrict terms, int64_t count) {
+  constexpr int kLanes = simd::kLanes<double>;
+  int64_t i = 0;
+  _Pragma("GCC unroll 4") for (; i + kLanes <= count; i += kLanes) {
+    simd::Store(sums + i, simd::Load<simd::Vec<double>>(sums + i) + LoadAsDoubles(terms + i));
+  }
+  for (; i < count; ++i) sums[i] += terms[i];
 }
 
 // Adds term i to sums[i % Period], through Width partial sums that stay in registers.

@@ -12,6 +12,7 @@ namespace npu_ops::host {
 namespace {
 
 constexpr int64_t kGrainElements = 16384;  // less is not worth waking a thread for
+constexpr int64_t kAhead = 2048;           // bytes; the CPU itself does not prefetch across pages
 constexpr int64_t kChunk = 1024;           // threads meet on cache-line boundaries
 
 const Movers& MoversFor([[maybe_unused]] NpuOpsIsa isa) {
@@ -101,8 +102,10 @@ void RunFlat(const Launch& launch, const HostLoop& loop, ParallelFor parallel_fo
       inputs[i] = {&values[i], ComputeType(launch.result_type), true, 0};
     }
     std::ranges::transform(launch.outputs, outputs, at_start);
+    int64_t ahead[NPU_OPS_MAX_INPUTS];
+    std::fill_n(ahead, launch.inputs.size(), kAhead);
     const int64_t length = (std::min(end * kChunk, count) - start) * unit;
-    const NpuOpsSpan span = MakeSpan(launch, length, 1, streaming, inputs, outputs);
+    const NpuOpsSpan span = MakeSpan(launch, length, 1, streaming, inputs, outputs, ahead);
     loop(&span);
   });
 }

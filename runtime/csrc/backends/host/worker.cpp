@@ -25,13 +25,24 @@ Worker::Worker(Job& job)
       launch_(job.launch),
       tiling_(job.tiling),
       compute_(ComputeType(job.launch.result_type)),
-      buffers_(ThreadBuffers()) {}
+      buffers_(ThreadBuffers()) {
+  // The CPU's own prefetcher cannot follow the jump from one tile to the next.
+  if (tiling_.order_size == 0) return;
+  const int axis = tiling_.order[0];
+  for (int i = 0; i < launch_.inputs.size(); ++i) {
+    const Operand& input = launch_.inputs[i];
+    if (tiling_.inputs[i] != Access::kDirect || tiling_.tile_elements > kTileCapacity) continue;
+    ahead_[i] = input.strides[axis] * tiling_.extents[axis] * ElementSize(input.dtype);
+  }
+}
 
 void Worker::RunTasks(int64_t begin, int64_t end) {
   for (int i = 0; i < launch_.outputs.size(); ++i) {
     if (tiling_.outputs[i] != Access::kSummed || !job_.segment_sums[i].empty()) continue;
-    own_sums_[i].resize(tiling_.sums[i].size);
+    constexpr int kLine = 64 / sizeof(double);
+    own_sums_[i].resize(tiling_.sums[i].size + kLine);
     sums_[i] = own_sums_[i].data();
+    sums_[i] += -(reinterpret_cast<uintptr_t>(sums_[i]) / sizeof(double)) % kLine;
   }
   int64_t tile = tiling_.FirstTile(begin);
   Seek(tile);
@@ -120,7 +131,7 @@ void Worker::RunTile() {
   NpuOpsSpanOperand inputs[NPU_OPS_MAX_INPUTS], outputs[NPU_OPS_MAX_OUTPUTS];
   std::fill_n(inputs, input_count, NpuOpsSpanOperand{});
   std::fill_n(outputs, output_count, NpuOpsSpanOperand{});
-  NpuOpsSpan span = MakeSpan(launch_, columns, rows, job_.streaming, inputs, outputs);
+  NpuOpsSpan span = MakeSpan(launch_, columns, rows, job_.streaming, inputs, outputs, ahead_);
   for (int i = 0; i < input_count; ++i) {
     const Operand& input = launch_.inputs[i];
     if (tiling_.inputs[i] == Access::kDirect) inputs[i] = in_memory(input);

@@ -11,7 +11,8 @@
 namespace npu_ops::host {
 
 inline NpuOpsSpan MakeSpan(const Launch& launch, int64_t count, int64_t rows, bool streaming,
-                           const NpuOpsSpanOperand* inputs, const NpuOpsSpanOperand* outputs) {
+                           const NpuOpsSpanOperand* inputs, const NpuOpsSpanOperand* outputs,
+                           const int64_t* ahead) {
   return {sizeof(NpuOpsSpan),
           streaming,
           count,
@@ -21,7 +22,8 @@ inline NpuOpsSpan MakeSpan(const Launch& launch, int64_t count, int64_t rows, bo
           launch.attributes.begin(),
           launch.inputs.size(),
           launch.outputs.size(),
-          launch.attributes.size()};
+          launch.attributes.size(),
+          ahead};
 }
 
 // What the workers of a launch share.
@@ -79,6 +81,7 @@ class Worker {
   const Tiling& tiling_;
   const NpuOpsDType compute_;
   int64_t start_[kMaxRank];  // of the current tile, along each axis
+  int64_t ahead_[NPU_OPS_MAX_INPUTS] = {};
   Staged staged_[NPU_OPS_MAX_INPUTS];
   std::vector<double> own_sums_[NPU_OPS_MAX_OUTPUTS];
   double* sums_[NPU_OPS_MAX_OUTPUTS];

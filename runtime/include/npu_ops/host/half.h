@@ -13,7 +13,9 @@ using Words = Vec<uint32_t>;
 // Each 16-bit value goes to the top half of a lane.
 NPU_OPS_INLINE Words LoadUpperHalves(const void* from) {
 #if defined(NPU_OPS_IS_avx512)
-  return (Words)_mm512_maskz_cvtepu16_epi32(0xffff, Load<__m256i>(from)) << 16;
+  const Words order = Words{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15} << 16;
+  return (Words)_mm512_maskz_permutexvar_epi16(0xaaaaaaaa, (__m512i)order,
+                                               _mm512_castsi256_si512(Load<__m256i>(from)));
 #elif defined(NPU_OPS_IS_avx2)
   // A byte of 0x80 gives zero. The broadcast is only a load, so this is one vector operation.
   const Words order = {0x01008080, 0x03028080, 0x05048080, 0x07068080,
@@ -39,8 +41,21 @@ NPU_OPS_INLINE Register PackHalfWords(Words low, Words high) {
 }
 
 NPU_OPS_INLINE Register NarrowToBfloat16(Vec<float> low, Vec<float> high) {
-#if defined(NPU_OPS_IS_avx2)
   // Without NaNs, both vectors can be rounded at once in 16-bit lanes.
+#if defined(NPU_OPS_IS_avx512)
+  if (__builtin_expect(_mm512_cmp_ps_mask(low, high, _CMP_UNORD_Q) == 0, 1)) {
+    const auto join = [](Words top, Words bottom) __attribute__((always_inline)) {
+      return (Vec<uint16_t>)_mm512_mask_blend_epi16(0xaaaaaaaa, (__m512i)bottom, (__m512i)top);
+    };
+    const auto kept = join((Words)high, (Words)low >> 16);
+    const auto dropped = join((Words)high << 16, (Words)low);
+    const auto average = _mm512_avg_epu16((__m512i)dropped, (__m512i)((kept & 1) | 0x7ffe));
+    constexpr Vec<uint16_t> kApart = {0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30,
+                                      1, 3, 5, 7, 9, 11, 13, 15, 17, 19, 21, 23, 25, 27, 29, 31};
+    return (Register)_mm512_maskz_permutexvar_epi16(
+        ~0u, (__m512i)kApart, (__m512i)(kept + ((Vec<uint16_t>)average >> 15)));
+  }
+#elif defined(NPU_OPS_IS_avx2)
   if (__builtin_expect(_mm256_movemask_ps(_mm256_cmp_ps(low, high, _CMP_UNORD_Q)) == 0, 1)) {
     const auto split = (__m256i)Words{0x07060302, 0x0f0e0b0a, 0x05040100, 0x0d0c0908,
                                       0x07060302, 0x0f0e0b0a, 0x05040100, 0x0d0c0908};

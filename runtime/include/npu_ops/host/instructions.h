@@ -4,7 +4,7 @@
 #define NPU_OPS_HOST_INSTRUCTIONS_H_
 
 #include "npu_ops/host/casts.h"
-#include "npu_ops/host/lanes.h"
+#include "npu_ops/host/marks.h"
 #include "npu_ops/instruction_table.h"
 
 #define __aicore__ __attribute__((always_inline))
@@ -58,6 +58,18 @@ NPU_OPS_INLINE void Map(const LocalTensor<T>& dst, int32_t count, const Sources&
           dst.registers, count, NPU_OPS_LAMBDA(auto a) { return simd::LnOfNormal(a); }, sources...);
     }
   }
+#if defined(NPU_OPS_IS_avx512)
+  // The divider takes one register while the multipliers take the other.
+  if constexpr (std::is_same_v<Row, lanes::Sqrt> && sizeof(T) == 4) {
+    static_assert(simd::kTensorRegisters == 2);
+    if (__builtin_expect(simd::AreModerate<T>(sources.registers + 1 ..., 1), 1)) {
+      dst.registers[0] = (simd::Register)simd::Sqrt((simd::Vec<T>)sources.registers[0]...);
+      dst.registers[1] =
+          (simd::Register)simd::SqrtOfModerate((simd::Vec<T>)sources.registers[1]...);
+      return;
+    }
+  }
+#endif
   Apply<T>(dst.registers, count, NPU_OPS_LAMBDA(auto... a) { return Row::Of(a...); }, sources...);
 }
 
@@ -67,11 +79,6 @@ NPU_OPS_INLINE void MapWith(T scalar, const LocalTensor<T>& dst, int32_t count,
   Apply<T>(
       dst.registers, count, NPU_OPS_LAMBDA(auto... a) { return Row::Of(a..., scalar); },
       sources...);
-}
-
-template <typename Mask, typename V>
-NPU_OPS_INLINE V Choose(Mask mask, V chosen, V otherwise) {
-  return (simd::Vec<simd::Int<simd::Lane<V>>>)mask != 0 ? chosen : otherwise;
 }
 
 }  // namespace detail
@@ -127,33 +134,41 @@ inline void Duplicate(const LocalTensor<T>& dst, T scalar, uint64_t mask[], uint
 template <typename T>
 NPU_OPS_INLINE void Compare(const LocalTensor<uint8_t>& mask, const LocalTensor<T>& src0,
                             const LocalTensor<T>& src1, CMPMODE mode, int32_t count) {
-  const auto operation = NPU_OPS_LAMBDA(auto a, auto b) { return lanes::Compare(a, b, mode); };
-  detail::Apply<T>(mask.registers, count, operation, src0, src1);
+  NPU_OPS_UNROLL
+  for (int i = 0; i < count / simd::kLanes<T>; ++i) {
+    lanes::Mark(mask.registers[i], (simd::Vec<T>)src0.registers[i], (simd::Vec<T>)src1.registers[i],
+                mode);
+  }
 }
 
 template <typename T>
 NPU_OPS_INLINE void CompareScalar(const LocalTensor<uint8_t>& mask, const LocalTensor<T>& src,
                                   detail::Scalar<T> scalar, CMPMODE mode, int32_t count) {
-  const auto b = simd::Splat(scalar);
-  const auto operation = NPU_OPS_LAMBDA(auto a) { return lanes::Compare(a, b, mode); };
-  detail::Apply<T>(mask.registers, count, operation, src);
+  NPU_OPS_UNROLL
+  for (int i = 0; i < count / simd::kLanes<T>; ++i) {
+    lanes::Mark(mask.registers[i], (simd::Vec<T>)src.registers[i], simd::Splat(scalar), mode);
+  }
 }
 
 template <typename T>
 NPU_OPS_INLINE void Select(const LocalTensor<T>& dst, const LocalTensor<uint8_t>& mask,
                            const LocalTensor<T>& src0, const LocalTensor<T>& src1, SELMODE,
                            int32_t count) {
-  const auto operation = NPU_OPS_LAMBDA(auto m, auto a, auto b) { return detail::Choose(m, a, b); };
-  detail::Apply<T>(dst.registers, count, operation, mask, src0, src1);
+  NPU_OPS_UNROLL
+  for (int i = 0; i < count / simd::kLanes<T>; ++i) {
+    dst.registers[i] = lanes::Choose<T>(mask.registers[i], src0.registers[i], src1.registers[i]);
+  }
 }
 
 template <typename T>
 NPU_OPS_INLINE void Select(const LocalTensor<T>& dst, const LocalTensor<uint8_t>& mask,
                            const LocalTensor<T>& src0, detail::Scalar<T> scalar, SELMODE,
                            int32_t count) {
-  const auto b = simd::Splat(scalar);
-  const auto operation = NPU_OPS_LAMBDA(auto m, auto a) { return detail::Choose(m, a, b); };
-  detail::Apply<T>(dst.registers, count, operation, mask, src0);
+  NPU_OPS_UNROLL
+  for (int i = 0; i < count / simd::kLanes<T>; ++i) {
+    dst.registers[i] =
+        lanes::Choose<T>(mask.registers[i], src0.registers[i], (simd::Register)simd::Splat(scalar));
+  }
 }
 
 template <typename To, typename From>

@@ -51,6 +51,7 @@ class Loop {
     int64_t size;  // of an element, or 0 for an input that repeats
     int64_t pitch;
     bool streams;
+    int64_t ahead;
   };
   struct Cursors {
     Cursor input[kInputs], output[kOutputs];
@@ -68,20 +69,20 @@ class Loop {
   };
 
   static NPU_OPS_INLINE Cursors Start(const NpuOpsSpan& span, int64_t row) {
-    const auto start = [row](const NpuOpsSpanOperand& operand) {
+    const auto start = [row](const NpuOpsSpanOperand& operand, int64_t ahead) {
       const int64_t size = operand.repeats                        ? 0
                            : kHalf && operand.dtype == ResultType ? 2
                                                                   : sizeof(T);
       return Cursor{static_cast<char*>(operand.data) + row * operand.pitch, size, operand.pitch,
-                    false};
+                    false, ahead};
     };
     Cursors cursors;
     cursors.attributes = span.attributes;
     cursors.span_wants = WantedBy(span, kOutputs);
     for (int i = 0; i < kInputs; ++i)
-      cursors.input[i] = cursors.Reads(i) ? start(span.inputs[i]) : Cursor{};
+      cursors.input[i] = cursors.Reads(i) ? start(span.inputs[i], span.ahead[i]) : Cursor{};
     for (int i = 0; i < kOutputs; ++i)
-      cursors.output[i] = cursors.Writes(i) ? start(span.outputs[i]) : Cursor{};
+      cursors.output[i] = cursors.Writes(i) ? start(span.outputs[i], 0) : Cursor{};
     return cursors;
   }
 
@@ -103,6 +104,11 @@ class Loop {
   }
 
   static NPU_OPS_INLINE void Read(Block& block, Cursor& from) {
+    NPU_OPS_UNROLL
+    for (int line = 0; line < (kHalf ? kCount * 2 : int{sizeof block}); line += 64) {
+      __builtin_prefetch(
+          reinterpret_cast<char*>(reinterpret_cast<uintptr_t>(from.at) + from.ahead + line), 0, 2);
+    }
     if (kHalf && __builtin_expect(from.size == 2, 1)) {
       NPU_OPS_UNROLL
       for (int v = 0; v < kVectors; ++v) {
@@ -197,7 +203,8 @@ class Loop {
 
   // Runs less than a block, through padded copies.
   static void RunPart(const Cursors& cursors, int count) {
-    Block input[kInputs] = {}, output[kOutputs];
+    Block input[kInputs], output[kOutputs];
+    __builtin_memset(input, 0x3f, sizeof input);  // an ordinary number in every dtype
     Cursors padded = cursors;
     for (int i = 0; i < kInputs; ++i) {
       const Cursor& from = cursors.input[i];

@@ -121,19 +121,19 @@ NPU_OPS_INLINE V Sqrt(V x) {
 #endif
 }
 
-// Whether a comparison held in every lane.
-NPU_OPS_INLINE bool AllSet(Register lanes) {
 #if defined(NPU_OPS_IS_avx512)
-  return _mm512_movepi32_mask((__m512i)lanes) == 0xffff;
-#elif defined(NPU_OPS_IS_avx2)
-  return _mm256_movemask_ps((__m256)lanes) == 0xff;
-#elif defined(__SSE2__)
-  return _mm_movemask_ps((__m128)lanes) == 0xf;
-#else
-  const auto halves = (Vec<int64_t>)lanes;
-  return (halves[0] & halves[1]) == -1;
-#endif
+// Correctly rounded like Sqrt, for positive x with an exponent in the middle half of the range, but
+// without the divider. One Newton step refines the root and half its inverse, and the last step
+// works from the exact residual.
+NPU_OPS_INLINE Vec<float> SqrtOfModerate(Vec<float> x) {
+  const Vec<float> inverse = _mm512_maskz_rsqrt14_ps(0xffff, x);
+  Vec<float> root = x * inverse, half_inverse = inverse * 0.5f;
+  const Vec<float> error = MulAdd(-root, half_inverse, Splat(0.5f));
+  root = MulAdd(root, error, root);
+  half_inverse = MulAdd(half_inverse, error, half_inverse);
+  return MulAdd(MulAdd(-root, root, x), half_inverse, root);
 }
+#endif
 
 // Whether any bit is set in both.
 NPU_OPS_INLINE bool Overlap(Register a, Register b) {
