@@ -1,4 +1,5 @@
-// Pieces of Ascend C that compute stages share.
+// Pieces of Ascend C that compute stages share. A released one must never come to hold more
+// temporaries or masks: a card compiles today's text, with the counts of the op's library.
 #ifndef NPU_OPS_ARITHMETIC_H_
 #define NPU_OPS_ARITHMETIC_H_
 
@@ -77,6 +78,33 @@ __aicore__ inline void AlsoMarkZeros(const Tile<T>& tile, const AscendC::LocalTe
   MaskOr(mask, mask, zero, tile.count);
 }
 
+namespace detail {
+
+// size = (sqrt|a| sqrt|b| / root)^2, with the sign of `value`.
+template <typename T>
+__aicore__ inline void SquareOfRoots(const AscendC::LocalTensor<T>& size,
+                                     const AscendC::LocalTensor<T>& spare,
+                                     const AscendC::LocalTensor<T>& value,
+                                     const AscendC::LocalTensor<T>& a,
+                                     const AscendC::LocalTensor<T>& b,
+                                     const AscendC::LocalTensor<T>& root, int32_t n) {
+  using namespace AscendC;
+  Abs(size, a, n);
+  Sqrt(size, size, n);
+  Abs(spare, b, n);
+  Sqrt(spare, spare, n);
+  Mul(size, size, spare, n);
+  Div(size, size, root, n);
+  Mul(size, size, size, n);
+
+  constexpr typename Float<T>::Unsigned kSignBit = Float<T>::kWidth - 1;
+  ShiftRight(UnsignedBits(spare), UnsignedBits(value), kSignBit, n);
+  ShiftLeft(UnsignedBits(spare), UnsignedBits(spare), kSignBit, n);
+  Add(Bits(size), Bits(size), Bits(spare), n);
+}
+
+}  // namespace detail
+
 // `value` holds a * b / c up to sign, worked out in a way that may have overflowed or underflowed
 // in between. Outside the lanes of `sound`, this redoes it as (sqrt|a| sqrt|b| / sqrt|c|)^2, where
 // nothing can, and keeps its sign and its NaNs. That costs some float32 ULPs, so it is for
@@ -87,36 +115,26 @@ __aicore__ inline void RedoWithinRange(const Tile<T>& tile, const AscendC::Local
                                        const AscendC::LocalTensor<T>& b,
                                        const AscendC::LocalTensor<T>& root,
                                        const AscendC::LocalTensor<uint8_t>& sound) {
-  using namespace AscendC;
-  const Temporary<T> size(tile), other(tile);
+  const Temporary<T> redone(tile), spare(tile);
+  const Mask redo(tile), unsound(tile);
   const int32_t n = tile.count;
-  Abs(size, a, n);
-  Sqrt(size, size, n);
-  Abs(other, b, n);
-  Sqrt(other, other, n);
-  Mul(size, size, other, n);
-  Div(size, size, root, n);
-  Mul(size, size, size, n);
-
-  constexpr typename Float<T>::Unsigned kSignBit = Float<T>::kWidth - 1;
-  ShiftRight(UnsignedBits(other), UnsignedBits(value), kSignBit, n);
-  ShiftLeft(UnsignedBits(other), UnsignedBits(other), kSignBit, n);
-  Add(Bits(size), Bits(size), Bits(other), n);
-  const Mask is_number(tile);
-  Compare(is_number, value, value, CMPMODE::EQ, n);
-  Select(size, is_number, size, value, kFromTensors, n);
-  Select(value, sound, value, size, kFromTensors, n);
+  detail::SquareOfRoots(redone, spare, value, a, b, root, n);
+  AscendC::Compare(redo, value, value, AscendC::CMPMODE::EQ, n);
+  MaskNot(unsound, sound, n);
+  MaskAnd(redo, redo, unsound, n);
+  AscendC::Select(value, redo, redone, value, kFromTensors, n);
 }
 
-// The same in every lane.
+// The same in every lane, for kernels that number their scratch: it overwrites scratch 0 and 1, and
+// mask 0.
 template <typename T>
 __aicore__ inline void RedoWithinRange(const Tile<T>& tile, const AscendC::LocalTensor<T>& value,
                                        const AscendC::LocalTensor<T>& a,
                                        const AscendC::LocalTensor<T>& b,
                                        const AscendC::LocalTensor<T>& root) {
-  const Mask none(tile);
-  AscendC::Compare(none, value, value, AscendC::CMPMODE::LT, tile.count);
-  RedoWithinRange(tile, value, a, b, root, none);
+  detail::SquareOfRoots(tile.scratch[0], tile.scratch[1], value, a, b, root, tile.count);
+  AscendC::Compare(tile.mask[0], value, value, AscendC::CMPMODE::EQ, tile.count);
+  AscendC::Select(value, tile.mask[0], tile.scratch[0], value, kFromTensors, tile.count);
 }
 
 // Divides by a square root. The source of hypot 0.1 uses it, which a card still compiles.
