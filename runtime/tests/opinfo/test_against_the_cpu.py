@@ -18,6 +18,9 @@ UNINITIALISED |= {"new_empty", "new_empty_strided"}
 # What the device does not have, as docs/pytorch.md lists under its limits.
 UNSUPPORTED = {"to_sparse", "sparse.sampled_addmm", "sparse.mm"}
 
+# torch's Python code picks a more exact method for the CPU's half types than for other devices'.
+ROUNDED_OTHERWISE = {("nn.functional.linear_cross_entropy", torch.bfloat16)}
+
 # Arguments that stay on the CPU for every accelerator, by position.
 ON_THE_CPU = {"tensor_split": 1}
 
@@ -32,6 +35,11 @@ def moved(value):
         return view.requires_grad_(value.requires_grad)
     is_cpu = isinstance(value, str | torch.device) and str(value) == "cpu"
     return "npu" if is_cpu else value
+
+
+def as_leaf(value):
+    """Some samples are views made without grad mode, which no gradient reaches."""
+    return value.detach().requires_grad_() if getattr(value, "requires_grad", False) else value
 
 
 def map_tensors(function, value):
@@ -71,7 +79,7 @@ def takes_a_generator(overload):
 
 
 def compare(op, sample):
-    args, kwargs = (sample.input, *sample.args), sample.kwargs
+    args, kwargs = map_tensors(as_leaf, ((sample.input, *sample.args), sample.kwargs))
     on_device = []
     for _ in range(2):  # before the CPU's call, which may write to the sample
         npu_args, npu_kwargs = map_tensors(moved, (list(args), kwargs))
@@ -94,7 +102,11 @@ def compare(op, sample):
         is_random = any(map(takes_a_generator, trace.fallbacks))
         assert list(map(layout, actual)) == list(map(layout, expected))
         if not is_random and op.name not in UNINITIALISED:
-            torch.testing.assert_close(actual, expected, check_device=False, equal_nan=True)
+            loose = (op.name, getattr(args[0], "dtype", None)) in ROUNDED_OTHERWISE
+            limits = {"rtol": 0.05, "atol": 0.05} if loose else {}
+            torch.testing.assert_close(
+                actual, expected, check_device=False, equal_nan=True, **limits
+            )
 
 
 @pytest.fixture(autouse=True)
