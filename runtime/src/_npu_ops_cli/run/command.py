@@ -5,6 +5,7 @@ torch_npu. The last line on stderr says what ran, and the exit status is the com
 """
 
 import argparse
+import functools
 import os
 import signal
 import subprocess
@@ -31,11 +32,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("command", nargs=argparse.REMAINDER, metavar="COMMAND...")
 
 
-def _wait(child: subprocess.Popen[bytes]) -> int:
-    """Pass signals on until the child ends, and return its status as a shell would."""
+def _supervise(command: list[str], environment: dict[str, str]) -> int:
+    """Pass signals on until the command ends, and return its status as a shell would."""
     awaited = {*_FORWARDED, signal.SIGCHLD}
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
+    unblock = functools.partial(signal.pthread_sigmask, signal.SIG_SETMASK, mask)
     try:
+        child = subprocess.Popen(command, env=environment, close_fds=False, preexec_fn=unblock)
         while child.poll() is None:
             received = signal.sigtimedwait(awaited, 1)
             # A terminal's signal has no sender, and has reached the child already.
@@ -44,7 +47,7 @@ def _wait(child: subprocess.Popen[bytes]) -> int:
         while signal.sigtimedwait(awaited, 0):
             pass
     finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        unblock()
     return child.returncode if child.returncode >= 0 else 128 - child.returncode
 
 
@@ -62,10 +65,9 @@ def run(arguments: argparse.Namespace) -> int:
     except CannotRun as error:
         return _fail(error, 2)
     try:
-        child = subprocess.Popen(command, env=os.environ | session.variables, close_fds=False)
+        status = _supervise(command, os.environ | session.variables)
     except OSError as error:
         status = 127 if isinstance(error, FileNotFoundError) else 126
         return _fail(f"cannot run {command[0]}: {error.strerror}", status)
-    status = _wait(child)
     print(session.summary(), file=sys.stderr)
     return status
