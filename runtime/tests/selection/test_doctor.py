@@ -64,6 +64,12 @@ def test_right_answers_from_a_fallback_are_a_failure(capsys):
     assert "FAILED: 0 of" in output
 
 
+def sqrt_computed_by(function, backward):
+    forward = OPS["sqrt"].description.forward
+    description = SimpleNamespace(forward=forward, backward=backward, custom=False, float_results=1)
+    return SimpleNamespace(sample=lambda x: (function(x),), arity=1, description=description)
+
+
 @pytest.mark.parametrize(
     "spoil",
     [lambda x: x * 1.125, torch.nan_to_num],
@@ -73,7 +79,7 @@ def test_wrong_answers_are_a_failure(spoil):
     def faulty(x):
         return spoil(x.sqrt()) if x.is_npu else x.sqrt()
 
-    op = SimpleNamespace(aten=faulty, arity=1, kernels=OPS["sqrt"].kernels[:1])
+    op = sqrt_computed_by(faulty, backward=None)
     checks = list(kernel_checks.check(op))
     assert [check.ok for check in checks] == [False] * 3
     assert all("largest error" in check.detail for check in checks)
@@ -86,7 +92,7 @@ def test_a_wrong_gradient_is_a_failure():
             root.register_hook(lambda grad: grad * 2)
         return root
 
-    op = SimpleNamespace(aten=faulty, arity=1, kernels=OPS["sqrt"].kernels)
+    op = sqrt_computed_by(faulty, backward=OPS["sqrt"].description.backward)
     assert [check.ok for check in kernel_checks.check(op)] == [True] * 3 + [False] * 3
 
 

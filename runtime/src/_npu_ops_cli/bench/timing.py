@@ -82,7 +82,7 @@ def _peak_memory(work: Work, ours: Call, result: torch.Tensor) -> float:
     npu.reset_peak_memory_stats()
     before = npu.memory_allocated()
     ours()
-    added = npu.max_memory_allocated() - before
+    added: int = npu.max_memory_allocated() - before
     held = operands + result.nbytes  # the upstream gradient is as large as the result
     return (held + added) / (2 * held)
 
