@@ -18,6 +18,8 @@ constexpr Architecture kAtlasA2 = {
     .line_bytes = 512,
     .copy_start_cycles = 12.5,
     .instruction_start_cycles = 22,
+    .repeat_cycles = 1,
+    .has_bank_conflicts = true,
 };
 
 constexpr Architecture kAscend950 = {
@@ -33,6 +35,8 @@ constexpr Architecture kAscend950 = {
     .line_bytes = 128,
     .copy_start_cycles = 30.5,
     .instruction_start_cycles = 35,
+    .repeat_cycles = 2,
+    .has_bank_conflicts = false,
 };
 
 constexpr Chip kChips[] = {

@@ -26,6 +26,8 @@ struct Architecture {
   int line_bytes;                // the alignment at which a copy runs best
   double copy_start_cycles;
   int instruction_start_cycles;
+  int repeat_cycles;  // times those in the table of instructions
+  bool has_bank_conflicts;
 };
 
 // A copy with fewer `cores` stands for a launch that may use only so many.

@@ -107,7 +107,8 @@ double ConflictFactor(std::span<const Access> sources, const Access& destination
 int64_t InstructionCycles(const Chip& chip, NpuOpsOpcode opcode, int64_t repeats,
                           bool whole_repeats, double conflict_factor) {
   int64_t starts = 1;
-  double work = repeats * kRows[opcode].cycles * conflict_factor;
+  double work = repeats * kRows[opcode].cycles * chip.repeat_cycles;
+  if (chip.has_bank_conflicts) work *= conflict_factor;
   if (opcode == NPU_OPS_OP_GATHER) work = double(repeats) * 64 / kGatheredPerCycle;
   if (opcode == NPU_OPS_OP_COMPARE || opcode == NPU_OPS_OP_COMPARE_SCALAR) {
     starts += repeats / kCompareRepeats;

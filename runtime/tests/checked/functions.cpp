@@ -78,7 +78,7 @@ void Run(const T* from, T* to, int64_t count) {
   Tile<T> tile{};
   tile.input[0] = {input};
   tile.output[0] = {output};
-  tile.count = sizeof input / sizeof(T);
+  tile.count = simd::kTensorRegisters * simd::kLanes<T>;
   for (int64_t i = 0; i < count; i += tile.count) {
     __builtin_memcpy(input, from + i, sizeof input);
     Kernel::Compute(tile);
