@@ -26,7 +26,8 @@ struct Kernel {
   HostLoop host[NPU_OPS_ISA_COUNT][NPU_OPS_RESULT_TYPE_COUNT];
   std::function<void(const NpuOpsStage*)> issue_instructions;
 
-  std::string library = {};  // the path that it was loaded from
+  bool loops_add_to_sums = false;  // see NpuOpsSpanOperand::repeats
+  std::string library = {};        // the path that it was loaded from
 
   // A bit for each input that the outputs in `wanted` need.
   uint32_t InputsOf(uint32_t wanted) const {

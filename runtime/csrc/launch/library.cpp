@@ -54,6 +54,7 @@ std::optional<Kernel> Adapt(const NpuOpsKernel& given) {
                 {},
                 {},
                 given.checked};
+  kernel.loops_add_to_sums = given.outputs > 1;
   std::copy_n(given.reads, given.outputs, kernel.reads.begin());
   for (const NpuOpsHostLoop& loop : std::span(given.host_loops, given.host_loop_count)) {
     if (IsWithin(loop.isa, 0, NPU_OPS_ISA_COUNT - 1) &&

@@ -27,10 +27,12 @@ typedef enum NpuOpsKernelKind {
 
 // Rows of consecutive elements, of the loop's result type or of its compute type.
 typedef struct NpuOpsSpanOperand {
-  void* data;       // null for an output that is not wanted, or an input that is not read
-  int32_t dtype;    // NpuOpsDType
-  int32_t repeats;  // if set, a row is one value of the compute type that stands for all
-  int64_t pitch;    // bytes from one row to the next
+  void* data;     // null for an output that is not wanted, or an input that is not read
+  int32_t dtype;  // NpuOpsDType
+  // If set for an input, a row is one value of the compute type that stands for all. For an output
+  // of a kernel with several, the row holds float64 sums to which the results are added.
+  int32_t repeats;
+  int64_t pitch;  // bytes from one row to the next
 } NpuOpsSpanOperand;
 
 typedef struct NpuOpsSpan {

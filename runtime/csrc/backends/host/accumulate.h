@@ -9,22 +9,11 @@ namespace npu_ops::host {
 inline namespace NPU_OPS_HOST_ISA {
 
 template <typename T>
-NPU_OPS_INLINE simd::Vec<double> LoadAsDoubles(const T* from) {
-#if defined(NPU_OPS_IS_avx512)
-  if constexpr (sizeof(T) == 4) return _mm512_maskz_cvtps_pd(0xff, simd::Load<__m256>(from));
-#elif defined(NPU_OPS_IS_avx2)
-  if constexpr (sizeof(T) == 4) return _mm256_cvtps_pd(simd::Load<__m128>(from));
-#endif
-  using Narrow = simd::Vec<T, simd::kLanes<double> * sizeof(T)>;
-  return __builtin_convertvector(simd::Load<Narrow>(from), simd::Vec<double>);
-}
-
-template <typename T>
 NPU_OPS_INLINE void AddRow(double* __restrict sums, const T* __restrict terms, int64_t count) {
   constexpr int kLanes = simd::kLanes<double>;
   int64_t i = 0;
   _Pragma("GCC unroll 4") for (; i + kLanes <= count; i += kLanes) {
-    simd::Store(sums + i, simd::Load<simd::Vec<double>>(sums + i) + LoadAsDoubles(terms + i));
+    simd::Store(sums + i, simd::Load<simd::Vec<double>>(sums + i) + simd::LoadAsDoubles(terms + i));
   }
   for (; i < count; ++i) sums[i] += terms[i];
 }
@@ -39,7 +28,8 @@ void AddPeriodic(double* sums, const T* terms, int64_t count) {
     simd::Vec<double> partial[Width / kLanes] = {};
     for (; i + Width <= count; i += Width) {
       NPU_OPS_UNROLL
-      for (int v = 0; v < Width / kLanes; ++v) partial[v] += LoadAsDoubles(terms + i + v * kLanes);
+      for (int v = 0; v < Width / kLanes; ++v)
+        partial[v] += simd::LoadAsDoubles(terms + i + v * kLanes);
     }
     _Pragma("GCC unroll 24") for (int lane = 0; lane < Width; ++lane) {
       totals[lane % Period] += partial[lane / kLanes][lane % kLanes];

@@ -73,7 +73,11 @@ void Tiling::ChooseShape(const Launch& launch) {
       return;
     }
   }
-  ChooseColumns(launch, kStagedElements);
+  // Sums take their share of the cache.
+  const bool has_sums = std::ranges::any_of(launch.outputs, [&](const Operand& output) {
+    return output.is_tensor() && std::count(output.strides, output.strides + launch.rank, 0) > 0;
+  });
+  ChooseColumns(launch, has_sums || IsLongRow(launch.sizes[0]) ? kStagedElements : kTileCapacity);
 }
 
 Access Tiling::Classify(const Launch& launch, const Operand& operand, bool is_output) const {
@@ -143,6 +147,11 @@ void Tiling::LayOutSums(const Launch& launch, int output, uint64_t swept) {
     const bool kept = launch.outputs[output].strides[axis] != 0;
     layout.strides[axis] = kept ? layout.size : 0;
     if (kept) layout.size *= (layout.spanned >> axis & 1) ? launch.sizes[axis] : extents[axis];
+  }
+  layout.in_loop = launch.kernel->loops_add_to_sums;
+  int64_t columns = 1;
+  for (int axis = 0; axis <= last_column_axis; columns *= launch.sizes[axis++]) {
+    layout.in_loop &= layout.strides[axis] == columns;
   }
 }
 

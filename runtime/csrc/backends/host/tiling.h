@@ -24,6 +24,7 @@ struct Sums {
   enum class Scope { kTile, kInnerSweep, kTask };
 
   Scope scope;
+  bool in_loop;  // each column has a sum of its own, to which the op's loop adds from its registers
   uint64_t spanned;  // a bit for each axis that they cover whole, and not just for one tile
   int64_t strides[kMaxRank];
   int64_t size;

@@ -147,6 +147,10 @@ void Worker::RunTile() {
     const bool summed = tiling_.outputs[i] == Access::kSummed;
     outputs[i] = in_buffer(buffers_.outputs[i], summed ? compute_ : output.dtype);
     span.streaming = false;
+    if (const Sums& sums = tiling_.sums[i]; summed && sums.in_loop) {
+      const int64_t stride = rows > 1 ? sums.strides[tiling_.row_axis] : 0;
+      outputs[i] = {TileSums(i), NPU_OPS_FLOAT64, true, stride * ElementSize(NPU_OPS_FLOAT64)};
+    }
   }
   job_.loop(&span);
 
@@ -208,16 +212,24 @@ void Worker::WriteStaged(int index, int64_t count) {
   });
 }
 
-void Worker::AddToSums(int index) {
+double* Worker::TileSums(int index) const {
   const Sums& layout = tiling_.sums[index];
   double* sums = sums_[index];
   for (int axis = 0; axis < launch_.rank; ++axis) {
     if (layout.spanned >> axis & 1) sums += start_[axis] * layout.strides[axis];
   }
-  const std::byte* terms = buffers_.outputs[index];
-  TileBox(layout.strides).ForEachPlane([&](int64_t to, int64_t from, int64_t, const Plane& plane) {
-    job_.movers.accumulate(sums + to, terms + from * ElementSize(compute_), compute_, plane);
-  });
+  return sums;
+}
+
+void Worker::AddToSums(int index) {
+  const Sums& layout = tiling_.sums[index];
+  if (!layout.in_loop) {
+    double* const sums = TileSums(index);
+    const std::byte* terms = buffers_.outputs[index];
+    TileBox(layout.strides).ForEachPlane([&](int64_t to, int64_t from, int64_t, auto& plane) {
+      job_.movers.accumulate(sums + to, terms + from * ElementSize(compute_), compute_, plane);
+    });
+  }
   if (layout.scope == Sums::Scope::kTile) WriteSums(index, sums_[index]);
 }
 

@@ -72,6 +72,7 @@ class Worker {
   NpuOpsSpanOperand StageRepeated(int index, int64_t rows);
   void StageInput(int index, int64_t columns, int64_t rows);
   void WriteStaged(int index, int64_t count);
+  double* TileSums(int index) const;
   void AddToSums(int index);
   void WriteSums(Sums::Scope scope);
   void WriteSums(int index, double* sums);

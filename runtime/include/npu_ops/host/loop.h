@@ -52,6 +52,7 @@ class Loop {
     int64_t pitch;
     bool streams;
     int64_t ahead;
+    bool sums;
   };
   struct Cursors {
     Cursor input[kInputs], output[kOutputs];
@@ -73,16 +74,24 @@ class Loop {
       const int64_t size = operand.repeats                        ? 0
                            : kHalf && operand.dtype == ResultType ? 2
                                                                   : sizeof(T);
-      return Cursor{static_cast<char*>(operand.data) + row * operand.pitch, size, operand.pitch,
-                    false, ahead};
+      return Cursor{static_cast<char*>(operand.data) + row * operand.pitch,
+                    size,
+                    operand.pitch,
+                    false,
+                    ahead,
+                    false};
     };
     Cursors cursors;
     cursors.attributes = span.attributes;
     cursors.span_wants = WantedBy(span, kOutputs);
     for (int i = 0; i < kInputs; ++i)
       cursors.input[i] = cursors.Reads(i) ? start(span.inputs[i], span.ahead[i]) : Cursor{};
-    for (int i = 0; i < kOutputs; ++i)
-      cursors.output[i] = cursors.Writes(i) ? start(span.outputs[i], 0) : Cursor{};
+    for (int i = 0; i < kOutputs; ++i) {
+      Cursor& output = cursors.output[i];
+      output = cursors.Writes(i) ? start(span.outputs[i], 0) : Cursor{};
+      output.sums = kOutputs > 1 && cursors.Writes(i) && span.outputs[i].repeats;
+      if (output.sums) output.size = sizeof(double);
+    }
     return cursors;
   }
 
@@ -123,7 +132,13 @@ class Loop {
   }
 
   static NPU_OPS_INLINE void Write(const Block& block, Cursor& to) {
-    if (kHalf && __builtin_expect(to.size == 2, 1)) {
+    if (kOutputs > 1 && to.sums) {
+      NPU_OPS_UNROLL
+      for (int i = 0; i < kCount; i += simd::kLanes<double>, to.at += simd::kBytes) {
+        const auto terms = simd::LoadAsDoubles(reinterpret_cast<const T*>(block) + i);
+        simd::Store(to.at, simd::Load<simd::Vec<double>>(to.at) + terms);
+      }
+    } else if (kHalf && __builtin_expect(to.size == 2, 1)) {
       Register narrow[kVectors / 2];
       NPU_OPS_UNROLL
       for (int v = 0; v < kVectors / 2; ++v) {
@@ -214,12 +229,19 @@ class Loop {
     }
     for (int i = 0; i < kOutputs; ++i) {
       padded.output[i].at = reinterpret_cast<char*>(output[i]);
-      padded.output[i].streams = false;
+      padded.output[i].streams = padded.output[i].sums = false;
     }
     RunBlocks(padded, 1, 1);
     for (int i = 0; i < kOutputs; ++i) {
       const Cursor& to = cursors.output[i];
-      if (cursors.Writes(i)) __builtin_memcpy(to.at, output[i], count * to.size);
+      if (kOutputs > 1 && to.sums) {
+        for (int lane = 0; lane < count; ++lane) {
+          reinterpret_cast<double*>(to.at)[lane] +=
+              simd::Load<T>(reinterpret_cast<T*>(output[i]) + lane);
+        }
+      } else if (cursors.Writes(i)) {
+        __builtin_memcpy(to.at, output[i], count * to.size);
+      }
     }
   }
 };

@@ -81,6 +81,16 @@ NPU_OPS_INLINE Vec<T> Splat(T value) {
   return value - Vec<T>{};  // unlike adding zero, this keeps -0
 }
 
+template <typename T>
+NPU_OPS_INLINE Vec<double> LoadAsDoubles(const T* from) {
+#if defined(NPU_OPS_IS_avx512)
+  if constexpr (sizeof(T) == 4) return _mm512_maskz_cvtps_pd(0xff, Load<__m256>(from));
+#elif defined(NPU_OPS_IS_avx2)
+  if constexpr (sizeof(T) == 4) return _mm256_cvtps_pd(Load<__m128>(from));
+#endif
+  return __builtin_convertvector((Load<Vec<T, kLanes<double> * sizeof(T)>>(from)), Vec<double>);
+}
+
 // a * b + c, rounded once except on the x86 baseline, which has no such instruction.
 template <typename V>
 NPU_OPS_INLINE V MulAdd(V a, V b, V c) {
