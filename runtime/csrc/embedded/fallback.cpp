@@ -1,8 +1,10 @@
 // Runs any op that has no npu kernel with torch's CPU code, on the same memory.
 #include "embedded/fallback.h"
 
+#include <ATen/SDPBackend.h>
 #include <ATen/native/transformers/attention.h>
 #include <ATen/ops/_fused_sdp_choice_native.h>
+#include <torch/csrc/autograd/forward_grad.h>
 #include <torch/library.h>
 
 #include "embedded/block_cache.h"
@@ -125,6 +127,19 @@ torch::CppFunction FallbackKernel() {
   return torch::CppFunction::makeFromBoxedFunction<Fallback<cpu_key>>();
 }
 
+// The CPU's choice looks only at shapes and dtypes. But its fused kernel has no forward mode, so
+// there, and under torch.func, the device keeps to the composition.
+int64_t ChooseAttention(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
+                        const std::optional<at::Tensor>& mask, double dropout, bool is_causal,
+                        std::optional<double> scale, bool grouped) {
+  if (torch::autograd::ForwardADLevel::try_get_by_idx(0) ||
+      c10::impl::tls_is_dispatch_key_included(c10::DispatchKey::FuncTorchDynamicLayerBackMode)) {
+    return static_cast<int64_t>(at::SDPBackend::math);
+  }
+  return at::native::_fused_sdp_choice_cpp(query, key, value, mask, dropout, is_causal, scale,
+                                           grouped);
+}
+
 }  // namespace
 
 void NoteFallback(const c10::OperatorName& name) {
@@ -154,9 +169,7 @@ void RegisterFallback() {
   for (const char* name : kNestedOps) {
     nested.impl(name, FallbackKernel<c10::DispatchKey::NestedTensorCPU>());
   }
-  // The CPU's choice of attention kernel looks only at shapes and dtypes.
-  at::native::_fused_sdp_choice_stub.set_privateuse1_dispatch_ptr(
-      at::native::_fused_sdp_choice_cpp);
+  at::native::_fused_sdp_choice_stub.set_privateuse1_dispatch_ptr(ChooseAttention);
 }
 
 }  // namespace npu_ops::embedded

@@ -7,6 +7,7 @@ import pytest
 import torch
 from torch import nn
 from torch.nn import functional
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.utils.rnn import pack_padded_sequence
 from torch.testing import assert_close
 from torch.utils._pytree import tree_leaves
@@ -140,3 +141,37 @@ def test_a_cpu_kernel_may_keep_and_return_its_operand():
         results = [torch.tensor([value], device="npu").sinh() for value in (1.0, 2.0)]
     torch.zeros(1, device="npu").cos()
     assert [each.item() for each in kept] == [each.item() for each in results] == [1, 2]
+
+
+@pytest.mark.parametrize(
+    "options", [{"is_causal": True}, {"attn_mask": torch.eye(5) > 0.5, "scale": 0.3}, {}]
+)
+def test_attention_has_second_derivatives_and_a_forward_mode(options):
+    def derivatives(x):
+        given = {k: v.to(x.device) if torch.is_tensor(v) else v for k, v in options.items()}
+
+        def loss(x):
+            return functional.scaled_dot_product_attention(x, x.cos(), x, **given).square().sum()
+
+        (first,) = torch.autograd.grad(loss(x.requires_grad_()), x, create_graph=True)
+        (second,) = torch.autograd.grad(first.square().sum(), x)
+        with torch.autograd.forward_ad.dual_level():
+            dual = loss(torch.autograd.forward_ad.make_dual(x, x))
+            tangent = torch.autograd.forward_ad.unpack_dual(dual).tangent
+        nested = torch.func.grad(lambda x: torch.func.grad(loss)(x).square().sum())(x)
+        return [each.detach().cpu() for each in (first, second, tangent, nested)]
+
+    x = torch.rand(2, 3, 5, 8, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
+    actual = derivatives(x.npu())
+    with sdpa_kernel(SDPBackend.MATH):
+        assert_close(actual, derivatives(x))
+
+
+@pytest.mark.parametrize("layer", [nn.LSTM, nn.GRU, nn.RNN])
+def test_recurrent_layers_have_second_derivatives(layer):
+    def second(model, x):
+        (first,) = torch.autograd.grad(model(x.requires_grad_())[0].sum(), x, create_graph=True)
+        return torch.autograd.grad(first.square().sum(), x)[0].cpu()
+
+    model, x = layer(4, 3), torch.rand(5, 2, 4)
+    assert_close(second(copy.deepcopy(model).npu(), x.npu()), second(model, x))

@@ -1,12 +1,39 @@
-"""Keeps torch's fused transformer path from escaping `torch.autocast("npu")`.
+"""Keeps torch's fused attention from escaping autocast, and from losing its second derivative."""
 
-torch's layers leave that path under autocast, but they ask only whether CUDA's is on.
-"""
+from typing import Any
 
 import torch
+from torch import Tensor
+
+_library = torch.library.Library("aten", "IMPL")
+_FUSED_BACKWARD = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu_backward.default
+
+
+def _backward(grad: Tensor, *arguments: Any, **options: Any) -> Any:
+    """The fused kernel, unless a graph is being built: that needs the composition."""
+    if not torch.is_grad_enabled():
+        with torch._C._AutoDispatchBelowAutograd():
+            return _FUSED_BACKWARD(grad, *arguments, **options)
+    *operands, _result, _logsumexp, dropout, is_causal = arguments
+    # Views keep apart the gradients of one tensor in several roles.
+    query, key, value = (
+        each.view_as(each) if each.requires_grad else each.detach().requires_grad_()
+        for each in operands
+    )
+    result, _ = torch.ops.aten._scaled_dot_product_attention_math(
+        query,
+        key,
+        value,
+        dropout_p=dropout,
+        is_causal=is_causal,
+        enable_gqa=query.size(1) != key.size(1),
+        **options,
+    )
+    return torch.autograd.grad(result, (query, key, value), grad, create_graph=True)
 
 
 def get_fastpath_enabled() -> bool:
+    """torch's layers leave their fused path under autocast, but ask only whether CUDA's is on."""
     # TorchScript compiles this, and skips the branch.
     if not torch.jit.is_scripting():  # type: ignore[attr-defined]
         # Dynamo would refuse a call to the function that this replaces.
@@ -16,3 +43,4 @@ def get_fastpath_enabled() -> bool:
 
 def install() -> None:
     torch.backends.mha.get_fastpath_enabled = get_fastpath_enabled
+    _library.impl(_FUSED_BACKWARD, _backward, "AutogradPrivateUse1")
