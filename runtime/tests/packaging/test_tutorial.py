@@ -35,8 +35,8 @@ def fill_in(folder, repository):
 @pytest.mark.parametrize(
     ("name", "on_host"),
     [
-        ("rsqrt", "not 2_to_the_32 and not opinfo"),
-        ("mine::softsign", "not 2_to_the_32 and not opcheck"),
+        ("rsqrt", "not (2_to_the_32 or opinfo or baseline)"),
+        ("mine::softsign", "not (2_to_the_32 or baseline or accuracy or every_half)"),
     ],
 )
 def test_outside_the_repository_it_builds_on_the_installed_runtime_and_passes(

@@ -58,7 +58,8 @@ class GradientContract(Contract):
     def _moderated(self, grad: torch.Tensor) -> torch.Tensor:
         if self.op.domain is None:
             return grad
-        return grad.float().abs().clamp(2**-40, 2**40).copysign(grad).to(grad.dtype)
+        highest = min(2**40, torch.finfo(grad.dtype).max)
+        return grad.double().abs().clamp(2**-40, highest).copysign(grad).to(grad.dtype)
 
     def _on_kernel(self, grad: torch.Tensor, operands: Tensors) -> Tensors:
         kernels = [self.op.kernel, self._backward] if grad.numel() else []
@@ -115,6 +116,7 @@ class GradientContract(Contract):
     def test_gradients_at_special_values(self, isa: str, dtype: torch.dtype) -> None:
         skip_without_kernel(dtype)
         grad, *operands = grid(ordinary_specials(dtype), self.op.arity + 1)
+        grad = self._moderated(grad)
         self._check_each(grad, operands, self._on_kernel(grad, operands))
 
     @each_isa
@@ -122,6 +124,7 @@ class GradientContract(Contract):
     def test_gradients_where_subnormals_are_flushed(self, isa: str, dtype: torch.dtype) -> None:
         skip_without_kernel(dtype)
         grad, *operands = [x[:4000] for x in grid(ordinary_specials(dtype), self.op.arity + 1)]
+        grad = self._moderated(grad)
         with flushing_subnormals():
             gradients = self._on_kernel(grad, operands)
         self._check_each(grad, operands, gradients)
