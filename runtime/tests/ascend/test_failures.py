@@ -167,7 +167,7 @@ def test_a_strict_trace_names_the_cause():
 def test_running_out_of_memory_at_first_use_does_not_condemn_the_kernel():
     x = torch.full((1 << 20,), 4.0).npu()  # large, so that the check needs a block of its own
     cann.fail("aclrtMalloc", times=100)
-    with pytest.raises(torch.OutOfMemoryError):
+    with pytest.raises(RuntimeError, match="out of memory"):  # its class varies with torch_npu
         x.sqrt_()
     cann.fail("aclrtMalloc", times=0)
     with npu_ops.trace(strict=True):
