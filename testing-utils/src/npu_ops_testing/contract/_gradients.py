@@ -58,8 +58,9 @@ class GradientContract(Contract):
     def _moderated(self, grad: torch.Tensor) -> torch.Tensor:
         if self.op.domain is None:
             return grad
-        highest = min(2**40, torch.finfo(grad.dtype).max)
-        return grad.double().abs().clamp(2**-40, highest).copysign(grad).to(grad.dtype)
+        info = torch.finfo(grad.dtype)
+        lowest, highest = max(2**-40, info.tiny), min(2**40, info.max)
+        return grad.double().abs().clamp(lowest, highest).copysign(grad).to(grad.dtype)
 
     def _on_kernel(self, grad: torch.Tensor, operands: Tensors) -> Tensors:
         kernels = [self.op.kernel, self._backward] if grad.numel() else []
