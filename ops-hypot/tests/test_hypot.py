@@ -66,18 +66,18 @@ def test_the_result_stands_in_for_an_operand_that_is_gone(lose):
     x = npu([3.0, 5.0], requires_grad=True)
     with torch.inference_mode(lose == "made in inference mode"):
         y = npu([4.0, 12.0])
-    before = torch.accelerator.memory_allocated()
+    before = torch.npu.memory_allocated()
     result = torch.hypot(x, y)
-    added = torch.accelerator.memory_allocated() - before
+    added = torch.npu.memory_allocated() - before
     if lose == "overwritten":
         y.zero_()
     elif lose == "freed":
         y.untyped_storage().resize_(0)
     result.sum().backward()
     assert x.grad.tolist() == pytest.approx([3 / 5, 5 / 13])
-    before = torch.accelerator.memory_allocated()
+    before = torch.npu.memory_allocated()
     _kept = torch.empty_like(result)
-    assert added == torch.accelerator.memory_allocated() - before, "an operand was copied"
+    assert added == torch.npu.memory_allocated() - before, "an operand was copied"
 
 
 def test_the_kernel_serves_after_the_result_is_overwritten():
