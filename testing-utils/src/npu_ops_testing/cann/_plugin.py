@@ -12,6 +12,7 @@ _NOT_MODELLED = re.compile(r"the stand-in lacks \w+|\w+ not in libopapi\.so")
 # By part of a test's name.
 _UNLIKE_THE_CPU = {
     "channels_last": "torch_npu has no such memory format",
+    "wider_operand": "torch_npu turns float64 into float32",
     "allocates_only": "torch_npu's allocator pads its blocks",
     "gradients_beside_numbers": "torch_npu gives no gradient to a float64 CPU scalar",
 }
