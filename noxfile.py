@@ -418,7 +418,7 @@ def _run_release_tool(session: nox.Session, script: str) -> None:
 @nox.session(default=False)
 def release(session: nox.Session) -> None:
     """Build manylinux_2_28 wheels into release/: nox -s release -- --torch 2.7.1 2.13.0."""
-    _run_release_tool(session, "release.py")
+    _run_release_tool(session, "build_wheels.py")
 
 
 @nox.session(default=False)

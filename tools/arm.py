@@ -9,7 +9,7 @@ import shutil
 import sys
 from pathlib import Path
 
-import release
+import build_wheels
 import toolchain
 
 TORCH, PYTHON = "2.9.1", "3.11"  # PyPI's aarch64 wheel of this torch is a small CPU build
@@ -26,7 +26,7 @@ def _install() -> Path:
     wheels, ours, theirs = WORK / "wheels", WORK / "ours", WORK / f"torch{TORCH}-needs"
     for stale in (wheels, ours):
         shutil.rmtree(stale, ignore_errors=True)
-    release.build(wheels, [TORCH], [PYTHON], "aarch64")
+    build_wheels.build(wheels, [TORCH], [PYTHON], "aarch64")
     toolchain.download(ours, PYTHON, "aarch64", "--no-deps", *wheels.iterdir())
     if not (theirs / "torch_npu").exists():
         toolchain.download(theirs, PYTHON, "aarch64", *REQUIREMENTS)
