@@ -9,17 +9,22 @@ import sys
 from pathlib import Path
 from typing import Any
 
-_ALLOCATOR_KEYS = "_ZN3c1016CachingAllocator26AcceleratorAllocatorConfig14getMutableKeysB5cxx11Ev"
+_ALLOCATOR_KEYS = "N3c1016CachingAllocator26AcceleratorAllocatorConfig14getMutableKeysB5cxx11Ev"
 
 
-def _forget_allocator_keys(c10: Path) -> None:
-    """CUDA has registered its settings, and torch_npu 2.14 aborts on a repeated one."""
-    if keys := getattr(ctypes.CDLL(str(c10)), _ALLOCATOR_KEYS, None):
-        # libstdc++'s unordered_set starts with its buckets, their count, a first node and a size.
-        keys.restype = ctypes.POINTER(ctypes.c_size_t)
-        fields = keys()
-        ctypes.memset(fields[0], 0, fields[1] * ctypes.sizeof(ctypes.c_size_t))
-        fields[2] = fields[3] = 0
+def _forget_allocator_keys(path: Path) -> None:
+    """CUDA has registered its settings, and newer torch_npu aborts on a repeated one."""
+    c10, words = ctypes.CDLL(str(path)), ctypes.POINTER(ctypes.c_size_t)
+    if variable := getattr(c10, f"_ZZ{_ALLOCATOR_KEYS}E4keys", None):
+        keys = ctypes.cast(variable, words)
+    elif getter := getattr(c10, f"_Z{_ALLOCATOR_KEYS}", None):
+        getter.restype = words
+        keys = getter()
+    else:
+        return
+    # libstdc++'s unordered_set starts with its buckets, their count, a first node and a size.
+    ctypes.memset(keys[0], 0, keys[1] * ctypes.sizeof(ctypes.c_size_t))
+    keys[2] = keys[3] = 0
 
 
 class _Hook:
