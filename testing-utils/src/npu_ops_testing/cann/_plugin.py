@@ -7,6 +7,7 @@ from typing import Any
 import pytest
 import torch
 from npu_ops_testing import cann
+from torch.utils._pytree import tree_map_only
 
 _NOT_MODELLED = re.compile(r"the stand-in lacks \w+|\w+ not in libopapi\.so")
 # By part of a test's name.
@@ -17,6 +18,8 @@ _UNLIKE_THE_CPU = {
     "gradients_beside_numbers": "torch_npu gives no gradient to a float64 CPU scalar",
 }
 _make_tensor = torch.testing.make_tensor
+_assert_close = torch.testing.assert_close
+_describe = torch.Tensor.__repr__
 
 
 def _make_tensor_on_cpu(*shape: Any, device: Any, requires_grad: bool = False, **rest: Any) -> Any:
@@ -27,9 +30,21 @@ def _make_tensor_on_cpu(*shape: Any, device: Any, requires_grad: bool = False, *
     return moved.detach().requires_grad_(requires_grad)
 
 
+def _assert_close_on_cpu(*compared: Any, **options: Any) -> None:
+    _assert_close(*tree_map_only(torch.Tensor, torch.Tensor.cpu, compared), **options)
+
+
+def _describe_on_cpu(tensor: torch.Tensor, **options: Any) -> str:
+    """Printing needs operators that the stand-in lacks, and a failure there leaves torch.func off
+    for as long as its traceback lives."""
+    return str(_describe(tensor.cpu(), **options))
+
+
 def pytest_configure() -> None:
     if cann.active():
         torch.testing.make_tensor = _make_tensor_on_cpu
+        torch.testing.assert_close = _assert_close_on_cpu
+        torch.Tensor.__repr__ = _describe_on_cpu  # type: ignore[method-assign, assignment]
 
 
 def pytest_runtest_setup(item: pytest.Item) -> None:
