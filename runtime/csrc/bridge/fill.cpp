@@ -1,4 +1,5 @@
 // The path from a `*_like` factory to the launch of a fill kernel.
+#include <ATen/ExpandUtils.h>
 #include <ATen/ops/empty_like.h>
 
 #include "bridge/device.h"
@@ -30,15 +31,17 @@ struct Request {
 
 at::Tensor AllocateLike(const Request& request) {
   const at::Tensor& self = request.self;
-  const bool on_device = self.is_privateuseone();
-  if (on_device && !request.device && !request.memory_format &&
+  // torch's rule for the strides, which torch_npu's empty_like does not always follow.
+  if (request.memory_format.value_or(at::MemoryFormat::Preserve) == at::MemoryFormat::Preserve &&
       !request.pin_memory.value_or(false)) {
-    if (!CurrentDevice().IsPlain(self)) {
-      return Allocate(self.sizes(), std::nullopt, request.type(), self.device());
+    if (self.is_privateuseone() && !CurrentDevice().IsPlain(self)) {
+      return Allocate(self.sizes(), std::nullopt, request.type(), request.target());
     }
     if (self.is_non_overlapping_and_dense()) {
-      return Allocate(self.sizes(), self.strides(), request.type(), self.device());
+      return Allocate(self.sizes(), self.strides(), request.type(), request.target());
     }
+    return Allocate(self.sizes(), at::infer_dense_strides(self.sizes(), self.strides()),
+                    request.type(), request.target());
   }
   at::Tensor result = at::empty_like(self, request.dtype, request.layout, request.device,
                                      request.pin_memory, request.memory_format);

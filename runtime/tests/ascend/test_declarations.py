@@ -13,7 +13,7 @@ CSRC = Path(__file__).parents[2] / "csrc"
 
 
 def test_they_match():
-    headers = Path(torch_npu.__file__).with_name("include")
+    headers = min(Path(torch_npu.__file__).with_name("include").rglob("acl/acl.h")).parents[1]
     command = [*shlex.split(os.environ.get("CXX", "c++")), "-std=c++20", "-fsyntax-only"]
     source = Path(__file__).with_name("declarations.cpp")
     subprocess.run([*command, "-I", CSRC, "-isystem", headers, source], check=True)

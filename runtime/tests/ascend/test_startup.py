@@ -51,7 +51,7 @@ def test_imported_first_the_host_backend_keeps_torch_npu_out():
 
 def test_imported_after_torch_the_host_backend_needs_both_variables():
     code = f"import torch, npu_ops_sqrt, npu_ops{COMPUTE}"
-    error = error_of(python(code, NPU_OPS_BACKEND="host"))
+    error = error_of(python(code, NPU_OPS_BACKEND="host", **{AUTOLOAD: "1"}))
     assert "NPU_OPS_BACKEND=host" in error
     assert f"{AUTOLOAD}=0" in error
     assert python(code, NPU_OPS_BACKEND="host", **{AUTOLOAD: "0"}).stdout == "host 3.0 sqrt\n"

@@ -78,10 +78,13 @@ class FillContract(Contract):
         assert_a_card_can_compile(self.kernel)
 
     def test_any_shapes_strides_and_options(self) -> None:
+        # torch_npu has no channels_last.
+        on_a_card = npu_ops.backend() == "ascend"
+        formats = [each for each in _FORMATS if not (on_a_card and "channels" in str(each))]
         options = {
             "dtype": st.sampled_from(_DTYPES),
             "device": st.sampled_from(["cpu", "npu", "npu:0"]),
-            "memory_format": st.sampled_from(_FORMATS),
+            "memory_format": st.sampled_from(formats),
         }
 
         @seeded
