@@ -7,6 +7,7 @@ import subprocess
 from pathlib import Path
 
 import npu_ops
+import pytest
 import torch_npu
 
 CSRC = Path(__file__).parents[2] / "csrc"
@@ -14,6 +15,8 @@ CSRC = Path(__file__).parents[2] / "csrc"
 
 def test_they_match():
     headers = min(Path(torch_npu.__file__).with_name("include").rglob("acl/acl.h")).parents[1]
+    if not any(b"aclrtBinaryLoadFromData" in each.read_bytes() for each in headers.glob("acl/*.h")):
+        pytest.skip("this torch_npu's headers lack the calls that load a kernel")
     command = [*shlex.split(os.environ.get("CXX", "c++")), "-std=c++20", "-fsyntax-only"]
     source = Path(__file__).with_name("declarations.cpp")
     subprocess.run([*command, "-I", CSRC, "-isystem", headers, source], check=True)
