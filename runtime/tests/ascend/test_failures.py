@@ -94,6 +94,7 @@ def test_the_log_is_kept_elsewhere_when_the_cache_cannot_be_written(monkeypatch)
 )
 def test_an_unsupported_chip_or_cann_warns_once_for_all_ops(setting, value, cause, monkeypatch):
     monkeypatch.setenv(f"NPU_OPS_CANN_{setting}", value)
+    torch.npu.set_compile_mode(jit_compile=False)  # an older torch_npu would compile for a 310P
     assert cause in the_one_warning()
     assert (squares() / 2).tolist() == [2, 4.5]  # a second warning would be an error here
     assert cann.calls("aclrtcCreateProg") == 0
