@@ -1,5 +1,4 @@
 // The path from a `*_like` factory to the launch of a fill kernel.
-#include <ATen/ExpandUtils.h>
 #include <ATen/ops/empty_like.h>
 
 #include "bridge/device.h"
@@ -37,11 +36,7 @@ at::Tensor AllocateLike(const Request& request) {
     if (self.is_privateuseone() && !CurrentDevice().IsPlain(self)) {
       return Allocate(self.sizes(), std::nullopt, request.type(), request.target());
     }
-    if (self.is_non_overlapping_and_dense()) {
-      return Allocate(self.sizes(), self.strides(), request.type(), request.target());
-    }
-    return Allocate(self.sizes(), at::infer_dense_strides(self.sizes(), self.strides()),
-                    request.type(), request.target());
+    return Allocate(self.sizes(), DenseStrides(self), request.type(), request.target());
   }
   at::Tensor result = at::empty_like(self, request.dtype, request.layout, request.device,
                                      request.pin_memory, request.memory_format);

@@ -116,6 +116,11 @@ at::Tensor Allocate(c10::IntArrayRef sizes, std::optional<c10::IntArrayRef> stri
                  : at::detail::empty_generic(sizes, allocator, kKeys, type, std::nullopt);
 }
 
+at::DimVector DenseStrides(const at::Tensor& tensor) {
+  if (tensor.is_non_overlapping_and_dense()) return at::DimVector(tensor.strides());
+  return at::DimVector(c10::IntArrayRef(at::infer_dense_strides(tensor.sizes(), tensor.strides())));
+}
+
 bool IsInsideStorage(const at::Tensor& tensor) {
   const size_t size = tensor.itemsize(), offset = tensor.storage_offset();
   const size_t needed =

@@ -26,6 +26,9 @@ const char* Refusal(const Kernel& kernel, at::ScalarType result_type,
 at::Tensor Allocate(c10::IntArrayRef sizes, std::optional<c10::IntArrayRef> strides,
                     at::ScalarType type, c10::Device device);
 
+// The strides that `empty_like` gives.
+at::DimVector DenseStrides(const at::Tensor& tensor);
+
 // A 0-dim tensor on the CPU is one value, which serves on any device.
 inline bool IsUsableOn(const at::Tensor& tensor, c10::Device device) {
   return tensor.device() == device || (tensor.is_cpu() && tensor.dim() == 0);

@@ -41,12 +41,6 @@ at::Tensor Ghost(c10::IntArrayRef sizes, c10::IntArrayRef strides, at::ScalarTyp
   return ghost;
 }
 
-// The strides that `empty_like` gives.
-at::DimVector DenseStrides(const at::Tensor& tensor) {
-  if (tensor.is_non_overlapping_and_dense()) return at::DimVector(tensor.strides());
-  return at::DimVector(c10::IntArrayRef(at::infer_dense_strides(tensor.sizes(), tensor.strides())));
-}
-
 // torch's iterator asks for a channels_last result by memory format, which torch_npu refuses.
 // This one asks by strides.
 struct AllocatingIterator final : compat::AllocatingIteratorBase {

@@ -86,4 +86,20 @@ constexpr int ElementSize(NpuOpsDType dtype) {
   }
 }
 
+inline bool IsSummed(const Launch& launch, const Operand& output) {
+  for (int axis = 0; output.is_tensor() && axis < launch.rank; ++axis) {
+    if (output.strides[axis] == 0 && launch.sizes[axis] > 1) return true;
+  }
+  return false;
+}
+
+// Each element once.
+inline int64_t DistinctBytes(const Launch& launch, const Operand& operand) {
+  int64_t bytes = operand.is_tensor() ? ElementSize(operand.dtype) : 0;
+  for (int axis = 0; bytes != 0 && axis < launch.rank; ++axis) {
+    if (operand.strides[axis] != 0) bytes *= launch.sizes[axis];
+  }
+  return bytes;
+}
+
 }  // namespace npu_ops

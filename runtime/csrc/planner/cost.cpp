@@ -20,8 +20,6 @@ constexpr int kBankGroups = 16, kBankBytes = 64 << 10, kBlocksInRepeat = kRepeat
 // Assumed: no measurement is published.
 constexpr int kScalarWaitCycles = 100, kScalarReadCycles = 10, kCoreBytesPerCycle = 64;
 
-int64_t CeilDiv(int64_t a, int64_t b) { return (a + b - 1) / b; }
-
 // The blocks that an operand touches in one repeat.
 struct Footprint {
   Footprint() = default;

@@ -124,13 +124,6 @@ int64_t Layout::TilesOfBusiestCore() const {
          CeilDiv(tiling.group_tiles / tiling.grain, tiling.parts) * tiling.grain;
 }
 
-bool IsSummed(const Launch& launch, const Operand& output) {
-  for (int axis = 0; output.is_tensor() && axis < launch.rank; ++axis) {
-    if (output.strides[axis] == 0 && launch.sizes[axis] > 1) return true;
-  }
-  return false;
-}
-
 Operand Densely(const Launch& launch, const Operand& output, int64_t& size) {
   Operand dense = output;
   dense.dtype = NPU_OPS_FLOAT32;
@@ -141,14 +134,6 @@ Operand Densely(const Launch& launch, const Operand& output, int64_t& size) {
     size *= launch.sizes[axis];
   }
   return dense;
-}
-
-int64_t DistinctBytes(const Launch& launch, const Operand& operand) {
-  int64_t bytes = operand.is_tensor() ? ElementSize(operand.dtype) : 0;
-  for (int axis = 0; bytes != 0 && axis < launch.rank; ++axis) {
-    if (operand.strides[axis] != 0) bytes *= launch.sizes[axis];
-  }
-  return bytes;
 }
 
 std::optional<Layout> Lay(const Problem& problem, const Choice& choice) {

@@ -66,12 +66,7 @@ struct Layout {
 // Without addresses, scalars or attributes. Nothing, if UB cannot hold such a tile.
 std::optional<Layout> Lay(const Problem& problem, const Choice& choice);
 
-bool IsSummed(const Launch& launch, const Operand& output);
-
 // The output as float32, dense along the axes that it keeps. Sets `size` to their element count.
 Operand Densely(const Launch& launch, const Operand& output, int64_t& size);
-
-// Each element once.
-int64_t DistinctBytes(const Launch& launch, const Operand& operand);
 
 }  // namespace npu_ops::planner

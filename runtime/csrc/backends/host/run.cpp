@@ -39,18 +39,11 @@ int64_t CacheBytes() {
 bool ShouldStream(const Launch& launch) {
   static const int64_t cache_bytes = CacheBytes();
   int64_t bytes = 0;
-  const auto add = [&](const Operand& operand) {
-    int64_t size = operand.is_tensor() ? ElementSize(operand.dtype) : 0;
-    for (int axis = 0; size != 0 && axis < launch.rank; ++axis) {
-      if (operand.strides[axis] != 0) size *= launch.sizes[axis];
-    }
-    bytes += size;
-  };
-  for (const Operand& output : launch.outputs) add(output);
+  for (const Operand& output : launch.outputs) bytes += DistinctBytes(launch, output);
   for (const Operand& input : launch.inputs) {
     const Operand& first = launch.outputs[0];
     if (input.is_tensor() && first.is_tensor() && input.data == first.data) return false;
-    add(input);
+    bytes += DistinctBytes(launch, input);
   }
   return bytes > cache_bytes;
 }

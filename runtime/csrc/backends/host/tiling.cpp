@@ -74,9 +74,8 @@ void Tiling::ChooseShape(const Launch& launch) {
     }
   }
   // Sums take their share of the cache.
-  const bool has_sums = std::ranges::any_of(launch.outputs, [&](const Operand& output) {
-    return output.is_tensor() && std::count(output.strides, output.strides + launch.rank, 0) > 0;
-  });
+  const bool has_sums = std::ranges::any_of(
+      launch.outputs, [&](const Operand& output) { return IsSummed(launch, output); });
   ChooseColumns(launch, has_sums || IsLongRow(launch.sizes[0]) ? kStagedElements : kTileCapacity);
 }
 
