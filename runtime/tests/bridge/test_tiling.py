@@ -12,6 +12,19 @@ def powers_of_two(shape, dtype=torch.float32):
     return torch.exp2(torch.randint(-1, 2, shape).float()).to(dtype)
 
 
+def assert_exact_both_ways(x_shape, y_shape, dtype=torch.float32):
+    x, y = powers_of_two(x_shape, dtype), powers_of_two(y_shape, dtype)
+    grad = powers_of_two(torch.broadcast_shapes(x_shape, y_shape), dtype)
+    leaves = [each.npu().requires_grad_() for each in (x, y)]
+    with launching("true_divide", "true_divide_backward"):
+        result = npu_ops_truedivide.true_divide(*leaves)
+        gradients = torch.autograd.grad(result, leaves, grad.npu())
+    assert torch.equal(result.cpu(), x / y), (x_shape, y_shape)
+    for ours, term in zip(gradients, (grad / y, -grad * x / y / y), strict=True):
+        expected = term.double().sum_to_size(ours.shape).to(dtype)
+        assert torch.equal(ours.cpu(), expected), (x_shape, y_shape)
+
+
 @pytest.mark.parametrize(
     "shape",
     [(3, 5, 7, 2), (9, 6, 300, 3), (2, 70, 3, 600), (40, 2, 5, 4500), (5000, 3, 2, 4)],
@@ -22,21 +35,30 @@ def test_sums_over_every_choice_of_axes(shape):
     for owners in itertools.product(["both", "x", "y"], repeat=len(shape)):
         if torch.rand(()) > 50_000 / torch.Size(shape).numel() + 0.3:
             continue
-        x, y = (
-            powers_of_two(
-                [size if o in ("both", name) else 1 for size, o in zip(shape, owners, strict=True)]
-            )
+        sizes = [
+            [size if o in ("both", name) else 1 for size, o in zip(shape, owners, strict=True)]
             for name in "xy"
-        )
-        grad = powers_of_two(shape)
-        leaves = [each.npu().requires_grad_() for each in (x, y)]
-        with launching("true_divide", "true_divide_backward"):
-            actual = torch.autograd.grad(
-                npu_ops_truedivide.true_divide(*leaves), leaves, grad.npu()
-            )
-        terms = (grad / y, -grad * x / y / y)
-        for ours, term in zip(actual, terms, strict=True):
-            assert torch.equal(ours.cpu(), term.double().sum_to_size(ours.shape).float()), owners
+        ]
+        assert_exact_both_ways(*sizes)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32, torch.float64], ids=str)
+@pytest.mark.parametrize("columns", [2, 3, 4, 5])
+@pytest.mark.parametrize("repeats", [7, 8, 9, 171])
+def test_short_rows_that_repeat_across_many_sweeps(dtype, columns, repeats):
+    torch.manual_seed(0)
+    rows = 4500 // (columns * repeats)
+    assert_exact_both_ways([35, 3, rows, 1, columns], [35, 1, rows, repeats, columns], dtype)
+
+
+@pytest.mark.parametrize("offset", [0, 1])
+def test_more_than_the_cache_holds_several_times_over(offset):
+    count = 3 * 2**22 + 1000
+    x, y = torch.arange(count, dtype=torch.float32), powers_of_two([count])
+    out = torch.zeros(offset + count + 1, device="npu")
+    with launching("true_divide"):
+        torch.true_divide(x.npu(), y.npu(), out=out[offset:-1])
+    assert torch.equal(out.cpu(), torch.nn.functional.pad(x / y, (offset, 1)))
 
 
 @pytest.mark.parametrize("dtype", [torch.uint8, torch.float16, torch.float32, torch.float64])

@@ -18,28 +18,48 @@ NPU_OPS_INLINE void AddRow(double* __restrict sums, const T* __restrict terms, i
   for (; i < count; ++i) sums[i] += terms[i];
 }
 
+// Adds the upper half of Width partial sums to the lower, until Period of them are left.
+template <int Period, int Width, int N>
+NPU_OPS_INLINE void Fold(double* sums, simd::Vec<double> (&partial)[N]) {
+  constexpr int kLanes = simd::kLanes<double>, kHalf = Width / 2;
+  if constexpr (Width == Period) {
+    for (int i = 0; i < Period; ++i) sums[i] += partial[i / kLanes][i % kLanes];
+  } else {
+    const auto upper = simd::LaneNumbers<int64_t>() + kHalf % kLanes;
+    NPU_OPS_UNROLL
+    for (int v = 0; v * kLanes < kHalf; ++v) {
+      const int at = v + kHalf / kLanes;
+      partial[v] += __builtin_shuffle(partial[at], partial[at + 1 < N ? at + 1 : at], upper);
+    }
+    Fold<Period, kHalf>(sums, partial);
+  }
+}
+
 // Adds term i to sums[i % Period], through Width partial sums that stay in registers.
 template <int Period, int Width, typename T>
 void AddPeriodic(double* sums, const T* terms, int64_t count) {
-  constexpr int kLanes = simd::kLanes<double>;
-  int64_t i = 0;
-  double totals[Period] = {};
-  if (count >= Width) {
-    simd::Vec<double> partial[Width / kLanes] = {};
-    for (; i + Width <= count; i += Width) {
-      NPU_OPS_UNROLL
-      for (int v = 0; v < Width / kLanes; ++v)
-        partial[v] += simd::LoadAsDoubles(terms + i + v * kLanes);
+  constexpr int kLanes = simd::kLanes<double>, kVectors = Width / kLanes;
+  if (count < Width) {
+    double totals[Period] = {};
+    for (int64_t i = 0; i < count; i += Period) {
+      for (int column = 0; column < Period; ++column) totals[column] += terms[i + column];
     }
-    _Pragma("GCC unroll 24") for (int lane = 0; lane < Width; ++lane) {
-      totals[lane % Period] += partial[lane / kLanes][lane % kLanes];
+    for (int column = 0; column < Period; ++column) sums[column] += totals[column];
+    return;
+  }
+  // The first terms are the odd ones, so that whole steps remain.
+  const int64_t odd = (count - 1) % Width + 1;
+  simd::Vec<double> partial[kVectors];
+  _Pragma("GCC unroll 24") for (int v = 0; v < kVectors; ++v) {
+    const auto taken = simd::LaneNumbers<int64_t>() + v * kLanes < odd;
+    partial[v] = taken ? simd::LoadAsDoubles(terms + v * kLanes) : simd::Vec<double>{};
+  }
+  for (int64_t i = odd; i < count; i += Width) {
+    _Pragma("GCC unroll 24") for (int v = 0; v < kVectors; ++v) {
+      partial[v] += simd::LoadAsDoubles(terms + i + v * kLanes);
     }
   }
-  for (; i < count; i += Period) {
-    NPU_OPS_UNROLL
-    for (int column = 0; column < Period; ++column) totals[column] += terms[i + column];
-  }
-  for (int column = 0; column < Period; ++column) sums[column] += totals[column];
+  Fold<Period, Width>(sums, partial);
 }
 
 template <int Columns, typename T>

@@ -1,6 +1,8 @@
 // Strided elements to dense and back, as raw bits. Compiled for each instruction set.
 #pragma once
 
+#include <array>
+
 #include "backends/host/movers.h"
 #include "npu_ops/host/simd.h"
 
@@ -64,6 +66,36 @@ void GatherRepeats(U* to, const U* from, const Plane& plane) {
   }
 }
 
+// Lane i holds i % Columns.
+template <int Columns, typename U>
+inline constexpr auto kColumnOfLane = [] {
+  std::array<U, simd::kLanes<U> + Columns> columns = {};
+  for (size_t i = 0; i < columns.size(); ++i) columns[i] = i % Columns;
+  return columns;
+}();
+
+// The same for very short rows, whose pattern is made in registers and stored on the vectors' grid.
+template <int Columns, typename U>
+void GatherShortRepeats(U* to, const U* from, const Plane& plane) {
+  constexpr int kLanes = simd::kLanes<U>, kVectors = Columns == 3 ? 3 : 1;
+  simd::Vec<U> values[Columns];
+  for (int i = 0; i < Columns; ++i) values[i] = simd::Splat(from[i * plane.column_stride]);
+  const auto starting_at = [&](unsigned element) {
+    const auto column = simd::Load<simd::Vec<U>>(&kColumnOfLane<Columns, U>[element % Columns]);
+    simd::Vec<U> pattern = values[0];
+    for (U i = 1; i < Columns; ++i) pattern = column == i ? values[i] : pattern;
+    return pattern;
+  };
+  U* const end = to + Columns * plane.rows;
+  const unsigned head = -reinterpret_cast<uintptr_t>(to) % simd::kBytes / sizeof(U);
+  simd::Vec<U> patterns[kVectors];
+  for (int v = 0; v < kVectors; ++v) patterns[v] = starting_at(head + v * kLanes);
+  simd::Store(to, starting_at(0));
+  for (to += head; to < end; to += kVectors * kLanes) {
+    for (int v = 0; v < kVectors; ++v) simd::Store(to + v * kLanes, patterns[v]);
+  }
+}
+
 template <int Columns, typename U>
 void GatherShortRows(U* to, const U* from, const Plane& plane) {
   const int64_t rows = plane.rows, across = plane.column_stride, down = plane.row_stride;
@@ -111,6 +143,9 @@ template <typename U>
 void Gather(U* to, const U* from, const Plane& plane) {
   if (plane.column_stride == 0) return GatherSplats(to, from, plane);
   if (plane.row_stride == 0 && plane.rows > 1 && plane.columns < 32) {
+    if (plane.columns == 2) return GatherShortRepeats<2>(to, from, plane);
+    if (plane.columns == 3) return GatherShortRepeats<3>(to, from, plane);
+    if (plane.columns == 4) return GatherShortRepeats<4>(to, from, plane);
     return GatherRepeats(to, from, plane);
   }
   if (plane.columns == 2) return GatherShortRows<2>(to, from, plane);

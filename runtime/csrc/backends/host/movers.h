@@ -15,7 +15,7 @@ struct Plane {
 };
 
 // A dense buffer that is gathered into has this many spare bytes at its end.
-inline constexpr int kSlackBytes = 64;
+inline constexpr int kSlackBytes = 192;
 
 struct Movers {
   void (*gather)(void* dense, const void* strided, const Plane& plane, int element_size);

@@ -12,8 +12,14 @@ namespace npu_ops::host {
 namespace {
 
 constexpr int64_t kGrainElements = 16384;  // less is not worth waking a thread for
-constexpr int64_t kAhead = 2048;           // bytes; the CPU itself does not prefetch across pages
+constexpr int64_t kAhead = 4096;           // bytes; the CPU itself does not prefetch across pages
 constexpr int64_t kChunk = 1024;           // threads meet on cache-line boundaries
+
+// A core gets more from main memory when it follows several streams at once, a piece of each in
+// turn.
+constexpr int64_t kStreams = 4;
+constexpr int64_t kPiece = 256;          // elements
+constexpr int64_t kAheadInStream = 512;  // bytes
 
 const Movers& MoversFor([[maybe_unused]] NpuOpsIsa isa) {
 #if defined(NPU_OPS_HAS_avx2)
@@ -34,18 +40,22 @@ int64_t CacheBytes() {
   return std::clamp<int64_t>(reported, int64_t{16} << 20, int64_t{32} << 20);
 }
 
-// Results that the cache cannot keep should bypass it, which saves reading the lines first.
-// In place, they have been read anyway.
-bool ShouldStream(const Launch& launch) {
+bool Overflows(const Launch& launch, int caches) {
   static const int64_t cache_bytes = CacheBytes();
   int64_t bytes = 0;
   for (const Operand& output : launch.outputs) bytes += DistinctBytes(launch, output);
-  for (const Operand& input : launch.inputs) {
-    const Operand& first = launch.outputs[0];
-    if (input.is_tensor() && first.is_tensor() && input.data == first.data) return false;
-    bytes += DistinctBytes(launch, input);
-  }
-  return bytes > cache_bytes;
+  for (const Operand& input : launch.inputs) bytes += DistinctBytes(launch, input);
+  return bytes > caches * cache_bytes;
+}
+
+// Results that the cache cannot keep should bypass it, which saves reading the lines first.
+// In place, they have been read anyway.
+bool ShouldStream(const Launch& launch) {
+  const Operand& first = launch.outputs[0];
+  const auto in_place = [&](const Operand& input) {
+    return input.is_tensor() && first.is_tensor() && input.data == first.data;
+  };
+  return Overflows(launch, 1) && std::ranges::none_of(launch.inputs, in_place);
 }
 
 template <typename Body>
@@ -72,34 +82,58 @@ bool IsFlat(const Launch& launch) {
          std::ranges::all_of(launch.outputs, flat);
 }
 
+// Runs `rows` rows of `count` elements, which start at `start` and lie `spacing` elements apart.
+void RunRows(const Launch& launch, const HostLoop& loop, bool streaming, int64_t start,
+             int64_t count, int64_t rows = 1, int64_t spacing = 0) {
+  const auto in_memory = [&](const Operand& operand) -> NpuOpsSpanOperand {
+    if (!operand.is_tensor()) return {};
+    const int size = ElementSize(operand.dtype);
+    return {static_cast<std::byte*>(operand.data) + start * size, operand.dtype, false,
+            spacing * size};
+  };
+  Value values[NPU_OPS_MAX_INPUTS];
+  NpuOpsSpanOperand inputs[NPU_OPS_MAX_INPUTS], outputs[NPU_OPS_MAX_OUTPUTS];
+  int64_t ahead[NPU_OPS_MAX_INPUTS];
+  for (int i = 0; i < launch.inputs.size(); ++i) {
+    inputs[i] = in_memory(launch.inputs[i]);
+    ahead[i] = rows > 1 ? kAheadInStream : kAhead;
+    if (launch.inputs[i].kind != Operand::Kind::kScalar) continue;
+    values[i] = Value::Of(launch.inputs[i].value, launch.result_type);
+    inputs[i] = {&values[i], ComputeType(launch.result_type), true, 0};
+  }
+  std::ranges::transform(launch.outputs, outputs, in_memory);
+  // A fill's loop counts bytes.
+  if (launch.kernel->fills) count *= ElementSize(launch.outputs[0].dtype);
+  const NpuOpsSpan span = MakeSpan(launch, count, rows, streaming, inputs, outputs, ahead);
+  loop(&span);
+}
+
+// A piece off the grid of cache lines would have a head and a tail, and a loop that is not waiting
+// for memory gains nothing.
+bool GainsFromStreams(const Launch& launch) {
+  const auto aligned = [](const Operand& output) {
+    return !output.is_tensor() || reinterpret_cast<uintptr_t>(output.data) % 64 == 0;
+  };
+  return launch.result_type == NPU_OPS_FLOAT32 && Overflows(launch, 4) &&
+         std::ranges::count_if(launch.inputs, &Operand::is_tensor) > 1 &&
+         std::ranges::all_of(launch.outputs, aligned);
+}
+
 void RunFlat(const Launch& launch, const HostLoop& loop, ParallelFor parallel_for) {
-  const bool fills = launch.kernel->fills;
   const int64_t count = launch.sizes[0];
-  const bool streaming = count > kGrainElements && ShouldStream(launch);
-  // A fill's loop counts bytes, and is so cheap that a thread needs more of them.
-  const int64_t unit = fills ? ElementSize(launch.outputs[0].dtype) : 1;
-  const int64_t grain = kGrainElements / kChunk * (fills ? 4 : 1);
-  Split((count + kChunk - 1) / kChunk, grain, streaming, parallel_for, [&](auto begin, auto end) {
-    const int64_t start = begin * kChunk;
-    const auto at_start = [&](const Operand& operand) -> NpuOpsSpanOperand {
-      if (!operand.is_tensor()) return {};
-      auto* data = static_cast<std::byte*>(operand.data) + start * ElementSize(operand.dtype);
-      return {data, operand.dtype, false, 0};
-    };
-    Value values[NPU_OPS_MAX_INPUTS];
-    NpuOpsSpanOperand inputs[NPU_OPS_MAX_INPUTS], outputs[NPU_OPS_MAX_OUTPUTS];
-    for (int i = 0; i < launch.inputs.size(); ++i) {
-      inputs[i] = at_start(launch.inputs[i]);
-      if (launch.inputs[i].kind != Operand::Kind::kScalar) continue;
-      values[i] = Value::Of(launch.inputs[i].value, launch.result_type);
-      inputs[i] = {&values[i], ComputeType(launch.result_type), true, 0};
+  if (count <= kGrainElements) return RunRows(launch, loop, false, 0, count);
+  const bool streaming = ShouldStream(launch), interleaves = streaming && GainsFromStreams(launch);
+  // A fill is so cheap that a thread needs more of it.
+  const int64_t grain = kGrainElements / kChunk * (launch.kernel->fills ? 4 : 1);
+  Split(CeilDiv(count, kChunk), grain, streaming, parallel_for, [&](int64_t begin, int64_t end) {
+    const int64_t start = begin * kChunk, length = std::min(end * kChunk, count) - start;
+    const int64_t stream = interleaves ? length / (kStreams * kPiece) * kPiece : 0;
+    for (int64_t at = 0; at < stream; at += kPiece) {
+      RunRows(launch, loop, streaming, start + at, kPiece, kStreams, stream);
     }
-    std::ranges::transform(launch.outputs, outputs, at_start);
-    int64_t ahead[NPU_OPS_MAX_INPUTS];
-    std::fill_n(ahead, launch.inputs.size(), kAhead);
-    const int64_t length = (std::min(end * kChunk, count) - start) * unit;
-    const NpuOpsSpan span = MakeSpan(launch, length, 1, streaming, inputs, outputs, ahead);
-    loop(&span);
+    if (const int64_t done = kStreams * stream; done < length) {
+      RunRows(launch, loop, streaming, start + done, length - done);
+    }
   });
 }
 

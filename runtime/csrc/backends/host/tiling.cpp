@@ -9,6 +9,7 @@ constexpr int64_t kStagedElements = 2048;   // a few such buffers share the firs
 constexpr int64_t kDirectElements = 32768;  // nothing is staged, so only balance limits a tile
 constexpr int64_t kTransposeRows = 16;      // a cache line of float32
 constexpr int64_t kWantedTasks = 64;
+constexpr int64_t kFewSums = 1024;
 
 // Other rows are flattened together, since a row's tail costs the loop more than a copy would.
 bool IsLongRow(int64_t size) { return size >= 512 || (size >= 128 && size % 32 == 0); }
@@ -69,6 +70,7 @@ void Tiling::ChooseShape(const Launch& launch) {
     ChooseColumns(launch, kTileCapacity / kTransposeRows);
     if (axis > last_column_axis) {
       row_axis = axis;
+      transposes = true;
       extents[axis] = std::min(launch.sizes[axis], kTransposeRows);
       return;
     }
@@ -91,6 +93,28 @@ Access Tiling::Classify(const Launch& launch, const Operand& operand, bool is_ou
   }
   if (constant) return Access::kRepeated;
   return dense && LoopTakes(operand.dtype, launch.result_type) ? Access::kDirect : Access::kStaged;
+}
+
+// The axes along which some input's tile stays the same, for the input where that saves the most.
+uint64_t Tiling::ReusingAxes(const Launch& launch) const {
+  uint64_t best = 0;
+  int64_t most_saved = 0;
+  for (const Operand& input : launch.inputs) {
+    uint64_t axes = 0;
+    int64_t distinct = 1, uses = 1;
+    for (int axis = 0; input.is_tensor() && axis < launch.rank; ++axis) {
+      if (input.strides[axis] != 0) {
+        distinct *= extents[axis];
+      } else {
+        axes |= uint64_t{1} << axis;
+        uses *= counts[axis];
+      }
+    }
+    // A small tile is not worth the jumps that the other operands then make.
+    const int64_t saved = 2 * distinct < tile_elements ? 0 : distinct - CeilDiv(distinct, uses);
+    if (saved > most_saved) best = axes, most_saved = saved;
+  }
+  return best;
 }
 
 void Tiling::ChooseOrder(const Launch& launch) {
@@ -121,14 +145,21 @@ void Tiling::ChooseOrder(const Launch& launch) {
   };
   inner_sweep = visit(inner);
   sweep = inner_sweep * visit(swept & ~inner);
-  const int64_t sweeps = visit(~swept);
+  const uint64_t reusing = swept == 0 ? ReusingAxes(launch) : 0;
+  const int64_t reuses = visit(reusing), sweeps = reuses * visit(~swept & ~reusing);
 
   int64_t task_sums = 1;
   for (int i = 0; i < launch.outputs.size(); ++i) {
     if (outputs[i] != Access::kSummed) continue;
     using enum Sums::Scope;
-    sums[i].scope = summed[i] == 0 ? kTile : summed[i] == inner ? kInnerSweep : kTask;
+    sums[i].scope = kTask;
     LayOutSums(launch, i, swept);
+    // Writing a few sums costs as much as writing many, so those wait for the end of their task.
+    const bool waits = sweep > 1 && sweeps >= kWantedTasks && sums[i].size <= kFewSums;
+    if (!waits && (summed[i] == 0 || summed[i] == inner)) {
+      sums[i].scope = summed[i] == 0 ? kTile : kInnerSweep;
+      LayOutSums(launch, i, swept);
+    }
     if (sums[i].scope == kTask) task_sums += sums[i].size;
   }
   // Each segment keeps sums of its own; together they stay under a sixteenth of the result's size.

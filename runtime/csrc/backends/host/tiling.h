@@ -34,12 +34,14 @@ struct Sums {
 // run along `row_axis`: the next one, or the one that reads a transposed input in blocks.
 //
 // Tiles are visited along `order`, innermost first. Axes that some output is summed over come
-// first, and one pass over them is a sweep. A task is one of a sweep's `segments`.
+// first, and one pass over them is a sweep. A task is one of a sweep's `segments`. With no sums,
+// the axes of a broadcast input come first, so that its tile is fetched and staged once.
 struct Tiling {
   explicit Tiling(const Launch& launch);
 
   int last_column_axis;
   int row_axis = -1;
+  bool transposes = false;
   int64_t extents[kMaxRank];
   int64_t tile_elements = 1;
 
@@ -64,6 +66,7 @@ struct Tiling {
   void ChooseColumns(const Launch& launch, int64_t capacity);
   void ChooseShape(const Launch& launch);
   Access Classify(const Launch& launch, const Operand& operand, bool is_output) const;
+  uint64_t ReusingAxes(const Launch& launch) const;
   void ChooseOrder(const Launch& launch);
   void LayOutSums(const Launch& launch, int output, uint64_t swept);
 };

@@ -6,8 +6,8 @@
 namespace npu_ops::host {
 
 struct Buffers {
-  // The extra bytes also keep the buffers out of each other's cache sets.
-  using Buffer = std::byte[kTileCapacity * sizeof(double) + 7 * kSlackBytes];
+  // Four more lines keep the buffers out of each other's cache sets.
+  using Buffer = std::byte[kTileCapacity * sizeof(double) + kSlackBytes + 4 * 64];
   alignas(64) Buffer inputs[NPU_OPS_MAX_INPUTS], outputs[NPU_OPS_MAX_OUTPUTS], unconverted;
 };
 
@@ -26,8 +26,9 @@ Worker::Worker(Job& job)
       tiling_(job.tiling),
       compute_(ComputeType(job.launch.result_type)),
       buffers_(ThreadBuffers()) {
-  // The CPU's own prefetcher cannot follow the jump from one tile to the next.
-  if (tiling_.order_size == 0) return;
+  // The CPU's own prefetcher cannot follow the jump from one tile to the next. A transposing tile
+  // has so many rows that the next one's would evict them.
+  if (tiling_.order_size == 0 || tiling_.transposes) return;
   const int axis = tiling_.order[0];
   for (int i = 0; i < launch_.inputs.size(); ++i) {
     const Operand& input = launch_.inputs[i];

@@ -5,6 +5,7 @@
 
 #include "npu_ops/host/casts.h"
 #include "npu_ops/host/marks.h"
+#include "npu_ops/host/sqrt.h"
 #include "npu_ops/instruction_table.h"
 
 #define __aicore__ __attribute__((always_inline))
@@ -59,13 +60,15 @@ NPU_OPS_INLINE void Map(const LocalTensor<T>& dst, int32_t count, const Sources&
     }
   }
 #if defined(NPU_OPS_IS_avx512)
-  // The divider takes one register while the multipliers take the other.
-  if constexpr (std::is_same_v<Row, lanes::Sqrt> && sizeof(T) == 4) {
-    static_assert(simd::kTensorRegisters == 2);
-    if (__builtin_expect(simd::AreModerate<T>(sources.registers + 1 ..., 1), 1)) {
-      dst.registers[0] = (simd::Register)simd::Sqrt((simd::Vec<T>)sources.registers[0]...);
-      dst.registers[1] =
-          (simd::Register)simd::SqrtOfModerate((simd::Vec<T>)sources.registers[1]...);
+  // The divider takes half of the registers while the multipliers take the rest.
+  if constexpr (std::is_same_v<Row, lanes::Sqrt>) {
+    constexpr int kHalf = simd::kTensorRegisters / 2;
+    if (__builtin_expect(simd::AreModerate<T>(sources.registers + kHalf..., kHalf), 1)) {
+      NPU_OPS_UNROLL
+      for (int i = 0; i < simd::kTensorRegisters; ++i) {
+        const auto x = simd::Vec<T>(sources.registers[i]...);
+        dst.registers[i] = (simd::Register)(i < kHalf ? simd::Sqrt(x) : simd::SqrtOfModerate(x));
+      }
       return;
     }
   }

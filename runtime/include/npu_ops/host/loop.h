@@ -2,6 +2,8 @@
 #ifndef NPU_OPS_HOST_LOOP_H_
 #define NPU_OPS_HOST_LOOP_H_
 
+#include <utility>
+
 #include "npu_ops/abi.h"
 #include "npu_ops/host/half.h"
 #include "npu_ops/kernel.h"
@@ -10,6 +12,9 @@ namespace npu_ops::host {
 inline namespace NPU_OPS_HOST_ISA {
 
 inline constexpr uint32_t kAnyOutputs = 0;
+
+// Stores leave in order, so one whose line has yet to arrive holds up all the others.
+inline constexpr int64_t kWriteAhead = 1024;  // bytes
 
 NPU_OPS_INLINE uint32_t WantedBy(const NpuOpsSpan& span, int outputs) {
   uint32_t wanted = 0;
@@ -29,10 +34,12 @@ class Loop {
     }
     for (int64_t row = 0; row < span.rows; ++row) {
       Cursors cursors = Start(span, row);
-      const int64_t left = span.count - (streams ? AlignForStreaming(cursors) : 0);
+      const int head = streams ? AlignForStreaming(cursors, span.count) : 0;
+      const int64_t left = span.count - head;
       if (left >= kCount) RunBlocks(cursors, left / kCount, 1);
       Advance(cursors, left - left % kCount);
-      if (left % kCount != 0) RunPart(cursors, left % kCount);
+      if (left % kCount != 0) RunPart(std::move(cursors), left % kCount);
+      if (head != 0) RunPart(Start(span, row), head);
     }
   }
 
@@ -42,6 +49,8 @@ class Loop {
 
   static constexpr int kInputs = Kernel::kInputs, kOutputs = Kernel::kOutputs;
   static constexpr bool kHalf = ResultType == NPU_OPS_FLOAT16 || ResultType == NPU_OPS_BFLOAT16;
+  // Then each pair of registers holds the even elements and the odd ones.
+  static constexpr bool kUnzipped = ResultType == NPU_OPS_BFLOAT16;
   static constexpr int kVectors = simd::kTensorRegisters;
   static constexpr int kCount = kVectors * simd::kLanes<T>;
   using Block = Register[kVectors];
@@ -88,7 +97,8 @@ class Loop {
       cursors.input[i] = cursors.Reads(i) ? start(span.inputs[i], span.ahead[i]) : Cursor{};
     for (int i = 0; i < kOutputs; ++i) {
       Cursor& output = cursors.output[i];
-      output = cursors.Writes(i) ? start(span.outputs[i], 0) : Cursor{};
+      const bool long_rows = span.count >= kWriteAhead;
+      output = cursors.Writes(i) ? start(span.outputs[i], long_rows ? kWriteAhead : 0) : Cursor{};
       output.sums = kOutputs > 1 && cursors.Writes(i) && span.outputs[i].repeats;
       if (output.sums) output.size = sizeof(double);
     }
@@ -100,11 +110,16 @@ class Loop {
     for (Cursor& output : cursors.output) output.at += count * output.size;
   }
 
-  // Runs the elements before the first output is aligned, and returns how many those were.
-  static int AlignForStreaming(Cursors& cursors) {
+  // Skips the elements before the first output is aligned, and returns how many those are. They
+  // and the row's tail are not streamed, so their lines are fetched while the rest runs.
+  static int AlignForStreaming(Cursors& cursors, int64_t count) {
     const Cursor& first = cursors.output[__builtin_ctz(cursors.wanted())];
     const int head = -reinterpret_cast<uintptr_t>(first.at) % simd::kBytes / first.size;
-    if (head != 0) RunPart(cursors, head);
+    if (head != 0) Prefetch<1, true>(first.at, 0);
+    const int64_t tail = count - (count - head) % kCount;
+    for (int64_t byte = tail * first.size; byte < count * first.size; byte += 64) {
+      Prefetch<1, true>(first.at, byte);
+    }
     Advance(cursors, head);
     for (Cursor& output : cursors.output) {
       output.streams = reinterpret_cast<uintptr_t>(output.at) % simd::kBytes == 0;
@@ -112,42 +127,56 @@ class Loop {
     return head;
   }
 
-  static NPU_OPS_INLINE void Read(Block& block, Cursor& from) {
+  template <int Bytes, bool ToWrite>
+  static NPU_OPS_INLINE void Prefetch(const char* at, int64_t ahead) {
     NPU_OPS_UNROLL
-    for (int line = 0; line < (kHalf ? kCount * 2 : int{sizeof block}); line += 64) {
-      __builtin_prefetch(
-          reinterpret_cast<char*>(reinterpret_cast<uintptr_t>(from.at) + from.ahead + line), 0, 2);
+    for (int line = 0; line < Bytes; line += 64) {
+      __builtin_prefetch(reinterpret_cast<char*>(reinterpret_cast<uintptr_t>(at) + ahead + line),
+                         ToWrite);
     }
-    if (kHalf && __builtin_expect(from.size == 2, 1)) {
-      NPU_OPS_UNROLL
-      for (int v = 0; v < kVectors; ++v) {
+  }
+
+  static NPU_OPS_INLINE void Read(Block& block, Cursor& from) {
+    Prefetch<kHalf ? kCount * 2 : sizeof block, false>(from.at, from.ahead);
+    const bool narrow = kHalf && __builtin_expect(from.size == 2, 1);
+    NPU_OPS_UNROLL
+    for (int v = 0; v < kVectors; v += 2) {
+      if (narrow && kUnzipped) {
+        simd::SplitBfloat16(simd::Load<simd::Words>(from.at + v * simd::kBytes / 2), block[v],
+                            block[v + 1]);
+      } else if (narrow) {
         block[v] = (Register)simd::Widen<ResultType>(from.at + v * simd::kBytes / 2);
-      }
-    } else {
-      NPU_OPS_UNROLL
-      for (int v = 0; v < kVectors; ++v)
+        block[v + 1] = (Register)simd::Widen<ResultType>(from.at + (v + 1) * simd::kBytes / 2);
+      } else {
         block[v] = simd::Load<Register>(from.at + v * simd::kBytes);
+        block[v + 1] = simd::Load<Register>(from.at + (v + 1) * simd::kBytes);
+        if (kUnzipped && from.size != 0) simd::Unzip(block[v], block[v + 1]);
+      }
     }
     from.at += from.size * kCount;
   }
 
-  static NPU_OPS_INLINE void Write(const Block& block, Cursor& to) {
-    if (kOutputs > 1 && to.sums) {
-      NPU_OPS_UNROLL
-      for (int i = 0; i < kCount; i += simd::kLanes<double>, to.at += simd::kBytes) {
-        const auto terms = simd::LoadAsDoubles(reinterpret_cast<const T*>(block) + i);
-        simd::Store(to.at, simd::Load<simd::Vec<double>>(to.at) + terms);
-      }
-    } else if (kHalf && __builtin_expect(to.size == 2, 1)) {
+  static NPU_OPS_INLINE void Write(Block& block, Cursor& to) {
+    if (kHalf && __builtin_expect(to.size == 2, 1)) {
       Register narrow[kVectors / 2];
       NPU_OPS_UNROLL
-      for (int v = 0; v < kVectors / 2; ++v) {
-        narrow[v] = simd::Narrow<ResultType>((simd::Vec<float>)block[2 * v],
-                                             (simd::Vec<float>)block[2 * v + 1]);
+      for (int v = 0; v < kVectors; v += 2) {
+        const auto first = (simd::Vec<float>)block[v], second = (simd::Vec<float>)block[v + 1];
+        narrow[v / 2] =
+            kUnzipped ? simd::JoinBfloat16(first, second) : simd::Narrow<ResultType>(first, second);
       }
-      Put(narrow, to);
-    } else {
-      Put(block, to);
+      return Put(narrow, to);
+    }
+    NPU_OPS_UNROLL
+    for (int v = 0; kUnzipped && v < kVectors; v += 2) simd::Zip(block[v], block[v + 1]);
+    if (kOutputs == 1 || !to.sums) return Put(block, to);
+    NPU_OPS_UNROLL
+    for (int v = 0; v < kVectors; ++v) {
+      NPU_OPS_UNROLL
+      for (int part = 0; part < int{sizeof(double) / sizeof(T)}; ++part, to.at += simd::kBytes) {
+        const auto terms = simd::AsDoubles((simd::Vec<T>)block[v], part);
+        simd::Store(to.at, simd::Load<simd::Vec<double>>(to.at) + terms);
+      }
     }
   }
 
@@ -157,6 +186,7 @@ class Loop {
       NPU_OPS_UNROLL
       for (int v = 0; v < N; ++v) simd::Stream(to.at + v * simd::kBytes, registers[v]);
     } else {
+      Prefetch<sizeof registers, true>(to.at, to.ahead);
       NPU_OPS_UNROLL
       for (int v = 0; v < N; ++v) simd::Store(to.at + v * simd::kBytes, registers[v]);
     }
@@ -169,7 +199,9 @@ class Loop {
     for (int i = 0; i < N; ++i) tensors[i] = {blocks[i]};
   }
 
-  static NPU_OPS_INLINE void RunBlock(Cursors& now, const T* attributes) {
+  // `constant` stands for the input of that index.
+  template <int Constant>
+  static NPU_OPS_INLINE void RunBlock(Cursors& now, const T* attributes, Register constant) {
     Block input[kInputs] = {}, output[kOutputs] = {}, scratch[NPU_OPS_MAX_SCRATCH],
           mask[NPU_OPS_MAX_MASKS];
     Tile<T> tile;
@@ -184,7 +216,9 @@ class Loop {
     tile.result_type = tile.format = ResultType;
     NPU_OPS_UNROLL
     for (int i = 0; i < kInputs; ++i) {
-      if (now.Reads(i)) Read(input[i], now.input[i]);
+      NPU_OPS_UNROLL
+      for (int v = 0; i == Constant && v < kVectors; ++v) input[i][v] = constant;
+      if (i != Constant && now.Reads(i)) Read(input[i], now.input[i]);
     }
     Kernel::Compute(tile);
     NPU_OPS_UNROLL
@@ -194,53 +228,73 @@ class Loop {
   }
 
   // Not inlined, so that whole blocks and padded ones run the very same instructions.
-  __attribute__((noinline)) static void RunBlocks(const Cursors& first, int64_t blocks,
-                                                  int64_t rows) {
+  template <int Constant>
+  __attribute__((noinline)) static void RunRows(const Cursors& first, int64_t blocks,
+                                                int64_t rows) {
     Block repeated[kInputs];
     T attributes[NPU_OPS_MAX_ATTRIBUTES];
     for (int i = 0; i < Kernel::kAttributes; ++i) attributes[i] = first.attributes[i];
     for (int64_t row = 0; row < rows; ++row) {
       Cursors now = first;
+      Register constant = {};
       NPU_OPS_UNROLL
       for (int i = 0; i < kInputs; ++i) {
         Cursor& input = now.input[i];
         input.at += row * input.pitch;
-        if (!now.Reads(i) || input.size != 0) continue;
-        for (Register& vector : repeated[i])
-          vector = (Register)simd::Splat(simd::Load<T>(input.at));
-        input.at = reinterpret_cast<char*>(repeated[i]);
+        if (i != Constant && (!now.Reads(i) || input.size != 0)) continue;
+        const auto value = (Register)simd::Splat(simd::Load<T>(input.at));
+        if (i == Constant) {
+          constant = value;
+        } else {
+          for (Register& vector : repeated[i]) vector = value;
+          input.at = reinterpret_cast<char*>(repeated[i]);
+          input.ahead = 0;
+        }
       }
       NPU_OPS_UNROLL
       for (Cursor& output : now.output) output.at += row * output.pitch;
-      for (int64_t left = blocks; left > 0; --left) RunBlock(now, attributes);
+      for (int64_t left = blocks; left > 0; --left) RunBlock<Constant>(now, attributes, constant);
     }
   }
 
-  // Runs less than a block, through padded copies.
-  static void RunPart(const Cursors& cursors, int count) {
+  // A last operand that is one value for each row gets a loop of its own, in which the compiler
+  // does that operand's arithmetic once.
+  static NPU_OPS_INLINE void RunBlocks(const Cursors& first, int64_t blocks, int64_t rows) {
+    constexpr int kLast = kInputs - 1;
+    if constexpr (kLast > 0 && kOutputs == 1) {
+      if (first.Reads(kLast) && first.input[kLast].size == 0) {
+        return RunRows<kLast>(first, blocks, rows);
+      }
+    }
+    RunRows<-1>(first, blocks, rows);
+  }
+
+  // Runs less than a block, through padded copies. It leaves the cursors pointing at those.
+  static void RunPart(Cursors&& cursors, int count) {
     Block input[kInputs], output[kOutputs];
-    __builtin_memset(input, 0x3f, sizeof input);  // an ordinary number in every dtype
-    Cursors padded = cursors;
     for (int i = 0; i < kInputs; ++i) {
-      const Cursor& from = cursors.input[i];
+      Cursor& from = cursors.input[i];
       if (from.size == 0) continue;
-      __builtin_memcpy(input[i], from.at, count * from.size);
-      padded.input[i].at = reinterpret_cast<char*>(input[i]);
+      simd::LoadPart(input[i], from.at, count * from.size, 0x3f);  // ordinary in every dtype
+      from.at = reinterpret_cast<char*>(input[i]);
     }
+    char* targets[kOutputs];
+    bool sums[kOutputs];
     for (int i = 0; i < kOutputs; ++i) {
-      padded.output[i].at = reinterpret_cast<char*>(output[i]);
-      padded.output[i].streams = padded.output[i].sums = false;
+      Cursor& to = cursors.output[i];
+      targets[i] = to.at, sums[i] = to.sums;
+      to.at = reinterpret_cast<char*>(output[i]);
+      to.streams = to.sums = false;
     }
-    RunBlocks(padded, 1, 1);
+    RunBlocks(cursors, 1, 1);
     for (int i = 0; i < kOutputs; ++i) {
-      const Cursor& to = cursors.output[i];
-      if (kOutputs > 1 && to.sums) {
+      if (kOutputs > 1 && sums[i]) {
         for (int lane = 0; lane < count; ++lane) {
-          reinterpret_cast<double*>(to.at)[lane] +=
+          reinterpret_cast<double*>(targets[i])[lane] +=
               simd::Load<T>(reinterpret_cast<T*>(output[i]) + lane);
         }
       } else if (cursors.Writes(i)) {
-        __builtin_memcpy(to.at, output[i], count * to.size);
+        simd::StorePart(targets[i], output[i], count * cursors.output[i].size);
       }
     }
   }

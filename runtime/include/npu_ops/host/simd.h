@@ -28,8 +28,8 @@ inline constexpr int kBytes = 32;
 inline constexpr int kBytes = 16;
 #endif
 
-// In each tensor of an elementwise kernel.
-inline constexpr int kTensorRegisters = kBytes == 16 ? 4 : 2;
+// In each tensor of an elementwise kernel. More would spill from the 16 registers of AVX2.
+inline constexpr int kTensorRegisters = kBytes == 32 ? 2 : 4;
 
 template <typename T, int Bytes>
 struct VectorOf {
@@ -63,6 +63,44 @@ NPU_OPS_INLINE void Store(void* to, V value) {
   __builtin_memcpy(to, &value, sizeof value);
 }
 
+#if defined(NPU_OPS_IS_avx512)
+
+NPU_OPS_INLINE __mmask64 FirstBytes(int bytes) {
+  return bytes < kBytes ? (uint64_t{1} << bytes) - 1 : ~uint64_t{0};
+}
+
+// The first `bytes` of N registers, with `fill` in the bytes beyond. Whole registers are written,
+// because a load cannot take its data from several recent stores.
+template <int N>
+NPU_OPS_INLINE void LoadPart(Register (&to)[N], const char* from, int bytes, char fill) {
+  NPU_OPS_UNROLL
+  for (int i = 0; i < N; ++i, bytes -= kBytes) {
+    __m512i value = _mm512_set1_epi8(fill);
+    if (bytes > 0) value = _mm512_mask_loadu_epi8(value, FirstBytes(bytes), from + i * kBytes);
+    to[i] = (Register)value;
+  }
+}
+
+NPU_OPS_INLINE void StorePart(char* to, const Register* from, int bytes) {
+  for (int at = 0; at < bytes; at += kBytes) {
+    _mm512_mask_storeu_epi8(to + at, FirstBytes(bytes - at), (__m512i)*from++);
+  }
+}
+
+#else
+
+template <int N>
+NPU_OPS_INLINE void LoadPart(Register (&to)[N], const char* from, int bytes, char fill) {
+  __builtin_memset(to, fill, sizeof to);
+  __builtin_memcpy(to, from, bytes);
+}
+
+NPU_OPS_INLINE void StorePart(char* to, const Register* from, int bytes) {
+  __builtin_memcpy(to, from, bytes);
+}
+
+#endif
+
 // Stores past the cache, where there is an instruction for it. `to` is aligned to kBytes.
 NPU_OPS_INLINE void Stream(void* to, Register value) {
 #if defined(NPU_OPS_IS_avx512)
@@ -81,6 +119,14 @@ NPU_OPS_INLINE Vec<T> Splat(T value) {
   return value - Vec<T>{};  // unlike adding zero, this keeps -0
 }
 
+// 0, 1, 2 and so on.
+template <typename T>
+NPU_OPS_INLINE Vec<T> LaneNumbers() {
+  Vec<T> numbers = {};
+  _Pragma("GCC unroll 64") for (int i = 0; i < kLanes<T>; ++i) numbers[i] = i;
+  return numbers;
+}
+
 template <typename T>
 NPU_OPS_INLINE Vec<double> LoadAsDoubles(const T* from) {
 #if defined(NPU_OPS_IS_avx512)
@@ -89,6 +135,18 @@ NPU_OPS_INLINE Vec<double> LoadAsDoubles(const T* from) {
   if constexpr (sizeof(T) == 4) return _mm256_cvtps_pd(Load<__m128>(from));
 #endif
   return __builtin_convertvector((Load<Vec<T, kLanes<double> * sizeof(T)>>(from)), Vec<double>);
+}
+
+// One register's worth of the lanes, as doubles.
+template <typename V>
+NPU_OPS_INLINE Vec<double> AsDoubles(V values, int part) {
+#if defined(NPU_OPS_IS_avx512)
+  if constexpr (sizeof(Lane<V>) == 4) {
+    return _mm512_maskz_cvtps_pd(0xff, part == 0 ? _mm512_maskz_extractf32x8_ps(0xff, values, 0)
+                                                 : _mm512_maskz_extractf32x8_ps(0xff, values, 1));
+  }
+#endif
+  return LoadAsDoubles(reinterpret_cast<const Lane<V>*>(&values) + part * kLanes<double>);
 }
 
 // a * b + c, rounded once except on the x86 baseline, which has no such instruction.
@@ -130,20 +188,6 @@ NPU_OPS_INLINE V Sqrt(V x) {
   return x;
 #endif
 }
-
-#if defined(NPU_OPS_IS_avx512)
-// Correctly rounded like Sqrt, for positive x with an exponent in the middle half of the range, but
-// without the divider. One Newton step refines the root and half its inverse, and the last step
-// works from the exact residual.
-NPU_OPS_INLINE Vec<float> SqrtOfModerate(Vec<float> x) {
-  const Vec<float> inverse = _mm512_maskz_rsqrt14_ps(0xffff, x);
-  Vec<float> root = x * inverse, half_inverse = inverse * 0.5f;
-  const Vec<float> error = MulAdd(-root, half_inverse, Splat(0.5f));
-  root = MulAdd(root, error, root);
-  half_inverse = MulAdd(half_inverse, error, half_inverse);
-  return MulAdd(MulAdd(-root, root, x), half_inverse, root);
-}
-#endif
 
 // Whether any bit is set in both.
 NPU_OPS_INLINE bool Overlap(Register a, Register b) {
