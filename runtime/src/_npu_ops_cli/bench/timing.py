@@ -98,7 +98,8 @@ def measure(row: Row) -> Result:
     else:
         calls |= work.peers([*row.against, *row.also])
     rivals = [name for name in calls if name != OURS and name not in row.also]
-    result = row.op.sample(*(each.to("meta") for each in work.operands))[0]
+    # Detached, or the CPU's operands alone would keep their gradient nodes from call to call.
+    result = row.op.sample(*(each.detach().to("meta") for each in work.operands))[0]
     timed = compare(calls, rivals, row.group, row.op.name, row.label, result.numel(), row.target)
     peak_memory = _peak_memory(work, calls[OURS], result) if work.train else None
     return replace(timed, peak_memory=peak_memory)
