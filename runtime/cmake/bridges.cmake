@@ -52,6 +52,8 @@ function(_npu_ops_build_extension name torch release)
   add_library(${target} MODULE ${CMAKE_BINARY_DIR}/${name}.cpp)
   set_target_properties(${target} PROPERTIES PREFIX "" SUFFIX .${NPU_OPS_SOABI}.so)
   target_compile_options(${target} PRIVATE $<TARGET_PROPERTY:${name},COMPILE_OPTIONS>)
+  # In so large a file, g++ would otherwise stop inlining torch's accessors.
+  target_compile_options(${target} PRIVATE -fno-plt --param=inline-unit-growth=200)
   target_include_directories(${target} PRIVATE $<TARGET_PROPERTY:${name},INCLUDE_DIRECTORIES>)
   target_include_directories(${target} SYSTEM PRIVATE ${NPU_OPS_PYTHON_HEADERS} ${torch}/include
                              ${torch}/include/torch/csrc/api/include)

@@ -11,6 +11,7 @@
 #include "bridge/dispatch.h"
 #include "bridge/node.h"
 #include "bridge/stock.h"
+#include "bridge/unboxed.h"
 
 namespace npu_ops {
 namespace {
@@ -30,21 +31,25 @@ struct Demands {
   bool subclass = false;
   bool beyond_node = false;  // tangents, torch.func, or a tensor that strides do not describe
 
-  explicit Demands(c10::ArrayRef<c10::IValue> arguments) {
-    for (const c10::IValue& argument : arguments) {
-      if (!argument.isTensor() || !argument.toTensor().defined()) continue;
-      const at::Tensor& tensor = argument.toTensor();
-      gradients = gradients || tensor.requires_grad();
-      if (IsOrdinary(tensor)) continue;
-      ordinary = false;
-      subclass = subclass || tensor.key_set().has(c10::DispatchKey::Python);
-      beyond_node = beyond_node || tensor.is_nested() || tensor.layout() != at::kStrided ||
-                    tensor.key_set().has(c10::DispatchKey::FuncTorchGradWrapper) ||
-                    tensor._fw_grad(0).defined();
-    }
-    gradients = gradients && at::GradMode::is_enabled();
+  void Add(const at::Tensor& tensor) {
+    if (!tensor.defined()) return;
+    gradients = gradients || (tensor.requires_grad() && at::GradMode::is_enabled());
+    if (IsOrdinary(tensor)) return;
+    ordinary = false;
+    subclass = subclass || tensor.key_set().has(c10::DispatchKey::Python);
+    beyond_node = beyond_node || tensor.is_nested() || tensor.layout() != at::kStrided ||
+                  tensor.key_set().has(c10::DispatchKey::FuncTorchGradWrapper) ||
+                  tensor._fw_grad(0).defined();
   }
 };
+
+constexpr c10::DispatchKeySet kDeviceKey(c10::DispatchKey::PrivateUse1);
+
+// Whether all that the keys down to the device's would do is count an overwrite.
+bool LeadsToDevice(c10::DispatchKeySet keys) {
+  const auto below = keys & c10::after_ADInplaceOrView_keyset;
+  return below.highestPriorityTypeId() == c10::DispatchKey::PrivateUse1;
+}
 
 class AutogradKernel final : public c10::OperatorKernel {
  public:
@@ -53,7 +58,10 @@ class AutogradKernel final : public c10::OperatorKernel {
 
   void operator()(const c10::OperatorHandle&, c10::DispatchKeySet keys, torch::jit::Stack* stack) {
     const Op& op = overload_.op;
-    const Demands demands(overload_.Arguments(*stack));
+    Demands demands;
+    for (const c10::IValue& argument : overload_.Arguments(*stack)) {
+      if (argument.isTensor()) demands.Add(argument.toTensor());
+    }
     if (demands.ordinary && !demands.gradients) return Redispatch(keys, stack);
     if (demands.beyond_node || overload_.has_out || !op.formulas) return stock_.Call(keys, stack);
     // A subclass knows torch's ops but not a custom one, and a card's compiler can fuse them.
@@ -65,12 +73,46 @@ class AutogradKernel final : public c10::OperatorKernel {
     Call call(overload_, *stack);
     if (!RecordsOurNode(call, demands)) return stock_.Call(keys, stack);
     if (overload_.in_place) autograd::check_inplace(call.operands[0], true);
+    Record(call, [&] {
+      Forward(call, keys, stack);
+      return torch::jit::last(*stack, op.results.size());
+    });
+  }
+
+  template <typename... Operands>
+  at::Tensor Unboxed(const UnboxedHandle<Operands...>& handle, c10::DispatchKeySet keys,
+                     const Operands&... operands) {
+    Demands demands;
+    (demands.Add(operands), ...);
+    if (demands.ordinary && !demands.gradients) {
+      const at::AutoDispatchBelowAutograd guard;
+      return handle.redispatch(keys & c10::after_autograd_keyset, operands...);
+    }
+    if (demands.ordinary && overload_.op.formulas && LeadsToDevice(keys)) {
+      const at::Tensor* const arguments[] = {&operands...};
+      if (Call call(overload_, arguments); call.Refusal() == nullptr) {
+        c10::IValue result;
+        Record(call, [&] {
+          const at::AutoDispatchBelowADInplaceOrView guard;
+          const Handover handover(call, arguments[0]);
+          result = handle.redispatch(kDeviceKey, operands...);
+          return c10::ArrayRef(result);
+        });
+        return std::move(result).toTensor();
+      }
+    }
+    return CallBoxed(*this, handle, keys, operands...);
+  }
+
+ private:
+  // Makes our node the history of the results that `forward` gives.
+  template <typename Run>
+  void Record(const Call& call, const Run& forward) const {
     const auto node = compat::MakeNode<BackwardNode>(call);
     node->SaveOperands(call);
-    Forward(call, keys, stack);
-    const auto results = torch::jit::last(*stack, op.results.size());
+    const c10::ArrayRef<c10::IValue> results = forward();
     for (size_t i = 0; i < results.size(); ++i) {
-      if (op.results[i]) continue;
+      if (overload_.op.results[i]) continue;
       if (overload_.in_place) {
         autograd::rebase_history(results[i].toTensor(), node);
       } else {
@@ -80,7 +122,6 @@ class AutogradKernel final : public c10::OperatorKernel {
     node->SaveResults(results);
   }
 
- private:
   bool RecordsOurNode(Call& call, const Demands& demands) const {
     if (call.misfit) return false;
     // A custom op's stock kernel is its reference, whose fallback traces would not see.
@@ -93,15 +134,12 @@ class AutogradKernel final : public c10::OperatorKernel {
     overload_.handle.redispatchBoxed(keys & c10::after_autograd_keyset, stack);
   }
 
-  // Skips the keys in between, where all that they would do is count an overwrite.
   void Forward(Call& call, c10::DispatchKeySet keys, torch::jit::Stack* stack) const {
-    const auto below = keys & c10::after_ADInplaceOrView_keyset;
-    if (below.highestPriorityTypeId() != c10::DispatchKey::PrivateUse1) {
-      return Redispatch(keys, stack);
-    }
+    if (!LeadsToDevice(keys)) return Redispatch(keys, stack);
     {
       const at::AutoDispatchBelowADInplaceOrView guard;
-      HandOver(call, stack);
+      const Handover handover(call, stack);
+      overload_.handle.redispatchBoxed(kDeviceKey, stack);
     }
     if (overload_.in_place) autograd::increment_version(stack->back().toTensor());
   }
@@ -113,7 +151,7 @@ class AutogradKernel final : public c10::OperatorKernel {
 }  // namespace
 
 torch::CppFunction MakeAutogradKernel(const Overload& overload) {
-  return torch::CppFunction::makeFromBoxedFunctor(std::make_unique<AutogradKernel>(overload));
+  return MakeKernel<AutogradKernel>(overload);
 }
 
 }  // namespace npu_ops

@@ -11,7 +11,20 @@ torch::CppFunction MakeAutogradKernel(const Overload& overload);
 torch::CppFunction MakeElementwiseKernel(const Overload& overload);
 torch::CppFunction MakeFillKernel(const Op& op, const c10::OperatorHandle& handle);
 
-// Redispatches a call that has been worked out already, straight to the device's kernel.
-void HandOver(Call& call, torch::jit::Stack* stack);
+// While it lives, the device's kernel takes this call as it is, and does not work it out again.
+// It is reached through the dispatcher, in case another library has since overridden it.
+class Handover {
+ public:
+  // `place` tells the call from others: its stack, or its first argument if it has no stack.
+  Handover(Call& call, const void* place);
+  ~Handover();
+  Handover(const Handover&) = delete;
+
+  static Call* Take(const Overload& overload, const void* place);
+
+ private:
+  Call& call_;
+  const void* const place_;
+};
 
 }  // namespace npu_ops

@@ -1,33 +1,29 @@
 // The path from an elementwise call to a launch, for every overload of every op.
-#include <c10/util/ScopeExit.h>
-
 #include "bridge/device.h"
 #include "bridge/dispatch.h"
 #include "bridge/operands.h"
 #include "bridge/overlap.h"
 #include "bridge/results.h"
 #include "bridge/stock.h"
+#include "bridge/unboxed.h"
 
 namespace npu_ops {
 namespace {
 
-// It goes through the dispatcher, in case another library has since overridden our kernel.
-struct Handover {
-  Call* call;
-  const torch::jit::Stack* stack;
-};
-thread_local Handover handover;
+thread_local const Handover* offered = nullptr;
 
 // Replaces the operands that the kernel must not read as they are.
 void SettleOperands(Call& call, const Tensors& results) {
   const Op& op = call.overload.op;
   const bool narrow = op.rounds_operands && c10::elementSize(call.result_type) == 2;
-  for (at::Tensor& operand : call.operands) {
+  if (!narrow && call.outs.empty()) return;
+  for (size_t i = 0; i < call.operands.size(); ++i) {
+    const at::Tensor& operand = call.operands[i];
     const bool rounds = narrow && operand.scalar_type() != call.result_type;
     const auto clobbers = [&](const at::Tensor& out) { return MayClobber(out, operand); };
     if (!rounds && std::ranges::none_of(call.outs, clobbers)) continue;
     CheckOperand(*op.forward, operand, results[0].sizes(), call.device);
-    operand = rounds ? operand.to(call.result_type) : operand.clone();
+    call.Replace(i, rounds ? operand.to(call.result_type) : operand.clone());
   }
 }
 
@@ -69,31 +65,44 @@ void Compute(const Call& call, const Tensors& results) {
   }
 }
 
+Tensors ComputeResults(Call& call) {
+  Tensors results = PrepareResults(call);
+  for (const at::Tensor& result : results) {
+    TORCH_CHECK(result.device() == call.device, "Expected all tensors to be on the same device, ",
+                "but found at least two devices, ", call.device, " and ", result.device(), "!");
+  }
+  SettleOperands(call, results);
+  Compute(call, results);
+  return results;
+}
+
 class ElementwiseKernel final : public c10::OperatorKernel {
  public:
   explicit ElementwiseKernel(const Overload& overload)
       : overload_(overload), stock_(overload.handle, c10::DispatchKey::PrivateUse1) {}
 
   void operator()(const c10::OperatorHandle&, c10::DispatchKeySet keys, torch::jit::Stack* stack) {
-    const Handover handed = std::exchange(handover, {});
-    if (handed.stack == stack && &handed.call->overload == &overload_) {
-      return Serve(*handed.call, keys, stack);
-    }
+    if (Call* handed = Handover::Take(overload_, stack)) return Serve(*handed, keys, stack);
     Call call(overload_, *stack);
     Serve(call, keys, stack);
+  }
+
+  template <typename... Operands>
+  at::Tensor Unboxed(const UnboxedHandle<Operands...>& handle, c10::DispatchKeySet keys,
+                     const Operands&... operands) {
+    const at::Tensor* const arguments[] = {&operands...};
+    std::optional<Call> own;
+    Call* call = Handover::Take(overload_, arguments[0]);
+    if (call == nullptr) call = &own.emplace(overload_, arguments);
+    if (call->Refusal()) return CallBoxed(*this, handle, keys, operands...);
+    return std::move(ComputeResults(*call)[0]);
   }
 
  private:
   void Serve(Call& call, c10::DispatchKeySet keys, torch::jit::Stack* stack) const {
     if (const char* reason = call.Refusal()) return FallBack(call, reason, keys, stack);
     if (overload_.op.rehearses) Rehearse(call, overload_.Arguments(*stack));
-    Tensors results = PrepareResults(call);
-    for (const at::Tensor& result : results) {
-      TORCH_CHECK(result.device() == call.device, "Expected all tensors to be on the same device, ",
-                  "but found at least two devices, ", call.device, " and ", result.device(), "!");
-    }
-    SettleOperands(call, results);
-    Compute(call, results);
+    Tensors results = ComputeResults(call);
     if (overload_.op.custom) {
       // torch does this only for its own ops.
       for (const at::Tensor& out : call.outs) out.unsafeGetTensorImpl()->bump_version();
@@ -127,14 +136,17 @@ class ElementwiseKernel final : public c10::OperatorKernel {
 }  // namespace
 
 torch::CppFunction MakeElementwiseKernel(const Overload& overload) {
-  return torch::CppFunction::makeFromBoxedFunctor(std::make_unique<ElementwiseKernel>(overload));
+  return MakeKernel<ElementwiseKernel>(overload);
 }
 
-void HandOver(Call& call, torch::jit::Stack* stack) {
-  Handover& slot = handover;
-  slot = {&call, stack};
-  const auto withdraw = c10::make_scope_exit([&] { slot = {}; });
-  call.overload.handle.redispatchBoxed(c10::DispatchKeySet(c10::DispatchKey::PrivateUse1), stack);
+Handover::Handover(Call& call, const void* place) : call_(call), place_(place) { offered = this; }
+
+Handover::~Handover() { offered = nullptr; }
+
+Call* Handover::Take(const Overload& overload, const void* place) {
+  const Handover* handed = std::exchange(offered, nullptr);
+  const bool ours = handed && handed->place_ == place && &handed->call_.overload == &overload;
+  return ours ? &handed->call_ : nullptr;
 }
 
 }  // namespace npu_ops

@@ -72,8 +72,9 @@ std::optional<Tensors> OnKernel(const GradientRequest& request) {
 bool IsOrdinary(const at::Tensor& tensor) {
   constexpr c10::DispatchKeySet kSpecial(
       {c10::DispatchKey::Functionalize, c10::DispatchKey::ZeroTensor});
+  const bool may_have_tangent = tensor.unsafeGetTensorImpl()->autograd_meta() != nullptr;
   return !at::isTensorSubclassLike(tensor) && !tensor.key_set().has_any(kSpecial) &&
-         !tensor.is_nested() && !tensor._fw_grad(0).defined();
+         !tensor.is_nested() && !(may_have_tangent && tensor._fw_grad(0).defined());
 }
 
 bool InsideTransform() {

@@ -45,8 +45,11 @@ void Describe(Operand& operand, const at::Tensor& tensor, c10::IntArrayRef shape
 // Runs a launch on the backend, and shows it to traces and the profiler.
 void Submit(const Launch& launch, c10::Device device) {
   const char* name = launch.kernel->name;
-  at::RecordFunction profiled(at::RecordScope::FUNCTION);
-  if (profiled.isActive()) profiled.before(std::string("npu_ops::") + name);
+  std::unique_ptr<at::RecordFunction> profiled;
+  if (auto callbacks = at::getStepCallbacksUnlessEmpty(at::RecordScope::FUNCTION)) {
+    profiled = std::make_unique<at::RecordFunction>(std::move(*callbacks));
+    profiled->before(std::string("npu_ops::") + name);
+  }
   auto cost = CurrentBackend().Run(launch, device.index());
   TallyLaunch(name);
   if (Tracing()) RecordLaunch({name, std::move(cost)});
@@ -55,31 +58,36 @@ void Submit(const Launch& launch, c10::Device device) {
 }  // namespace
 
 std::optional<NpuOpsDType> ToDType(at::ScalarType type) {
-  // In the order of NpuOpsDType.
-  static constexpr at::ScalarType kTypes[] = {at::kFloat,
-                                              at::kHalf,
-                                              at::kBFloat16,
-                                              at::kDouble,
-                                              at::kBool,
-                                              at::kByte,
-                                              at::kChar,
-                                              at::kShort,
-                                              at::kInt,
-                                              at::kLong,
-                                              at::kUInt16,
-                                              at::kUInt32,
-                                              at::kUInt64,
-                                              at::kComplexHalf,
-                                              at::kComplexFloat,
-                                              at::kComplexDouble,
-                                              at::kFloat8_e4m3fn,
-                                              at::kFloat8_e5m2,
-                                              at::kFloat8_e4m3fnuz,
-                                              at::kFloat8_e5m2fnuz,
-                                              at::kFloat8_e8m0fnu};
-  const auto* found = std::find(std::begin(kTypes), std::end(kTypes), type);
-  if (found == std::end(kTypes)) return std::nullopt;
-  return static_cast<NpuOpsDType>(found - kTypes);
+  static constexpr auto kTable = [] {
+    // In the order of NpuOpsDType.
+    constexpr at::ScalarType kTypes[] = {at::kFloat,
+                                         at::kHalf,
+                                         at::kBFloat16,
+                                         at::kDouble,
+                                         at::kBool,
+                                         at::kByte,
+                                         at::kChar,
+                                         at::kShort,
+                                         at::kInt,
+                                         at::kLong,
+                                         at::kUInt16,
+                                         at::kUInt32,
+                                         at::kUInt64,
+                                         at::kComplexHalf,
+                                         at::kComplexFloat,
+                                         at::kComplexDouble,
+                                         at::kFloat8_e4m3fn,
+                                         at::kFloat8_e5m2,
+                                         at::kFloat8_e4m3fnuz,
+                                         at::kFloat8_e5m2fnuz,
+                                         at::kFloat8_e8m0fnu};
+    std::array<std::optional<NpuOpsDType>, static_cast<size_t>(at::ScalarType::NumOptions)> table;
+    for (size_t i = 0; i < std::size(kTypes); ++i) {
+      table[static_cast<size_t>(kTypes[i])] = static_cast<NpuOpsDType>(i);
+    }
+    return table;
+  }();
+  return kTable[static_cast<size_t>(type)];
 }
 
 const at::Tensor* FindOnDevice(c10::ArrayRef<at::Tensor> operands) {
@@ -110,7 +118,9 @@ at::Tensor Allocate(c10::IntArrayRef sizes, std::optional<c10::IntArrayRef> stri
   }
   // Skipping the dispatcher is a fair share of a small call.
   static c10::Allocator* const allocator = c10::GetAllocator(c10::kPrivateUse1);
-  const c10::DeviceGuard on_device(device);
+  static const auto* const devices = c10::impl::getDeviceGuardImpl(c10::kPrivateUse1);
+  c10::OptionalDeviceGuard on_device;
+  if (device != devices->getDevice()) on_device.reset_device(device);
   constexpr c10::DispatchKeySet kKeys(c10::DispatchKey::PrivateUse1);
   return strides ? at::detail::empty_strided_generic(sizes, *strides, allocator, kKeys, type)
                  : at::detail::empty_generic(sizes, allocator, kKeys, type, std::nullopt);
@@ -122,13 +132,14 @@ at::DimVector DenseStrides(const at::Tensor& tensor) {
 }
 
 bool IsInsideStorage(const at::Tensor& tensor) {
-  const size_t size = tensor.itemsize(), offset = tensor.storage_offset();
-  const size_t needed =
-      tensor.is_contiguous()
-          ? (offset + tensor.numel()) * size
-          : at::detail::computeStorageNbytes(tensor.sizes(), tensor.strides(), size, offset);
-  return tensor.numel() == 0 || (tensor.has_storage() && needed <= tensor.storage().nbytes() &&
-                                 tensor.storage().data() != nullptr);
+  const c10::IntArrayRef sizes = tensor.sizes(), strides = tensor.strides();
+  size_t needed = tensor.storage_offset() + 1;
+  for (size_t axis = 0; axis < sizes.size(); ++axis) {
+    if (sizes[axis] == 0) return true;
+    needed += (sizes[axis] - 1) * strides[axis];
+  }
+  const c10::Storage& storage = tensor.unsafeGetTensorImpl()->unsafe_storage();
+  return storage && needed * tensor.itemsize() <= storage.nbytes() && storage.data() != nullptr;
 }
 
 void CheckOperand(const Kernel& kernel, const at::Tensor& tensor, c10::IntArrayRef shape,
@@ -199,7 +210,7 @@ void RunKernel(const Kernel& kernel, at::ScalarType result_type, c10::IntArrayRe
     Describe(operand, *input, shape);
     operand.data = const_cast<void*>(input->const_data_ptr());
   }
-  Simplify(launch);
+  if (launch.rank != 1) Simplify(launch);
   Submit(launch, device);
 }
 

@@ -1,4 +1,6 @@
+import contextlib
 import random
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import npu_ops
@@ -81,3 +83,19 @@ def test_results_too_large_to_hold_or_to_count_raise(side, error):
         torch.hypot(one.expand(side, 1), one.expand(side))
     with launching("hypot"):
         assert torch.hypot(one, torch.tensor(0.0)).item() == 1
+
+
+@pytest.mark.parametrize("requires_grad", [False, True])
+def test_a_call_leaves_its_operands_reference_counts_as_they_were(requires_grad):
+    x = torch.ones(3, device="npu", requires_grad=requires_grad)
+    others = [
+        torch.ones(3, device="npu"),
+        torch.ones(3, device="npu", dtype=torch.complex64),  # a fallback
+        torch.ones(3, device="npu", dtype=torch.float8_e5m2),  # promotion raises
+        torch.ones(4, device="npu"),  # sizing the result raises
+    ]
+    for other in others:
+        before = [(each._use_count(), sys.getrefcount(each)) for each in (x, other)]
+        with contextlib.suppress(RuntimeError):
+            torch.true_divide(x, other)
+        assert [(each._use_count(), sys.getrefcount(each)) for each in (x, other)] == before
