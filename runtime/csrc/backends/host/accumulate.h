@@ -29,7 +29,7 @@ NPU_OPS_INLINE void Fold(double* sums, simd::Vec<double> (&partial)[N]) {
     NPU_OPS_UNROLL
     for (int v = 0; v * kLanes < kHalf; ++v) {
       const int at = v + kHalf / kLanes;
-      partial[v] += __builtin_shuffle(partial[at], partial[at + 1 < N ? at + 1 : at], upper);
+      partial[v] += simd::Shuffle(partial[at], partial[at + 1 < N ? at + 1 : at], upper);
     }
     Fold<Period, kHalf>(sums, partial);
   }
@@ -47,14 +47,14 @@ void AddPeriodic(double* sums, const T* terms, int64_t count) {
     for (int column = 0; column < Period; ++column) sums[column] += totals[column];
     return;
   }
-  // The first terms are the odd ones, so that whole steps remain.
-  const int64_t odd = (count - 1) % Width + 1;
+  // The first step takes what would be left over.
+  const int64_t first = (count - 1) % Width + 1;
   simd::Vec<double> partial[kVectors];
   _Pragma("GCC unroll 24") for (int v = 0; v < kVectors; ++v) {
-    const auto taken = simd::LaneNumbers<int64_t>() + v * kLanes < odd;
+    const auto taken = simd::LaneNumbers<int64_t>() + v * kLanes < first;
     partial[v] = taken ? simd::LoadAsDoubles(terms + v * kLanes) : simd::Vec<double>{};
   }
-  for (int64_t i = odd; i < count; i += Width) {
+  for (int64_t i = first; i < count; i += Width) {
     _Pragma("GCC unroll 24") for (int v = 0; v < kVectors; ++v) {
       partial[v] += simd::LoadAsDoubles(terms + i + v * kLanes);
     }

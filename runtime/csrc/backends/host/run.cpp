@@ -15,8 +15,7 @@ constexpr int64_t kGrainElements = 16384;  // less is not worth waking a thread 
 constexpr int64_t kAhead = 4096;           // bytes; the CPU itself does not prefetch across pages
 constexpr int64_t kChunk = 1024;           // threads meet on cache-line boundaries
 
-// A core gets more from main memory when it follows several streams at once, a piece of each in
-// turn.
+// A core gets more from main memory when it reads several streams, a piece of each in turn.
 constexpr int64_t kStreams = 4;
 constexpr int64_t kPiece = 256;          // elements
 constexpr int64_t kAheadInStream = 512;  // bytes
@@ -40,6 +39,7 @@ int64_t CacheBytes() {
   return std::clamp<int64_t>(reported, int64_t{16} << 20, int64_t{32} << 20);
 }
 
+// Whether its operands would fill the cache so many times over.
 bool Overflows(const Launch& launch, int caches) {
   static const int64_t cache_bytes = CacheBytes();
   int64_t bytes = 0;

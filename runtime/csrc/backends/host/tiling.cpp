@@ -8,11 +8,12 @@ namespace {
 constexpr int64_t kStagedElements = 2048;   // a few such buffers share the first-level cache
 constexpr int64_t kDirectElements = 32768;  // nothing is staged, so only balance limits a tile
 constexpr int64_t kTransposeRows = 16;      // a cache line of float32
+constexpr int64_t kWidestBlock = 64;        // elements that any op's loop takes at once
 constexpr int64_t kWantedTasks = 64;
 constexpr int64_t kFewSums = 1024;
 
 // Other rows are flattened together, since a row's tail costs the loop more than a copy would.
-bool IsLongRow(int64_t size) { return size >= 512 || (size >= 128 && size % 32 == 0); }
+bool IsLongRow(int64_t size) { return size >= 512 || (size >= 128 && size % kWidestBlock == 0); }
 
 // The axis along which an operand that is strided along axis 0 lies closest in memory, or -1.
 int TransposedAxis(const Launch& launch) {
@@ -59,7 +60,7 @@ void Tiling::ChooseColumns(const Launch& launch, int64_t capacity) {
     last_column_axis = axis;
     int64_t extent = std::min(launch.sizes[axis], capacity / columns);
     // Whole vectors spare the loop a tail, and keep streamed stores aligned.
-    if (extent < launch.sizes[axis] && extent > 32) extent -= extent % 32;
+    if (extent < launch.sizes[axis] && extent > kWidestBlock) extent -= extent % kWidestBlock;
     columns *= extents[axis] = extent;
     if (extent < launch.sizes[axis] || (axis == 0 && IsLongRow(extent))) break;
   }

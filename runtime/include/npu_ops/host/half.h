@@ -18,16 +18,16 @@ NPU_OPS_INLINE Words LoadUpperHalves(const void* from) {
 // Two vectors hold consecutive elements, and then the even and the odd ones; or the other way.
 NPU_OPS_INLINE void Unzip(Register& first, Register& second) {
   const Register even = 2 * LaneNumbers<int32_t>(), low = first;
-  first = __builtin_shuffle(low, second, even);
-  second = __builtin_shuffle(low, second, even + 1);
+  first = Shuffle(low, second, even);
+  second = Shuffle(low, second, even + 1);
 }
 
 NPU_OPS_INLINE void Zip(Register& first, Register& second) {
   constexpr int kCount = kLanes<int32_t>;
   const Register lanes = LaneNumbers<int32_t>(), even = first;
   const Register order = (lanes >> 1) + (lanes & 1) * kCount;
-  first = __builtin_shuffle(even, second, order);
-  second = __builtin_shuffle(even, second, order + kCount / 2);
+  first = Shuffle(even, second, order);
+  second = Shuffle(even, second, order + kCount / 2);
 }
 
 // A bfloat16 is the top half of a float32, so even and odd elements part and join with no shuffle.

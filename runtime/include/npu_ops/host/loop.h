@@ -15,6 +15,7 @@ inline constexpr uint32_t kAnyOutputs = 0;
 
 // Stores leave in order, so one whose line has yet to arrive holds up all the others.
 inline constexpr int64_t kWriteAhead = 1024;  // bytes
+inline constexpr int64_t kLongRow = 1024;  // elements; past a shorter row's end lies another tile
 
 NPU_OPS_INLINE uint32_t WantedBy(const NpuOpsSpan& span, int outputs) {
   uint32_t wanted = 0;
@@ -90,6 +91,7 @@ class Loop {
                     ahead,
                     false};
     };
+    const int64_t write_ahead = span.count >= kLongRow ? kWriteAhead : 0;
     Cursors cursors;
     cursors.attributes = span.attributes;
     cursors.span_wants = WantedBy(span, kOutputs);
@@ -97,8 +99,7 @@ class Loop {
       cursors.input[i] = cursors.Reads(i) ? start(span.inputs[i], span.ahead[i]) : Cursor{};
     for (int i = 0; i < kOutputs; ++i) {
       Cursor& output = cursors.output[i];
-      const bool long_rows = span.count >= kWriteAhead;
-      output = cursors.Writes(i) ? start(span.outputs[i], long_rows ? kWriteAhead : 0) : Cursor{};
+      output = cursors.Writes(i) ? start(span.outputs[i], write_ahead) : Cursor{};
       output.sums = kOutputs > 1 && cursors.Writes(i) && span.outputs[i].repeats;
       if (output.sums) output.size = sizeof(double);
     }

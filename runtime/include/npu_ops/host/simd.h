@@ -127,6 +127,19 @@ NPU_OPS_INLINE Vec<T> LaneNumbers() {
   return numbers;
 }
 
+// The lanes that `order` names, counting those of `a` and then those of `b`.
+template <typename V>
+NPU_OPS_INLINE V Shuffle(V a, V b, Vec<Int<Lane<V>>> order) {
+#if defined(__clang__)
+  constexpr int kCount = kLanes<Lane<V>>;
+  V picked = {};
+  for (int i = 0; i < kCount; ++i) picked[i] = (order[i] < kCount ? a : b)[order[i] % kCount];
+  return picked;
+#else
+  return __builtin_shuffle(a, b, order);
+#endif
+}
+
 template <typename T>
 NPU_OPS_INLINE Vec<double> LoadAsDoubles(const T* from) {
 #if defined(NPU_OPS_IS_avx512)
