@@ -112,6 +112,11 @@ def _install(session: nox.Session, packages: Iterable[str], variant: str = "whee
         (environment / "stamp").write_text(state)
 
 
+def _embedded(backend: str) -> dict[str, str]:
+    # Beside an installed torch_npu, the embedded device needs torch not to load that.
+    return {"NPU_OPS_BACKEND": backend, "TORCH_DEVICE_BACKEND_AUTOLOAD": "0"}
+
+
 def _pytest(
     session: nox.Session,
     backend: str,
@@ -119,8 +124,7 @@ def _pytest(
     env: Mapping[str, str] | None = None,
     silent: bool = False,
 ) -> object:
-    # Beside an installed torch_npu, the embedded device needs torch not to load that.
-    settings = {"NPU_OPS_BACKEND": backend, "TORCH_DEVICE_BACKEND_AUTOLOAD": "0", **(env or {})}
+    settings = {**_embedded(backend), **(env or {})}
     return session.run("python", "-m", "pytest", "-q", *arguments, env=settings, silent=silent)
 
 
@@ -290,8 +294,7 @@ def _failing_suites(session: nox.Session, python: str, arguments: list[str]) -> 
         "ascend": ["runtime/tests/ascend"],
     }
     for backend, tests in suites.items():
-        embedded = {"NPU_OPS_BACKEND": backend, "TORCH_DEVICE_BACKEND_AUTOLOAD": "0"}
-        over, env = ([python, *OVER_CANN], {}) if backend == "ascend" else ([], embedded)
+        over, env = ([python, *OVER_CANN], {}) if backend == "ascend" else ([], _embedded(backend))
         try:
             command = [*over, python, "-m", "pytest", "-q", *tests, *arguments]
             session.run(*command, env=env, external=True)

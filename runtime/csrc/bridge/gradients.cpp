@@ -12,9 +12,12 @@
 namespace npu_ops {
 namespace {
 
-bool IsKernelInput(const at::Tensor& input) {
-  return !input.defined() ||
-         (IsOrdinary(input) && !(at::GradMode::is_enabled() && input.requires_grad()));
+bool KernelMayRead(const Tensors& inputs) {
+  const auto is_just_data = [](const at::Tensor& input) {
+    return !input.defined() ||
+           (IsOrdinary(input) && !(at::GradMode::is_enabled() && input.requires_grad()));
+  };
+  return !IsDisabled() && !InsideTransform() && std::ranges::all_of(inputs, is_just_data);
 }
 
 const at::Tensor& FirstDefined(const Tensors& tensors) {
@@ -48,45 +51,8 @@ bool StillFits(const GradientRequest& request, const Tensors& inputs) {
          std::ranges::all_of(request.targets, sums);
 }
 
-std::optional<Tensors> OnKernel(const GradientRequest& request) {
-  const Op& op = *request.op;
-  if (op.backward == nullptr || request.result.defined() || InsideTransform()) return std::nullopt;
-  Tensors inputs = request.upstream;
-  inputs.append(request.saved);
-  if (!std::ranges::all_of(inputs, IsKernelInput) || !StillFits(request, inputs)) {
-    return std::nullopt;
-  }
-  const c10::Device device = FirstDefined(request.upstream).device();
-  const at::AutoDispatchBelowADInplaceOrView guard;
-  Tensors gradients;
-  for (const auto& target : request.targets) {
-    gradients.push_back(target ? AllocateGradient(*target, inputs, device) : at::Tensor());
-  }
-  if (!TryBackwardKernel(op, request.result_type, std::move(inputs), gradients, request.attributes))
-    return std::nullopt;
-  return gradients;
-}
-
-}  // namespace
-
-bool IsOrdinary(const at::Tensor& tensor) {
-  constexpr c10::DispatchKeySet kSpecial(
-      {c10::DispatchKey::Functionalize, c10::DispatchKey::ZeroTensor});
-  const bool may_have_tangent = tensor.unsafeGetTensorImpl()->autograd_meta() != nullptr;
-  return !at::isTensorSubclassLike(tensor) && !tensor.key_set().has_any(kSpecial) &&
-         !tensor.is_nested() && !(may_have_tangent && tensor._fw_grad(0).defined());
-}
-
-bool InsideTransform() {
-  return c10::impl::tls_is_dispatch_key_included(c10::DispatchKey::FuncTorchDynamicLayerBackMode) ||
-         c10::impl::tls_is_dispatch_key_included(c10::DispatchKey::Functionalize);
-}
-
-bool TryBackwardKernel(const Op& op, at::ScalarType result_type, Tensors inputs,
-                       const Tensors& gradients, c10::ArrayRef<double> attributes) {
-  if (IsDisabled() || InsideTransform() || !std::ranges::all_of(inputs, IsKernelInput)) {
-    return false;
-  }
+bool LaunchUnlessRefused(const Op& op, at::ScalarType result_type, Tensors inputs,
+                         const Tensors& gradients, c10::ArrayRef<double> attributes) {
   const Kernel& kernel = *op.backward;
   const at::Tensor grad = FirstDefined(inputs);
   const size_t upstream = std::ranges::count(op.results, std::optional<at::ScalarType>());
@@ -119,6 +85,46 @@ bool TryBackwardKernel(const Op& op, at::ScalarType result_type, Tensors inputs,
     if (grad.numel() == 0 && gradient.defined()) gradient.copy_(at::zeros({}, gradient.dtype()));
   }
   return true;
+}
+
+std::optional<Tensors> OnKernel(const GradientRequest& request) {
+  const Op& op = *request.op;
+  if (op.backward == nullptr || request.result.defined()) return std::nullopt;
+  Tensors inputs = request.upstream;
+  inputs.append(request.saved);
+  if (!KernelMayRead(inputs) || !StillFits(request, inputs)) return std::nullopt;
+  const c10::Device device = FirstDefined(request.upstream).device();
+  const at::AutoDispatchBelowADInplaceOrView guard;
+  Tensors gradients;
+  for (const auto& target : request.targets) {
+    gradients.push_back(target ? AllocateGradient(*target, inputs, device) : at::Tensor());
+  }
+  if (!LaunchUnlessRefused(op, request.result_type, std::move(inputs), gradients,
+                           request.attributes)) {
+    return std::nullopt;
+  }
+  return gradients;
+}
+
+}  // namespace
+
+bool IsOrdinary(const at::Tensor& tensor) {
+  constexpr c10::DispatchKeySet kSpecial(
+      {c10::DispatchKey::Functionalize, c10::DispatchKey::ZeroTensor});
+  const bool may_have_tangent = tensor.unsafeGetTensorImpl()->autograd_meta() != nullptr;
+  return !at::isTensorSubclassLike(tensor) && !tensor.key_set().has_any(kSpecial) &&
+         !tensor.is_nested() && !(may_have_tangent && tensor._fw_grad(0).defined());
+}
+
+bool InsideTransform() {
+  return c10::impl::tls_is_dispatch_key_included(c10::DispatchKey::FuncTorchDynamicLayerBackMode) ||
+         c10::impl::tls_is_dispatch_key_included(c10::DispatchKey::Functionalize);
+}
+
+bool TryBackwardKernel(const Op& op, at::ScalarType result_type, Tensors inputs,
+                       const Tensors& gradients, c10::ArrayRef<double> attributes) {
+  return KernelMayRead(inputs) &&
+         LaunchUnlessRefused(op, result_type, std::move(inputs), gradients, attributes);
 }
 
 Tensors ComputeGradients(GradientRequest request) {

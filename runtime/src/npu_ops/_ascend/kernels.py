@@ -59,7 +59,7 @@ def cache_entry(kernel: Any) -> cache.Entry:
 def _admit(slot: Any) -> str | None:
     """Make the slot serve, or return why it cannot."""
     entry = cache_entry(slot.kernel)
-    if entry.name not in _builds and (cached := _cached_or_build(slot)) is not None:
+    if entry.name not in _builds and (cached := _cached_or_build(slot, entry)) is not None:
         # It is checked here too: another card, or another overflow mode, may have passed it.
         if slot.admit(cached) is None:
             return None
@@ -76,9 +76,8 @@ def _admit(slot: Any) -> str | None:
     return f"{problem} (compile log: {build.log.decode(errors='replace').strip()})"
 
 
-def _cached_or_build(slot: Any) -> bytes | None:
+def _cached_or_build(slot: Any, entry: cache.Entry) -> bytes | None:
     """The cached binary. Without one, build all that its op lacks, one rank at a time."""
-    entry = cache_entry(slot.kernel)
     if (cached := entry.read()) is not None:
         return cached
     of_op = next((op.kernels for op in _ops.imported() if slot.kernel in op.kernels), [slot.kernel])
