@@ -70,7 +70,7 @@ void GatherRepeats(U* to, const U* from, const Plane& plane) {
 template <int Columns, typename U>
 inline constexpr auto kColumnOfLane = [] {
   std::array<U, simd::kLanes<U> + Columns> columns = {};
-  for (size_t i = 0; i < columns.size(); ++i) columns[i] = i % Columns;
+  for (unsigned i = 0; i < columns.size(); ++i) columns[i] = i % Columns;
   return columns;
 }();
 
