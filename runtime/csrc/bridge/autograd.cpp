@@ -90,18 +90,20 @@ class AutogradKernel final : public c10::OperatorKernel {
     }
     if (demands.ordinary && overload_.op.formulas && LeadsToDevice(keys)) {
       const at::Tensor* const arguments[] = {&operands...};
-      if (Call call(overload_, arguments); call.Refusal() == nullptr) {
-        c10::IValue result;
-        Record(call, [&] {
-          const at::AutoDispatchBelowADInplaceOrView guard;
-          const Handover handover(call, arguments[0]);
-          result = handle.redispatch(kDeviceKey, operands...);
-          return c10::ArrayRef(result);
-        });
-        return std::move(result).toTensor();
+      Call call(overload_, arguments);
+      if (!RecordsOurNode(call, demands)) {
+        return CallBoxed([&](auto* stack) { stock_.Call(keys, stack); }, operands...);
       }
+      c10::IValue result;
+      Record(call, [&] {
+        const at::AutoDispatchBelowADInplaceOrView guard;
+        const Handover handover(call, arguments[0]);
+        result = handle.redispatch(kDeviceKey, operands...);
+        return c10::ArrayRef(result);
+      });
+      return std::move(result).toTensor();
     }
-    return CallBoxed(*this, handle, keys, operands...);
+    return CallBoxed([&](auto* stack) { (*this)(handle, keys, stack); }, operands...);
   }
 
  private:

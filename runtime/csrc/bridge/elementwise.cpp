@@ -88,13 +88,15 @@ class ElementwiseKernel final : public c10::OperatorKernel {
   }
 
   template <typename... Operands>
-  at::Tensor Unboxed(const UnboxedHandle<Operands...>& handle, c10::DispatchKeySet keys,
+  at::Tensor Unboxed(const UnboxedHandle<Operands...>&, c10::DispatchKeySet keys,
                      const Operands&... operands) {
     const at::Tensor* const arguments[] = {&operands...};
     std::optional<Call> own;
     Call* call = Handover::Take(overload_, arguments[0]);
     if (call == nullptr) call = &own.emplace(overload_, arguments);
-    if (call->Refusal()) return CallBoxed(*this, handle, keys, operands...);
+    if (const char* reason = call->Refusal()) {
+      return CallBoxed([&](auto* stack) { FallBack(*call, reason, keys, stack); }, operands...);
+    }
     return std::move(ComputeResults(*call)[0]);
   }
 

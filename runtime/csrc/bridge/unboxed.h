@@ -11,12 +11,11 @@ namespace npu_ops {
 template <typename... Operands>
 using UnboxedHandle = c10::TypedOperatorHandle<at::Tensor(const Operands&...)>;
 
-// Takes a call to the boxed form of a kernel after all.
-template <typename Kernel, typename... Operands>
-at::Tensor CallBoxed(Kernel& kernel, const c10::OperatorHandle& handle, c10::DispatchKeySet keys,
-                     const Operands&... operands) {
+// Boxes the operands after all, for `serve`, which replaces them with the result.
+template <typename Serve, typename... Operands>
+at::Tensor CallBoxed(const Serve& serve, const Operands&... operands) {
   torch::jit::Stack stack{operands...};
-  kernel(handle, keys, &stack);
+  serve(&stack);
   return std::move(stack.back()).toTensor();
 }
 
