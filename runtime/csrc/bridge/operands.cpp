@@ -131,6 +131,7 @@ at::DimVector DenseStrides(const at::Tensor& tensor) {
   return at::DimVector(c10::IntArrayRef(at::infer_dense_strides(tensor.sizes(), tensor.strides())));
 }
 
+// Not torch's computeStorageNbytes, whose call is a fair share of a small launch.
 bool IsInsideStorage(const at::Tensor& tensor) {
   const c10::IntArrayRef sizes = tensor.sizes(), strides = tensor.strides();
   size_t needed = tensor.storage_offset() + 1;
@@ -210,7 +211,7 @@ void RunKernel(const Kernel& kernel, at::ScalarType result_type, c10::IntArrayRe
     Describe(operand, *input, shape);
     operand.data = const_cast<void*>(input->const_data_ptr());
   }
-  if (launch.rank != 1) Simplify(launch);
+  Simplify(launch);
   Submit(launch, device);
 }
 

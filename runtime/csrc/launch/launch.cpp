@@ -47,6 +47,7 @@ void SortAxes(Launch& launch, const Strides& tensors) {
 }  // namespace
 
 void Simplify(Launch& launch) {
+  if (launch.rank == 1 && launch.sizes[0] > 1) return;
   const Strides tensors(launch);
   SortAxes(launch, tensors);
   int rank = 0;
