@@ -63,12 +63,16 @@ class AutogradKernel final : public c10::OperatorKernel {
       if (argument.isTensor()) demands.Add(argument.toTensor());
     }
     if (demands.ordinary && !demands.gradients) return Redispatch(keys, stack);
-    if (demands.beyond_node || overload_.has_out || !op.formulas) return stock_.Call(keys, stack);
+    if (demands.beyond_node || overload_.has_out || (!op.formulas && !op.custom)) {
+      return stock_.Call(keys, stack);
+    }
     // A subclass knows torch's ops but not a custom one, and a card's compiler can fuse them.
     if (op.custom && demands.subclass && !CompilingForOurKernels(op)) {
       return stock_.Call(keys, stack);
     }
-    if (!demands.gradients) return op.custom ? Redispatch(keys, stack) : stock_.Call(keys, stack);
+    if (!demands.gradients || !op.formulas) {
+      return op.custom ? Redispatch(keys, stack) : stock_.Call(keys, stack);
+    }
 
     Call call(overload_, *stack);
     if (!RecordsOurNode(call, demands)) return stock_.Call(keys, stack);
@@ -111,7 +115,7 @@ class AutogradKernel final : public c10::OperatorKernel {
   template <typename Run>
   void Record(const Call& call, const Run& forward) const {
     const auto node = compat::MakeNode<BackwardNode>(call);
-    node->SaveOperands(call);
+    node->SaveOperands(call, CompilingForOurKernels(overload_.op));
     const c10::ArrayRef<c10::IValue> results = forward();
     for (size_t i = 0; i < results.size(); ++i) {
       if (overload_.op.results[i]) continue;

@@ -18,6 +18,27 @@ constexpr char kSymbolicNumber[] = "a number is symbolic";
 
 bool HasOut(const c10::FunctionSchema& schema) { return schema.arguments().back().is_out(); }
 
+// The dtype that torch promotes these to.
+at::ScalarType CommonType(const Tensors& operands) {
+  const at::ScalarType first = operands[0].scalar_type();
+  const auto same = [&](const at::Tensor& operand) {
+    return operand.scalar_type() == first && !operand.unsafeGetTensorImpl()->is_wrapped_number();
+  };
+  if (std::ranges::all_of(operands, same)) return first;
+  at::native::ResultTypeState state;
+  for (const auto& operand : operands) state = at::native::update_result_type_state(operand, state);
+  return at::native::result_type(state);
+}
+
+// Integers never decide a custom op's dtype, so they need not promote among themselves.
+at::ScalarType CustomType(const Tensors& operands) {
+  Tensors deciding;
+  for (const at::Tensor& operand : operands) {
+    if (!c10::isIntegralType(operand.scalar_type(), true)) deciding.push_back(operand);
+  }
+  return deciding.empty() ? at::kLong : CommonType(deciding);
+}
+
 }  // namespace
 
 Overload::Overload(const Op& op, Form described, const c10::OperatorHandle& handle)
@@ -40,17 +61,6 @@ bool Overload::TakesOnlyOperands(size_t count) const {
   return argument_count == count && form.operands.size() == count && form.attributes.empty() &&
          op.results.size() == 1 && !op.custom && !op.rehearses &&
          std::ranges::all_of(handle.schema().arguments(), is_operand);
-}
-
-at::ScalarType CommonType(const Tensors& operands) {
-  const at::ScalarType first = operands[0].scalar_type();
-  const auto same = [&](const at::Tensor& operand) {
-    return operand.scalar_type() == first && !operand.unsafeGetTensorImpl()->is_wrapped_number();
-  };
-  if (std::ranges::all_of(operands, same)) return first;
-  at::native::ResultTypeState state;
-  for (const auto& operand : operands) state = at::native::update_result_type_state(operand, state);
-  return at::native::result_type(state);
 }
 
 Call::Call(const Overload& overload, const torch::jit::Stack& stack) : overload(overload) {
@@ -112,7 +122,7 @@ const char* Call::ReadDeviceAndType(c10::ArrayRef<c10::IValue> arguments) {
   if (on_device == nullptr) return "no operand is on the device";
   device = on_device->device();
 
-  result_type = CommonType(operands);
+  result_type = op.custom ? CustomType(operands) : CommonType(operands);
   for (const int position : overload.form.options) {
     const auto& usual = overload.handle.schema().arguments()[position].default_value();
     if (!arguments[position].isNone() && !(usual && *usual == arguments[position])) {

@@ -61,7 +61,4 @@ class Call {
   std::optional<const char*> refusal_;
 };
 
-// The dtype that torch promotes these to.
-at::ScalarType CommonType(const Tensors& operands);
-
 }  // namespace npu_ops

@@ -15,6 +15,7 @@ void Install(std::unique_ptr<Device> device, std::unique_ptr<Backend> backend) {
   current_backend = backend.release();
 }
 
+bool HasDevice() { return current_device != nullptr; }
 Device& CurrentDevice() { return *current_device; }
 Backend& CurrentBackend() { return *current_backend; }
 

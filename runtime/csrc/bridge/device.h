@@ -23,6 +23,7 @@ class Device {
 
 // Called once, before any op is registered.
 void Install(std::unique_ptr<Device> device, std::unique_ptr<Backend> backend);
+bool HasDevice();  // false with the backend `off`
 Device& CurrentDevice();
 Backend& CurrentBackend();
 

@@ -7,18 +7,10 @@
 #include <ATen/ops/zeros.h>
 
 #include "bridge/operands.h"
-#include "launch/trace.h"
+#include "bridge/stock.h"
 
 namespace npu_ops {
 namespace {
-
-bool KernelMayRead(const Tensors& inputs) {
-  const auto is_just_data = [](const at::Tensor& input) {
-    return !input.defined() ||
-           (IsOrdinary(input) && !(at::GradMode::is_enabled() && input.requires_grad()));
-  };
-  return !IsDisabled() && !InsideTransform() && std::ranges::all_of(inputs, is_just_data);
-}
 
 const at::Tensor& FirstDefined(const Tensors& tensors) {
   return *std::ranges::find_if(tensors, &at::Tensor::defined);
@@ -51,59 +43,26 @@ bool StillFits(const GradientRequest& request, const Tensors& inputs) {
          std::ranges::all_of(request.targets, sums);
 }
 
-bool LaunchUnlessRefused(const Op& op, at::ScalarType result_type, Tensors inputs,
-                         const Tensors& gradients, c10::ArrayRef<double> attributes) {
-  const Kernel& kernel = *op.backward;
-  const at::Tensor grad = FirstDefined(inputs);
-  const size_t upstream = std::ranges::count(op.results, std::optional<at::ScalarType>());
-  uint32_t wanted = 0;
-  for (size_t i = 0; i < gradients.size(); ++i) wanted |= gradients[i].defined() << i;
-  const uint32_t needed = kernel.InputsOf(wanted);
-
-  const at::AutoDispatchBelowADInplaceOrView guard;
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    at::Tensor& input = inputs[i];
-    if ((needed >> i & 1) == 0) {
-      input.reset();
-    } else if (!input.defined()) {
-      // Nothing depended on that result.
-      if (i < upstream) input = at::zeros({}, at::kFloat);
-    } else if (input.is_neg()) {
-      CheckOperand(kernel, input, grad.sizes(), grad.device());
-      input = input.resolve_neg();
-    }
-  }
-  Tensors all = inputs;
-  all.append(gradients);
-  if (const char* reason = Refusal(kernel, result_type, all, grad.device())) {
-    if (Tracing()) RecordRefusal(std::string(kernel.name) + " (" + reason + ")");
-    return false;
-  }
-  RunKernel(kernel, result_type, grad.sizes(), inputs, gradients, attributes, grad.device());
-  for (const at::Tensor& gradient : gradients) {
-    // A sum over an empty axis.
-    if (grad.numel() == 0 && gradient.defined()) gradient.copy_(at::zeros({}, gradient.dtype()));
-  }
-  return true;
-}
-
 std::optional<Tensors> OnKernel(const GradientRequest& request) {
   const Op& op = *request.op;
   if (op.backward == nullptr || request.result.defined()) return std::nullopt;
   Tensors inputs = request.upstream;
   inputs.append(request.saved);
   if (!KernelMayRead(inputs) || !StillFits(request, inputs)) return std::nullopt;
-  const c10::Device device = FirstDefined(request.upstream).device();
+  const at::Tensor& grad = FirstDefined(request.upstream);
   const at::AutoDispatchBelowADInplaceOrView guard;
   Tensors gradients;
   for (const auto& target : request.targets) {
-    gradients.push_back(target ? AllocateGradient(*target, inputs, device) : at::Tensor());
+    gradients.push_back(target ? AllocateGradient(*target, inputs, grad.device()) : at::Tensor());
   }
-  if (!LaunchUnlessRefused(op, request.result_type, std::move(inputs), gradients,
-                           request.attributes)) {
-    return std::nullopt;
+  for (size_t i = 0; i < request.upstream.size(); ++i) {
+    if (!inputs[i].defined()) inputs[i] = at::zeros({}, at::kFloat);  // nothing used that result
   }
-  return gradients;
+  const char* reason = TryKernel(*op.backward, request.result_type, grad.sizes(), std::move(inputs),
+                                 gradients, request.attributes);
+  if (reason == nullptr) return gradients;
+  TraceRefusal(op.backward->name, reason);
+  return std::nullopt;
 }
 
 }  // namespace
@@ -121,10 +80,12 @@ bool InsideTransform() {
          c10::impl::tls_is_dispatch_key_included(c10::DispatchKey::Functionalize);
 }
 
-bool TryBackwardKernel(const Op& op, at::ScalarType result_type, Tensors inputs,
-                       const Tensors& gradients, c10::ArrayRef<double> attributes) {
-  return KernelMayRead(inputs) &&
-         LaunchUnlessRefused(op, result_type, std::move(inputs), gradients, attributes);
+bool KernelMayRead(const Tensors& inputs) {
+  const auto is_just_data = [](const at::Tensor& input) {
+    return !input.defined() ||
+           (IsOrdinary(input) && !(at::GradMode::is_enabled() && input.requires_grad()));
+  };
+  return !IsDisabled() && !InsideTransform() && std::ranges::all_of(inputs, is_just_data);
 }
 
 Tensors ComputeGradients(GradientRequest request) {

@@ -23,10 +23,8 @@ struct GradientRequest {
 
 Tensors ComputeGradients(GradientRequest request);
 
-// Writes the defined `gradients` on the backward kernel, or returns false if that cannot run now.
-// `inputs` are the upstream gradients, then the saved tensors.
-bool TryBackwardKernel(const Op& op, at::ScalarType result_type, Tensors inputs,
-                       const Tensors& gradients, c10::ArrayRef<double> attributes);
+// Whether a launch may stand in for torch's ops on these tensors now.
+bool KernelMayRead(const Tensors& inputs);
 
 // Whether a tensor is just data: no transform, subclass, mode or tangent has to see its ops.
 bool IsOrdinary(const at::Tensor& tensor);

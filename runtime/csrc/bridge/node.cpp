@@ -49,7 +49,7 @@ uint32_t BackwardNode::NeededSaved() const {
   return op.backward->InputsOf(wanted) >> (op.backward->inputs - saved_.size());
 }
 
-void BackwardNode::SaveOperands(const Call& call) {
+void BackwardNode::SaveOperands(const Call& call, bool compiling) {
   const Op& op = overload_.op;
   if (op.saves_result) return;
   const uint32_t needed = NeededSaved();
@@ -60,7 +60,12 @@ void BackwardNode::SaveOperands(const Call& call) {
     if (overload_.in_place && operand.is_same(call.operands[0])) {
       saved_[i] = SavedVariable(operand.clone(), false);
     } else if (spare && !operand.unsafeGetTensorImpl()->is_wrapped_number()) {
-      SaveSpare(i, operand);
+      // A compiled graph could not turn to the result later, so there it counts as lost.
+      if (compiling) {
+        spares_.push_back({i, c10::VariableVersion(c10::VariableVersion::DISABLED), 0});
+      } else {
+        SaveSpare(i, operand);
+      }
     } else {
       saved_[i] = SavedVariable(operand, false);
     }

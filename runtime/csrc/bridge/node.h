@@ -17,7 +17,7 @@ class BackwardNode final : public torch::autograd::Node {
   // Made before the forward kernel runs, since that may overwrite an operand.
   explicit BackwardNode(const Call& call);
 
-  void SaveOperands(const Call& call);
+  void SaveOperands(const Call& call, bool compiling);
   void SaveResults(c10::ArrayRef<c10::IValue> results);
 
   std::string name() const override { return overload_.form.node_name; }

@@ -2,8 +2,10 @@
 
 #include <ATen/EmptyTensor.h>
 #include <ATen/ExpandUtils.h>
+#include <ATen/core/LegacyTypeDispatch.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/empty_strided.h>
+#include <ATen/ops/zeros.h>
 #include <ATen/record_function.h>
 #include <c10/core/DeviceGuard.h>
 #include <c10/util/Load.h>
@@ -98,14 +100,17 @@ const at::Tensor* FindOnDevice(c10::ArrayRef<at::Tensor> operands) {
 }
 
 const char* Refusal(const Kernel& kernel, at::ScalarType result_type,
-                    c10::ArrayRef<at::Tensor> operands, c10::Device device) {
+                    c10::ArrayRef<at::Tensor> inputs, c10::Device device,
+                    c10::ArrayRef<at::Tensor> outputs) {
   if (!IsResultType(result_type)) return kNotFloatingReason;
   c10::SmallVector<NpuOpsDType, NPU_OPS_MAX_INPUTS + 1> dtypes = {*ToDType(result_type)};
-  for (const at::Tensor& operand : operands) {
-    if (!operand.defined()) continue;
-    const auto dtype = ToDType(operand.scalar_type());
-    if (!dtype || *dtype > NPU_OPS_UINT64) return "an operand's dtype has no arithmetic";
-    if (!operand.is_cpu()) dtypes.push_back(*dtype);
+  for (const auto& operands : {inputs, outputs}) {
+    for (const at::Tensor& operand : operands) {
+      if (!operand.defined()) continue;
+      const auto dtype = ToDType(operand.scalar_type());
+      if (!dtype || *dtype > NPU_OPS_UINT64) return "an operand's dtype has no arithmetic";
+      if (!operand.is_cpu()) dtypes.push_back(*dtype);
+    }
   }
   return CurrentBackend().Refusal(kernel, dtypes, device.index());
 }
@@ -171,6 +176,8 @@ void RunKernel(const Kernel& kernel, at::ScalarType result_type, c10::IntArrayRe
     CheckOperand(kernel, outputs[i], shape, device);
     wanted |= 1u << i;
   }
+  TORCH_CHECK(kernel.only_outputs == 0 || kernel.only_outputs == wanted, kernel.name,
+              " was built for another set of outputs");
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (inputs[i].defined()) {
       CheckOperand(kernel, inputs[i], shape, device);
@@ -213,6 +220,32 @@ void RunKernel(const Kernel& kernel, at::ScalarType result_type, c10::IntArrayRe
   }
   Simplify(launch);
   Submit(launch, device);
+}
+
+const char* TryKernel(const Kernel& kernel, at::ScalarType result_type, c10::IntArrayRef shape,
+                      Tensors inputs, const Tensors& outputs, c10::ArrayRef<double> attributes) {
+  const at::Tensor* on_device = FindOnDevice(outputs);
+  TORCH_CHECK(on_device && std::ssize(outputs) == kernel.outputs, kernel.name, " takes ",
+              kernel.outputs, " outputs, of which one at least must be an npu tensor");
+  const c10::Device device = on_device->device();
+  uint32_t wanted = 0;
+  for (size_t i = 0; i < outputs.size(); ++i) wanted |= outputs[i].defined() << i;
+  const uint32_t needed = kernel.InputsOf(wanted);
+
+  const at::AutoDispatchBelowADInplaceOrView guard;
+  for (int i = 0; i < std::min<int>(inputs.size(), kernel.inputs); ++i) {
+    if ((needed >> i & 1) == 0) inputs[i].reset();
+    if (!inputs[i].defined() || !inputs[i].is_neg()) continue;
+    CheckOperand(kernel, inputs[i], shape, device);
+    inputs[i] = inputs[i].resolve_neg();
+  }
+  if (const char* reason = Refusal(kernel, result_type, inputs, device, outputs)) return reason;
+  RunKernel(kernel, result_type, shape, inputs, outputs, attributes, device);
+  const bool sums_nothing = std::ranges::count(shape, 0) > 0;
+  for (const at::Tensor& output : outputs) {
+    if (sums_nothing && output.defined()) output.copy_(at::zeros({}, output.dtype()));
+  }
+  return nullptr;
 }
 
 void RunFill(const Kernel& kernel, const at::Tensor& result) {

@@ -20,7 +20,8 @@ const at::Tensor* FindOnDevice(c10::ArrayRef<at::Tensor> operands);
 
 // Why `kernel` cannot give results of `result_type` from these operands, or null if it can.
 const char* Refusal(const Kernel& kernel, at::ScalarType result_type,
-                    c10::ArrayRef<at::Tensor> operands, c10::Device device);
+                    c10::ArrayRef<at::Tensor> inputs, c10::Device device,
+                    c10::ArrayRef<at::Tensor> outputs = {});
 
 // A new tensor; contiguous unless `strides` is given.
 at::Tensor Allocate(c10::IntArrayRef sizes, std::optional<c10::IntArrayRef> strides,
@@ -40,12 +41,17 @@ bool IsInsideStorage(const at::Tensor& tensor);
 void CheckOperand(const Kernel& kernel, const at::Tensor& tensor, c10::IntArrayRef shape,
                   c10::Device device);
 
-// These two are the only ways to a backend, and they check every tensor first.
+// These are the only ways to a backend, and they check every tensor first.
 
 // Runs an elementwise kernel over `shape`. An output smaller than that receives sums.
 void RunKernel(const Kernel& kernel, at::ScalarType result_type, c10::IntArrayRef shape,
                c10::ArrayRef<at::Tensor> inputs, c10::ArrayRef<at::Tensor> outputs,
                c10::ArrayRef<double> attributes, c10::Device device);
+
+// The same for any tensors: it asks the backend first, and returns its reason if that refuses.
+// An undefined output is not wanted, and inputs that only such outputs read are passed over.
+const char* TryKernel(const Kernel& kernel, at::ScalarType result_type, c10::IntArrayRef shape,
+                      Tensors inputs, const Tensors& outputs, c10::ArrayRef<double> attributes);
 
 // Runs a fill kernel over a dense tensor.
 void RunFill(const Kernel& kernel, const at::Tensor& result);

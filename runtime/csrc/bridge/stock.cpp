@@ -6,10 +6,14 @@
 
 namespace npu_ops {
 
+void TraceRefusal(std::string_view name, std::string_view reason) {
+  if (Tracing()) RecordRefusal(c10::str(name, " (", reason, ")"));
+}
+
 void TraceRefusal(const c10::OperatorHandle& handle, const char* reason) {
   if (!Tracing()) return;
   const std::string name = c10::toString(handle.operator_name());
-  RecordRefusal(name + " (" + reason + ")");
+  TraceRefusal(name, reason);
   if (!CurrentDevice().IsEmbedded()) RecordFallback(name);
 }
 

@@ -7,7 +7,10 @@
 
 namespace npu_ops {
 
-// Tells open traces that a call goes to the device's stock kernel, and why.
+// Tells open traces that other code runs in place of a kernel, and why.
+void TraceRefusal(std::string_view name, std::string_view reason);
+
+// The same for a call that goes to the device's stock kernel.
 void TraceRefusal(const c10::OperatorHandle& handle, const char* reason);
 
 // The kernel that an overload had for a dispatch key when this was made.

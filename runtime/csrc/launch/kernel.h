@@ -1,4 +1,4 @@
-// A kernel of a loaded op, whichever ABI it was built for.
+// A kernel of a loaded library, whichever ABI it was built for.
 #pragma once
 
 #include <array>
@@ -27,7 +27,9 @@ struct Kernel {
   std::function<void(const NpuOpsStage*)> issue_instructions;
 
   bool loops_add_to_sums = false;  // see NpuOpsSpanOperand::repeats
-  std::string library = {};        // the path that it was loaded from
+  bool branches_on_attributes = true;
+  uint32_t only_outputs = 0;  // the one set that its host loops serve, or 0 for any
+  std::string library = {};   // the path that it was loaded from
 
   // A bit for each input that the outputs in `wanted` need.
   uint32_t InputsOf(uint32_t wanted) const {

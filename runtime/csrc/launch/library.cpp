@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 
 #include <cstddef>
+#include <cstring>
 #include <span>
 #include <stdexcept>
 
@@ -36,8 +37,11 @@ const NpuOpsTable& OpenTable(const std::string& path) {
 
 bool IsWithin(int value, int lowest, int highest) { return value >= lowest && value <= highest; }
 
-std::optional<Kernel> Adapt(const NpuOpsKernel& given) {
-  if (given.struct_size < sizeof given || !IsWithin(given.outputs, 1, NPU_OPS_MAX_OUTPUTS) ||
+std::optional<Kernel> Adapt(const NpuOpsKernel& stored) {
+  NpuOpsKernel given = {};
+  std::memcpy(&given, &stored, std::min<size_t>(stored.struct_size, sizeof given));
+  if (given.struct_size < offsetof(NpuOpsKernel, ignores_attribute_values) ||
+      !IsWithin(given.outputs, 1, NPU_OPS_MAX_OUTPUTS) ||
       !IsWithin(given.kind, NPU_OPS_ELEMENTWISE, NPU_OPS_FILL) || !given.reads ||
       given.host_loop_count < 0 || (given.host_loop_count > 0 && !given.host_loops)) {
     return {};
@@ -55,6 +59,8 @@ std::optional<Kernel> Adapt(const NpuOpsKernel& given) {
                 {},
                 given.checked};
   kernel.loops_add_to_sums = given.outputs > 1;
+  kernel.branches_on_attributes = !given.ignores_attribute_values;
+  kernel.only_outputs = given.only_outputs;
   std::copy_n(given.reads, given.outputs, kernel.reads.begin());
   for (const NpuOpsHostLoop& loop : std::span(given.host_loops, given.host_loop_count)) {
     if (IsWithin(loop.isa, 0, NPU_OPS_ISA_COUNT - 1) &&

@@ -1,4 +1,4 @@
-target_sources(_core PRIVATE ascend.cpp checked.cpp host.cpp module.cpp ops.cpp trace.cpp)
+target_sources(_core PRIVATE ascend.cpp checked.cpp host.cpp kernels.cpp module.cpp ops.cpp trace.cpp)
 
 # at::parallel_for is a template over OpenMP. It is not linked: the calls must reach the copy that
 # torch has loaded, whatever its file is called, or there would be two thread pools.

@@ -3,6 +3,7 @@
 PYBIND11_MODULE(_core, module) {
   using namespace npu_ops::python;
   BindTrace(module);
+  BindKernels(module);
   BindOps(module);
   BindHost(module);
   BindChecked(module);

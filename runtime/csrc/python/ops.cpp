@@ -1,30 +1,14 @@
-// What npu_ops._ops needs to load an op and register it.
+// What npu_ops._ops needs to register an op.
 #include <pybind11/stl.h>
-#include <torch/csrc/autograd/python_cpp_function.h>
-#include <torch/csrc/utils/pybind.h>
 
 #include "bridge/node.h"
-#include "launch/library.h"
+#include "python/conversions.h"
 #include "python/module.h"
 
 namespace npu_ops::python {
 namespace {
 
 namespace py = pybind11;
-
-py::list ToPython(const Tensors& tensors) {
-  py::list list;
-  for (const at::Tensor& tensor : tensors) list.append(tensor);  // undefined becomes None
-  return list;
-}
-
-Tensors FromPython(const py::handle& sequence) {
-  Tensors tensors;
-  for (const py::handle item : sequence) {
-    tensors.push_back(item.is_none() ? at::Tensor() : item.cast<at::Tensor>());
-  }
-  return tensors;
-}
 
 // Passes the fields of npu_ops._ops.gradients.Request.
 Tensors CallFormulas(py::handle formulas, const GradientRequest& request) {
@@ -50,8 +34,8 @@ T Field(py::handle object, const char* name) {
 
 // Takes an npu_ops._ops.description.Description. The functions' references are never dropped, so
 // nothing needs the interpreter at exit.
-const Op* RegisterOp(py::handle description, std::optional<py::function> formulas,
-                     py::function compiling) {
+void RegisterOp(py::handle description, std::optional<py::function> formulas,
+                py::function compiling) {
   auto* op = new Op{
       .forward = Field<const Kernel*>(description, "forward"),
       .backward = Field<const Kernel*>(description, "backward"),
@@ -80,42 +64,13 @@ const Op* RegisterOp(py::handle description, std::optional<py::function> formula
          Field<std::vector<int>>(form, "attributes"), Field<std::vector<int>>(form, "options")});
   }
   Register(*op, forms);
-  return op;
 }
-
-bool LaunchBackward(const Op& op, at::ScalarType result_type, const py::sequence& inputs,
-                    const py::sequence& gradients, const std::vector<double>& attributes) {
-  const Tensors read = FromPython(inputs), written = FromPython(gradients);
-  const py::gil_scoped_release unlocked;
-  return TryBackwardKernel(op, result_type, read, written, attributes);
-}
-
-// The type that a result's `grad_fn` has in Python.
-py::handle MakeNodeType() {
-  static PyTypeObject type;
-  torch::autograd::_initFunctionPyTypeObject(type, "NpuOpsBackward", nullptr, nullptr);
-  torch::autograd::registerCppFunction(typeid(BackwardNode), &type);
-  return reinterpret_cast<PyObject*>(&type);
-}
-
-template <typename T>
-using Immortal = py::class_<T, std::unique_ptr<T, py::nodelete>>;
 
 }  // namespace
 
 void BindOps(py::module_& module) {
-  Immortal<Kernel>(module, "Kernel")
-      .def_readonly("name", &Kernel::name)
-      .def_readonly("type_name", &Kernel::type_name)
-      .def_readonly("source", &Kernel::source)
-      .def_readonly("inputs", &Kernel::inputs)
-      .def_readonly("outputs", &Kernel::outputs)
-      .def_readonly("attributes", &Kernel::attributes)
-      .def_readonly("fills", &Kernel::fills);
-  Immortal<Op>(module, "Op").def("launch_backward", LaunchBackward);
-  module.attr("BackwardNode") = MakeNodeType();
-  module.def("load_kernels", LoadKernels, py::return_value_policy::reference);
-  module.def("register_op", RegisterOp, py::return_value_policy::reference);
+  module.attr("BackwardNode") = MakeNodeType<BackwardNode>("NpuOpsBackward");
+  module.def("register_op", RegisterOp);
   module.def("disable", Disable);
   module.def("enable", Enable);
 }

@@ -1,6 +1,7 @@
 // What npu_ops._trace needs.
 #include <pybind11/stl.h>
 
+#include "bridge/stock.h"
 #include "launch/tally.h"
 #include "launch/trace.h"
 #include "python/module.h"
@@ -27,6 +28,7 @@ py::dict Describe(const LaunchRecord& launch) {
 
 void BindTrace(py::module_& module) {
   module.def("open_tally", OpenTally);
+  module.def("trace_refusal", py::overload_cast<std::string_view, std::string_view>(TraceRefusal));
   py::class_<Trace>(module, "Trace")
       .def(py::init())
       .def("close", &Trace::Close)

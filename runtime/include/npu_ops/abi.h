@@ -67,6 +67,9 @@ typedef struct NpuOpsKernel {
   const NpuOpsHostLoop* host_loops;
   const uint32_t* reads;  // for each output, a bit for each input that it needs
   void (*checked)(const struct NpuOpsStage* stage);
+  // An older library's struct ends here, and the rest then counts as zero.
+  int32_t ignores_attribute_values;  // its instructions are the same whatever they are
+  uint32_t only_outputs;             // the one set that its host loops serve, or 0 for any
 } NpuOpsKernel;
 
 typedef struct NpuOpsTable {

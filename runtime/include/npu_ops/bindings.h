@@ -4,10 +4,21 @@
 //
 // npu_ops_add_op() compiles the file that says so once for each instruction set, giving the host
 // loops, and once more for the table itself.
+//
+// A library that is built while a program waits takes one pass instead. With NPU_OPS_ONLY_STAGE it
+// holds what the checker and a card need. With NPU_OPS_ONLY_TYPE it holds host loops for that
+// result type and one instruction set, for the outputs in NPU_OPS_ONLY_OUTPUTS, or by default all
+// of them.
 #ifndef NPU_OPS_BINDINGS_H_
 #define NPU_OPS_BINDINGS_H_
 
 #include "npu_ops/abi.h"
+
+#if defined(NPU_OPS_HOST_ISA)
+#include "npu_ops/host/loop.h"
+#else
+#include "npu_ops/checked/stage.h"
+#endif
 
 namespace npu_ops {
 
@@ -22,9 +33,7 @@ extern const HostLoops baseline[], avx2[], avx512[], neon[];
 
 }  // namespace npu_ops
 
-#if defined(NPU_OPS_HOST_ISA)
-
-#include "npu_ops/host/loop.h"
+#if defined(NPU_OPS_HOST_ISA) && !defined(NPU_OPS_ONLY_TYPE)
 
 #define NPU_OPS_KERNEL(name, Kernel)                        \
   {                                                         \
@@ -41,7 +50,9 @@ extern const HostLoops baseline[], avx2[], avx512[], neon[];
 
 #else
 
-#include "npu_ops/checked/stage.h"
+#if !defined(NPU_OPS_ONLY_OUTPUTS)
+#define NPU_OPS_ONLY_OUTPUTS ~0u
+#endif
 
 namespace npu_ops {
 
@@ -62,7 +73,18 @@ NpuOpsKernel Describe(const char* name, const char* type_name) {
   kernel.masks = Kernel::kMasks;
   kernel.attributes = Kernel::kAttributes;
   kernel.reads = Kernel::kReads;
+  kernel.ignores_attribute_values = !Kernel::kBranchesOnAttributes;
+#if defined(NPU_OPS_ONLY_TYPE)
+  constexpr uint32_t kOnly = (NPU_OPS_ONLY_OUTPUTS) & ((1u << Kernel::kOutputs) - 1);
+  static const NpuOpsHostLoop loop = {host::kIsa, NPU_OPS_ONLY_TYPE, [](const NpuOpsSpan* span) {
+                                        host::Loop<Kernel, NPU_OPS_ONLY_TYPE, kOnly>::Run(*span);
+                                      }};
+  kernel.host_loop_count = 1;
+  kernel.host_loops = &loop;
+  kernel.only_outputs = kOnly;
+#else
   kernel.checked = &checked::RunStage<Kernel>;
+#endif
   return kernel;
 }
 
@@ -74,25 +96,27 @@ struct Table {
   NpuOpsTable table = {};
 
   const NpuOpsTable* Link() {
-    const HostLoops* built[NPU_OPS_ISA_COUNT] = {loops::baseline};
-#if defined(NPU_OPS_HAS_avx2)
-    built[NPU_OPS_ISA_AVX2] = loops::avx2;
-    built[NPU_OPS_ISA_AVX512] = loops::avx512;
-#elif defined(NPU_OPS_HAS_neon)
-    built[NPU_OPS_ISA_NEON] = loops::neon;
+    for (uint32_t i = 0; i < N; ++i) pointers[i] = &kernels[i];
+#if !defined(NPU_OPS_ONLY_TYPE) && !defined(NPU_OPS_ONLY_STAGE)
+    AddLoops(NPU_OPS_ISA_BASELINE, loops::baseline);
 #endif
-    for (uint32_t i = 0; i < N; ++i) {
-      pointers[i] = &kernels[i];
-      kernels[i].host_loops = host_loops[i];
-      for (int isa = 0; isa < NPU_OPS_ISA_COUNT; ++isa) {
-        for (int type = 0; built[isa] && type < NPU_OPS_RESULT_TYPE_COUNT; ++type) {
-          host_loops[i][kernels[i].host_loop_count++] = {isa, type,
-                                                         built[isa][i].by_result_type[type]};
-        }
-      }
-    }
+#if defined(NPU_OPS_HAS_avx2)
+    AddLoops(NPU_OPS_ISA_AVX2, loops::avx2);
+    AddLoops(NPU_OPS_ISA_AVX512, loops::avx512);
+#elif defined(NPU_OPS_HAS_neon)
+    AddLoops(NPU_OPS_ISA_NEON, loops::neon);
+#endif
     table = {NPU_OPS_ABI_VERSION, sizeof table, N, pointers};
     return &table;
+  }
+
+  void AddLoops(NpuOpsIsa isa, const HostLoops* built) {
+    for (uint32_t i = 0; i < N; ++i) {
+      kernels[i].host_loops = host_loops[i];
+      for (int type = 0; type < NPU_OPS_RESULT_TYPE_COUNT; ++type) {
+        host_loops[i][kernels[i].host_loop_count++] = {isa, type, built[i].by_result_type[type]};
+      }
+    }
   }
 };
 

@@ -91,6 +91,8 @@ struct Elementwise {
   static constexpr int kInputs = 1, kOutputs = 1, kAttributes = 0, kScratch = 0, kMasks = 0;
   // For each output, a bit for each input that it needs. Autograd saves only those.
   static constexpr uint32_t kReads[NPU_OPS_MAX_OUTPUTS] = {~0u, ~0u, ~0u, ~0u, ~0u, ~0u, ~0u, ~0u};
+  // If false, a launch with new values of the attributes reuses the plan of an earlier one.
+  static constexpr bool kBranchesOnAttributes = true;
 };
 
 // Defines `static void Fill(const LocalTensor<uint32_t>& words, NpuOpsDType, int32_t count)`,

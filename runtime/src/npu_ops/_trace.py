@@ -42,9 +42,15 @@ class Trace:
         """The aten overloads that ran on something other than our kernels, in order."""
         return list(self._events.fallbacks())
 
+    @property
+    def reasons(self) -> list[str]:
+        """Each call that one of our kernels might have served and did not, with the reason."""
+        return list(self._events.refusals())
+
     def __repr__(self) -> str:
         calls = Counter(("kernel", launch.kernel) for launch in self.launches)
         calls.update(("fallback", name) for name in self.fallbacks)
+        calls.update(("not ours", reason) for reason in self.reasons)
         if not calls:
             return "no kernels and no fallbacks"
         rows = [f"{count:>5}  {kind:<8}  {name}" for (kind, name), count in calls.items()]
@@ -55,12 +61,13 @@ class Trace:
 def trace(*, strict: bool = False) -> Iterator[Trace]:
     """Record launches and fallbacks on every thread.
 
-    With `strict`, leaving the block raises RuntimeError if a call to an imported op fell back.
+    With `strict`, leaving the block raises RuntimeError if a call to an imported op or a fused
+    function fell back.
     """
     record = Trace()
     try:
         yield record
     finally:
         record._events.close()
-    if strict and (refusals := dict.fromkeys(record._events.refusals())):
+    if strict and (refusals := dict.fromkeys(record.reasons)):
         raise RuntimeError("npu_ops: these calls fell back: " + "; ".join(refusals))

@@ -11,6 +11,16 @@
 namespace npu_ops::host {
 inline namespace NPU_OPS_HOST_ISA {
 
+#if defined(NPU_OPS_IS_avx512)
+inline constexpr NpuOpsIsa kIsa = NPU_OPS_ISA_AVX512;
+#elif defined(NPU_OPS_IS_avx2)
+inline constexpr NpuOpsIsa kIsa = NPU_OPS_ISA_AVX2;
+#elif defined(NPU_OPS_IS_neon)
+inline constexpr NpuOpsIsa kIsa = NPU_OPS_ISA_NEON;
+#else
+inline constexpr NpuOpsIsa kIsa = NPU_OPS_ISA_BASELINE;
+#endif
+
 inline constexpr uint32_t kAnyOutputs = 0;
 
 // Stores leave in order, so one whose line has yet to arrive holds up all the others.
@@ -22,6 +32,15 @@ NPU_OPS_INLINE uint32_t WantedBy(const NpuOpsSpan& span, int outputs) {
   for (int i = 0; i < outputs; ++i) wanted |= (span.outputs[i].data != nullptr) << i;
   return wanted;
 }
+
+// The inputs that get a loop of their own for when each is one value for each row, in which the
+// compiler does their arithmetic once. Unless a kernel names them, that is a last operand.
+template <typename Kernel, typename = void>
+inline constexpr uint32_t kRowInputs =
+    Kernel::kInputs > 1 && Kernel::kOutputs == 1 ? 1u << (Kernel::kInputs - 1) : 0;
+template <typename Kernel>
+inline constexpr uint32_t kRowInputs<Kernel, std::void_t<decltype(Kernel::kRowInputs)>> =
+    Kernel::kRowInputs;
 
 // Runs Kernel for results of dtype ResultType, computing the outputs whose bit is set in Wanted,
 // or with kAnyOutputs those that the span has.
@@ -200,9 +219,10 @@ class Loop {
     for (int i = 0; i < N; ++i) tensors[i] = {blocks[i]};
   }
 
-  // `constant` stands for the input of that index.
-  template <int Constant>
-  static NPU_OPS_INLINE void RunBlock(Cursors& now, const T* attributes, Register constant) {
+  // `constants` stand for the inputs whose bit is set in Constant.
+  template <uint32_t Constant>
+  static NPU_OPS_INLINE void RunBlock(Cursors& now, const T* attributes,
+                                      const Register* constants) {
     Block input[kInputs] = {}, output[kOutputs] = {}, scratch[NPU_OPS_MAX_SCRATCH],
           mask[NPU_OPS_MAX_MASKS];
     Tile<T> tile;
@@ -212,14 +232,17 @@ class Loop {
     Bind<Kernel::kMasks>(tile.mask, mask);
     tile.count = kCount;
     tile.wanted = now.wanted();
-    NPU_OPS_UNROLL
-    for (int i = 0; i < Kernel::kAttributes; ++i) tile.attribute[i] = attributes[i];
+    _Pragma("GCC unroll 32") for (int i = 0; i < Kernel::kAttributes; ++i) tile.attribute[i] =
+        attributes[i];
     tile.result_type = tile.format = ResultType;
     NPU_OPS_UNROLL
     for (int i = 0; i < kInputs; ++i) {
+      const bool constant = (Constant >> i & 1) != 0;
       NPU_OPS_UNROLL
-      for (int v = 0; i == Constant && v < kVectors; ++v) input[i][v] = constant;
-      if (i != Constant && now.Reads(i)) Read(input[i], now.input[i]);
+      for (int v = 0; v < kVectors; ++v) {
+        if (constant) input[i][v] = constants[i];
+      }
+      if (!constant && now.Reads(i)) Read(input[i], now.input[i]);
     }
     Kernel::Compute(tile);
     NPU_OPS_UNROLL
@@ -229,7 +252,7 @@ class Loop {
   }
 
   // Not inlined, so that whole blocks and padded ones run the very same instructions.
-  template <int Constant>
+  template <uint32_t Constant>
   __attribute__((noinline)) static void RunRows(const Cursors& first, int64_t blocks,
                                                 int64_t rows) {
     Block repeated[kInputs];
@@ -237,15 +260,16 @@ class Loop {
     for (int i = 0; i < Kernel::kAttributes; ++i) attributes[i] = first.attributes[i];
     for (int64_t row = 0; row < rows; ++row) {
       Cursors now = first;
-      Register constant = {};
+      Register constants[kInputs] = {};
       NPU_OPS_UNROLL
       for (int i = 0; i < kInputs; ++i) {
         Cursor& input = now.input[i];
         input.at += row * input.pitch;
-        if (i != Constant && (!now.Reads(i) || input.size != 0)) continue;
+        const bool constant = (Constant >> i & 1) != 0;
+        if (!constant && (!now.Reads(i) || input.size != 0)) continue;
         const auto value = (Register)simd::Splat(simd::Load<T>(input.at));
-        if (i == Constant) {
-          constant = value;
+        if (constant) {
+          constants[i] = value;
         } else {
           for (Register& vector : repeated[i]) vector = value;
           input.at = reinterpret_cast<char*>(repeated[i]);
@@ -254,20 +278,19 @@ class Loop {
       }
       NPU_OPS_UNROLL
       for (Cursor& output : now.output) output.at += row * output.pitch;
-      for (int64_t left = blocks; left > 0; --left) RunBlock<Constant>(now, attributes, constant);
+      for (int64_t left = blocks; left > 0; --left) RunBlock<Constant>(now, attributes, constants);
     }
   }
 
-  // A last operand that is one value for each row gets a loop of its own, in which the compiler
-  // does that operand's arithmetic once.
   static NPU_OPS_INLINE void RunBlocks(const Cursors& first, int64_t blocks, int64_t rows) {
-    constexpr int kLast = kInputs - 1;
-    if constexpr (kLast > 0 && kOutputs == 1) {
-      if (first.Reads(kLast) && first.input[kLast].size == 0) {
-        return RunRows<kLast>(first, blocks, rows);
-      }
+    uint32_t repeating = 0;
+    NPU_OPS_UNROLL
+    for (int i = 0; i < kInputs; ++i)
+      repeating |= (first.Reads(i) && first.input[i].size == 0) << i;
+    if ((kRowInputs<Kernel> & ~repeating) == 0) {
+      return RunRows<kRowInputs<Kernel>>(first, blocks, rows);
     }
-    RunRows<-1>(first, blocks, rows);
+    RunRows<0>(first, blocks, rows);
   }
 
   // Runs less than a block, through padded copies. It leaves the cursors pointing at those.

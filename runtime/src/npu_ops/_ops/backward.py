@@ -9,12 +9,14 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from npu_ops._backend import backend
+from npu_ops import _kernels
+from npu_ops._kernels import Tensors
 from npu_ops._native import core
 from npu_ops._ops.description import Description
-from npu_ops._ops.gradients import Gradients, Request, Tensors
+from npu_ops._ops.gradients import Gradients, Request
 
-_ON_CARD = backend() == "ascend"
+_HAS_DEVICE = core.has_device()
+_ON_CARD = _HAS_DEVICE and not core.is_embedded()
 _FLOATS = [torch.float32, torch.float16, torch.bfloat16, torch.float64]
 # Tensors as a tracer shows them. Any other subclass knows torch's ops, and not ours.
 _PLAIN = ("Tensor", "Parameter", "FakeTensor", "FunctionalTensor")
@@ -30,10 +32,9 @@ def register(description: Description, by_formula: Gradients | None) -> "Backwar
     return Backward(description, by_formula)
 
 
-def _register_kernels(description: Description, formulas: Any) -> Any:
-    if backend() == "off":
-        return None
-    return core.register_op(description, formulas, _compiling_for_our_kernels)
+def _register_kernels(description: Description, formulas: Any) -> None:
+    if _HAS_DEVICE:
+        core.register_op(description, formulas, _compiling_for_our_kernels)
 
 
 def _compiling_for_our_kernels() -> bool:
@@ -47,8 +48,8 @@ def _compiling_for_our_kernels() -> bool:
 class Backward:
     def __init__(self, description: Description, by_formula: Gradients) -> None:
         self._by_formula = by_formula
-        self._native = _register_kernels(description, self._for_node)
-        self._has_kernel = description.backward is not None and self._native is not None
+        self._kernel = description.backward if _HAS_DEVICE else None
+        _register_kernels(description, self._for_node)
         self._name = description.name
         _registered[self._name] = self
 
@@ -57,7 +58,7 @@ class Backward:
         if self._is_traced(request):
             return self._record(request)
         if (
-            not self._has_kernel
+            self._kernel is None
             or request.grad.device.type != "npu"
             or torch.compiler.is_compiling()
         ):
@@ -81,10 +82,22 @@ class Backward:
 
     def _launch(self, request: Request, gradients: Tensors) -> bool:
         inputs = [*request.upstream, *request.saved]
-        launch = self._native.launch_backward
-        return any(request.targets) and launch(
-            request.result_type, inputs, gradients, request.attributes
+        if not any(request.targets) or not core.kernel_may_read(inputs):
+            return False
+        upstream = [
+            torch.zeros((), device="cpu") if each is None else each for each in request.upstream
+        ]
+        reason = _kernels.try_launch(
+            self._kernel,
+            request.result_type,
+            request.grad.shape,
+            [*upstream, *request.saved],
+            gradients,
+            request.attributes,
         )
+        if reason:
+            core.trace_refusal(self._kernel.name, reason)
+        return not reason
 
     def _reduced(self, request: Request) -> list[torch.Tensor | None]:
         return [
@@ -95,7 +108,7 @@ class Backward:
     def _is_traced(self, request: Request) -> bool:
         inputs = [each for each in (*request.upstream, *request.saved) if each is not None]
         return (
-            self._has_kernel
+            self._kernel is not None
             and request.result is None
             and request.grad.device.type == "npu"
             and _compiling_for_our_kernels()

@@ -5,6 +5,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+from npu_ops._native import core
+from npu_ops._ops import shards
 from npu_ops._ops.description import (
     Attribute,
     Form,
@@ -120,9 +122,10 @@ class Reference:
         _libraries.append(library)
         for form, kernel in zip(self._interface.forms, (self._call, self._call_into), strict=True):
             library.define(str(form.schema).removeprefix(f"{namespace}::"))
+            library.impl(form.overload, kernel, "CompositeExplicitAutograd")
             # At the autograd key too, so that derivatives and compilers see the reference's ops.
-            for key in ("CompositeExplicitAutograd", "Autograd"):
-                library.impl(form.overload, kernel, key)
+            above = self._call_above_autograd if form is self._form else kernel
+            library.impl(form.overload, above, "Autograd")
         torch.library.register_fake(self._interface.name, self._call, lib=library)
         torch.library.register_vmap(self._interface.name, self._call_batched, lib=library)
 
@@ -131,6 +134,7 @@ class Reference:
         compute = torch.promote_types(request.result_type, torch.float32)
         device = _common_device([request.grad, *(x for x in request.saved if x is not None)])
         higher_order = torch.is_grad_enabled()
+        self._trace_refusal([request.grad], "its gradients came from its reference")
         with torch.enable_grad():
             operands, wanted = [], []
             for operand, target in zip(request.saved, request.targets, strict=True):
@@ -174,6 +178,19 @@ class Reference:
         return [values[at] for at in self._form.operands], [
             values[at] for at in self._form.attributes
         ]
+
+    def _trace_refusal(self, tensors: Sequence[torch.Tensor], reason: str) -> None:
+        tracing = torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE) is not None
+        if not tracing and any(each.device.type == "npu" for each in tensors):
+            core.trace_refusal(self._interface.name, reason)
+
+    def _call_above_autograd(self, *positional: Any, **keywords: Any) -> Any:
+        operands, scalars = self._split(positional, keywords)
+        if shards.are_sharded(operands):
+            results = shards.on_shards(lambda local: self._form.call(local, scalars), operands)
+            return results[0] if len(results) == 1 else tuple(results)
+        self._trace_refusal(operands, "its reference ran, for a transform, a mode or a subclass")
+        return self._call(*positional, **keywords)
 
     def _call(self, *positional: Any, **keywords: Any) -> Any:
         operands, scalars = self._split(positional, keywords)

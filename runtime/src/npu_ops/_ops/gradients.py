@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+from npu_ops._kernels import Tensors
 from npu_ops._ops.description import Interface
 
 Formula = Callable[..., torch.Tensor]
-Tensors = Sequence[torch.Tensor | None]
 
 
 @dataclass
