@@ -1,11 +1,14 @@
 """`npu-ops run` and its pytest plugin."""
 
 import json
+import os
+import shutil
 import signal
 import subprocess
 import sys
 from pathlib import Path
 
+import _npu_ops_cli
 import pytest
 
 PROGRAMS = Path(__file__).with_name("programs")
@@ -24,6 +27,7 @@ def test_the_status_is_the_commands_and_an_idle_run_warns(command, script, statu
     [
         ([], {}, 2, "name a command"),
         (["--devices", "0", "true"], {}, 2, "'0' is not a number of devices"),
+        (["--devices", "9" * 5000, "true"], {}, 2, "9' is not a number of devices"),
         (["true"], {"NPU_OPS_DEVICES": "many"}, 2, "'many' is not a number of devices"),
         (["true"], {"NPU_OPS_BACKEND": "off"}, 2, "runs no kernels"),
         (["no-such-program"], {}, 127, "cannot run no-such-program"),
@@ -36,28 +40,65 @@ def test_bad_input_is_refused(command, arguments, variables, status, message):
 
 
 def test_without_the_stand_in_it_says_what_to_install(monkeypatch, capsys):
-    from _npu_ops_cli import main
-
     monkeypatch.setitem(sys.modules, "npu_ops_testing", None)
     monkeypatch.setenv("NPU_OPS_BACKEND", "host")
-    assert main(["run", "true"]) == 2
+    assert _npu_ops_cli.main(["run", "true"]) == 2
     assert "pip install npu-ops-testing" in capsys.readouterr().err
 
 
-def test_a_signal_reaches_the_command():
-    program = "import time; print(flush=True); time.sleep(60)"
+def test_without_a_temporary_folder_it_says_what_to_set(monkeypatch, capsys, tmp_path):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "missing"))
+    assert _npu_ops_cli.main(["run", "true"]) == 2
+    assert "Set TMPDIR" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("prelude", ["trap '' CHLD", "exec 2>/dev/full", "exec 2>&-"])
+def test_the_status_and_stdout_are_the_commands_however_it_was_started(prelude):
+    run = [sys.executable, "-m", *RUN, "sh", "-c", "echo out; exit 7"]
+    done = subprocess.run(["bash", "-c", f'{prelude}; exec "$@"', "-", *run], capture_output=True)
+    assert (done.returncode, done.stdout) == (7, b"out\n")
+
+
+def test_a_command_whose_reader_has_left_is_silent():
+    reader, writer = os.pipe()
+    os.close(reader)
+    explain = [sys.executable, "-m", "_npu_ops_cli", "explain", "sqrt", "8"]
+    done = subprocess.run(explain, stdout=writer, stderr=subprocess.PIPE)
+    os.close(writer)
+    assert (done.returncode, done.stderr) == (128 + signal.SIGPIPE, b"")
+
+
+@pytest.mark.parametrize("send", [os.kill, os.killpg])
+def test_each_signal_reaches_the_command_once(send):
+    # Real-time signals queue, so a second copy cannot hide in the first.
+    sent = [signal.SIGRTMIN, signal.SIGINT, signal.SIGALRM, signal.SIGRTMIN]
+    program = (
+        "import signal as s\n"
+        "s.pthread_sigmask(s.SIG_BLOCK, wanted := [s.SIGRTMIN, s.SIGINT, s.SIGALRM, s.SIGRTMAX])\n"
+        "while not print(flush=True): print(s.sigwait(wanted) + 0, end='')"
+    )
     arguments = [sys.executable, "-m", *RUN, sys.executable, "-c", program]
-    with subprocess.Popen(arguments, stdout=subprocess.PIPE) as run:
-        run.stdout.readline()
-        run.terminate()
+    with subprocess.Popen(arguments, stdout=subprocess.PIPE, start_new_session=True) as run:
+        try:
+            run.stdout.readline()
+            for number in sent:
+                send(run.pid, number)
+                assert int(run.stdout.readline()) == number
+                # This one is passed on after any second copy of the last.
+                os.kill(run.pid, signal.SIGRTMAX)
+                assert int(run.stdout.readline()) == signal.SIGRTMAX
+        finally:
+            send(run.pid, signal.SIGTERM)
         assert run.wait(timeout=30) == 128 + signal.SIGTERM
 
 
 def test_python_starts_light_and_keeps_its_own_customisation(command, tmp_path):
     (tmp_path / "sitecustomize.py").write_text("print('mine')")
     program = "import sys; print('torch' in sys.modules)"
-    done = command(*RUN, sys.executable, "-c", program, PYTHONPATH=str(tmp_path))
+    second = shutil.copytree(Path(_npu_ops_cli.__file__).parent / "run/site", tmp_path / "second")
+    done = command(*RUN, sys.executable, "-c", program, PYTHONPATH=f"{second}:{tmp_path}")
     assert done.stdout.endswith("mine\nFalse\n")
+    assert done.stderr == NOTHING
 
 
 @pytest.mark.parametrize("first", ["torch", "torch_npu", "npu_ops_hypot", "mx_driving"])

@@ -1,8 +1,10 @@
-// torch.distributed on npu tensors: the process group's backend is handed CPU aliases.
+// torch.distributed on npu tensors: the process group's backend is handed CPU tensors.
 #include <ATen/core/dispatch/Dispatcher.h>
+#include <ATen/ops/scalar_tensor.h>
 #include <torch/custom_class.h>
 
 #include <span>
+#include <torch/csrc/distributed/c10d/Types.hpp>
 #include <torch/csrc/distributed/c10d/Work.hpp>
 
 #include "embedded/device.h"
@@ -14,43 +16,105 @@
 namespace npu_ops::embedded {
 namespace {
 
-// Shared between the caller's thread and the backend's.
-class SharedAliases {
+// The CPU tensors that gloo works on in one collective. Most are aliases. But gloo ignores strides,
+// and lacks HCCL's int16 and PREMUL_SUM, so for those it gets a copy.
+class GlooTensors {
  public:
-  explicit SharedAliases(HostAliases aliases) : aliases_(std::move(aliases)) {}
+  explicit GlooTensors(c10::Device device) : aliases_(device) {}
+
+  // `factor`, if defined, multiplies the values.
+  at::Tensor ToHost(const at::Tensor& npu, bool written, const at::Tensor& factor) {
+    const at::Tensor alias = aliases_.ToHost(npu);
+    if (!npu.is_privateuseone()) return alias;
+    const bool widen = npu.scalar_type() == at::kShort;
+    if (npu.is_contiguous() && !widen && !factor.defined()) return alias;
+    TORCH_CHECK_TYPE(!factor.defined() || npu.is_floating_point(),
+                     "ReduceOp.PREMUL_SUM needs a floating-point tensor, not ", npu.scalar_type());
+    at::Tensor copy = alias.to(widen ? at::kInt : npu.scalar_type(), /*non_blocking=*/false,
+                               /*copy=*/true, c10::MemoryFormat::Contiguous);
+    if (factor.defined()) copy.mul_(factor);
+    return copies_.emplace_back(Copy{copy, alias, written}).copy;
+  }
 
   c10::IValue ToDevice(const c10::IValue& value) {
     const std::lock_guard lock(mutex_);
-    return MapTensors(value, [&](const at::Tensor& tensor) { return aliases_.ToDevice(tensor); });
+    return MapTensors(value, [&](const at::Tensor& host) {
+      const auto found =
+          std::ranges::find_if(copies_, [&](const Copy& each) { return each.copy.is_same(host); });
+      return aliases_.ToDevice(found == copies_.end() ? host : found->alias);
+    });
+  }
+
+  // Once the collective is done. Only the first call writes.
+  void WriteBack() {
+    const std::lock_guard lock(mutex_);
+    const c10::InferenceMode may_write_any_tensor;
+    for (Copy& each : copies_) {
+      if (!std::exchange(each.written, false)) continue;
+      at::Tensor from = each.copy, to = each.alias;
+      // An expanded axis has one element to write.
+      for (int64_t axis = to.dim() - 1; axis >= 0; --axis) {
+        if (to.stride(axis) != 0 || to.size(axis) == 0) continue;
+        from = from.select(axis, 0);
+        to = to.select(axis, 0);
+      }
+      to.copy_(from);
+    }
   }
 
  private:
-  std::mutex mutex_;
+  struct Copy {
+    at::Tensor copy;
+    at::Tensor alias;
+    bool written;
+  };
+
+  std::mutex mutex_;  // the backend's thread shares this object
   HostAliases aliases_;
+  std::vector<Copy> copies_;
 };
+
+// Turns a PREMUL_SUM into a SUM, and returns its factor. Any other reduction has none.
+at::Tensor TakeFactor(c10::IValue& reduction) {
+  const auto op = reduction.toCustomClass<c10d::ReduceOp>();
+  if (op->op_ != c10d::ReduceOp::PREMUL_SUM) return {};
+  reduction = c10::make_intrusive<c10d::ReduceOp>(c10d::ReduceOp::SUM);
+  const auto& given = static_cast<const c10d::NCCLPreMulSumSupplement&>(*op->supplement_);
+  return given.tensor_factor.defined() ? given.tensor_factor.detach().cpu().reshape({})
+                                       : at::scalar_tensor(given.double_factor, at::kDouble);
+}
 
 // The backend's work, with npu tensors as its results. DDP's hooks, for one, compute with those.
 class NpuWork final : public c10d::Work {
  public:
-  NpuWork(c10::intrusive_ptr<Work> host, std::shared_ptr<SharedAliases> aliases)
-      : Work(-1, host->retrieveOpType()), host_(std::move(host)), aliases_(std::move(aliases)) {}
+  NpuWork(c10::intrusive_ptr<Work> host, std::shared_ptr<GlooTensors> tensors)
+      : Work(-1, host->retrieveOpType()), host_(std::move(host)), tensors_(std::move(tensors)) {}
 
   std::vector<at::Tensor> result() override {
-    return aliases_->ToDevice(host_->result()).toTensorVector();
+    return tensors_->ToDevice(host_->result()).toTensorVector();
   }
   c10::intrusive_ptr<c10::ivalue::Future> getFuture() override {
     const auto future = host_->getFuture();
     return future->then(
-        [aliases = aliases_](c10::ivalue::Future& done) { return aliases->ToDevice(done.value()); },
+        [tensors = tensors_](c10::ivalue::Future& done) {
+          const c10::IValue value = done.value();  // throws if the collective failed
+          tensors->WriteBack();
+          return tensors->ToDevice(value);
+        },
         future->elementType());
   }
 
-  bool isCompleted() override { return host_->isCompleted(); }
+  bool isCompleted() override {
+    if (!host_->isCompleted()) return false;
+    if (host_->isSuccess()) tensors_->WriteBack();
+    return true;
+  }
   bool isSuccess() const override { return host_->isSuccess(); }
   std::exception_ptr exception() const override { return host_->exception(); }
   int sourceRank() const override { return host_->sourceRank(); }
   bool wait(std::chrono::milliseconds timeout) override {
     const bool done = host_->wait(timeout);
+    if (done) tensors_->WriteBack();
     synchronize();
     return done;
   }
@@ -64,7 +128,7 @@ class NpuWork final : public c10d::Work {
 
  private:
   c10::intrusive_ptr<Work> host_;
-  std::shared_ptr<SharedAliases> aliases_;
+  std::shared_ptr<GlooTensors> tensors_;
 };
 
 class Collective final : public c10::OperatorKernel {
@@ -75,25 +139,29 @@ class Collective final : public c10::OperatorKernel {
 
   void operator()(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
                   torch::jit::Stack* stack) {
-    const size_t first = stack->size() - op.schema().arguments().size();
-    HostAliases aliases(DeviceOfCall(torch::jit::last(*stack, stack->size() - first)));
-    const bool flatten =
-        flatten_ && !AnyTensor(torch::jit::last(*stack, stack->size() - first),
-                               [](const at::Tensor& t) { return !t.is_contiguous(); });
-    for (c10::IValue& argument : std::span(*stack).subspan(first)) {
-      argument = MapTensors(argument, [&](const at::Tensor& t) {
-        const at::Tensor host = aliases.ToHost(t);
-        return flatten ? host.view(-1) : host;
+    const c10::FunctionSchema& schema = op.schema();
+    const size_t count = schema.arguments().size(), first = stack->size() - count;
+    const auto tensors =
+        std::make_shared<GlooTensors>(DeviceOfCall(torch::jit::last(*stack, count)));
+    const auto reduction = schema.argumentIndexWithName("reduce_op");
+    const at::Tensor factor = reduction ? TakeFactor((*stack)[first + *reduction]) : at::Tensor();
+    for (size_t i = 0; i < count; ++i) {
+      // The schemas have only their names to say what is written.
+      const std::string& name = schema.arguments()[i].name();
+      const bool output = name.starts_with("output");
+      const bool written = output || (name == "tensors" && schema.name() != "c10d::send");
+      (*stack)[first + i] = MapTensors((*stack)[first + i], [&](const at::Tensor& npu) {
+        const at::Tensor host = tensors->ToHost(npu, written, output ? at::Tensor() : factor);
+        return flatten_ ? host.view(-1) : host;
       });
     }
     stock_.callBoxed(op, keys, stack);
 
-    const auto shared = std::make_shared<SharedAliases>(std::move(aliases));
     for (c10::IValue& result : std::span(*stack).subspan(first)) {
       if (!result.isCustomClass()) {
-        result = shared->ToDevice(result);
+        result = tensors->ToDevice(result);
       } else if (auto work = result.toCustomClass<c10d::Work>()) {
-        result = c10::intrusive_ptr<c10d::Work>(c10::make_intrusive<NpuWork>(work, shared));
+        result = c10::intrusive_ptr<c10d::Work>(c10::make_intrusive<NpuWork>(work, tensors));
       }
     }
   }

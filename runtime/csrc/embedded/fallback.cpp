@@ -7,6 +7,8 @@
 #include <torch/csrc/autograd/forward_grad.h>
 #include <torch/library.h>
 
+#include <span>
+
 #include "embedded/block_cache.h"
 #include "embedded/device.h"
 #include "embedded/host_aliases.h"
@@ -32,6 +34,14 @@ constexpr const char* kPreferCpuKernel[] = {
     "linalg__powsum",
     "mish_backward",
     "silu_backward",
+};
+
+// A card runs these in half precision, which the CPU refuses. Each ends in its one `out` argument.
+constexpr const char* kWidenedOps[] = {
+    "_upsample_bicubic2d_aa.out",
+    "_upsample_bicubic2d_aa_backward.grad_input",
+    "_upsample_bilinear2d_aa.out",
+    "_upsample_bilinear2d_aa_backward.grad_input",
 };
 
 // What nn.TransformerEncoder calls once it has packed a padded batch into a nested tensor.
@@ -127,15 +137,42 @@ torch::CppFunction FallbackKernel() {
   return torch::CppFunction::makeFromBoxedFunction<Fallback<cpu_key>>();
 }
 
+void WidenedFallback(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
+  c10::IValue& input = *(stack->end() - op.schema().arguments().size());
+  const at::Tensor out = stack->back().toTensor();
+  if (!c10::isReducedFloatingType(out.scalar_type()) || input.toTensor().dtype() != out.dtype()) {
+    return Fallback<c10::DispatchKey::CPU>(op, stack);
+  }
+  input = input.toTensor().to(at::kFloat);
+  stack->back() = out.to(at::kFloat);
+  Fallback<c10::DispatchKey::CPU>(op, stack);
+  const at::Tensor wide = stack->back().toTensor();
+  stack->back() = out.resize_(wide.sizes()).copy_(wide);
+}
+
+// As on a card, npu indices may say where to write in a CPU tensor.
+void IndexPut(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
+  const auto arguments = std::span(*stack).last(op.schema().arguments().size());
+  const at::Tensor &self = arguments[0].toTensor(), &values = arguments[2].toTensor();
+  if (!self.is_cpu() || !(values.is_cpu() || values.dim() == 0)) {
+    return Fallback<c10::DispatchKey::CPU>(op, stack);
+  }
+  for (c10::IValue& argument : arguments) {
+    argument = MapTensors(argument, [](const at::Tensor& t) { return t.defined() ? t.cpu() : t; });
+  }
+  op.redispatchBoxed(c10::DispatchKeySet(c10::DispatchKey::CPU), stack);
+}
+
 // The CPU's choice looks only at shapes and dtypes. But its fused kernel has no forward mode, so
-// there, and under torch.func, the device keeps to the composition.
+// there, and under torch.func, the device keeps to the composition, unless that would refuse a
+// mask beside `is_causal`.
 int64_t ChooseAttention(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
                         const std::optional<at::Tensor>& mask, double dropout, bool is_causal,
                         std::optional<double> scale, bool grouped) {
-  if (torch::autograd::ForwardADLevel::try_get_by_idx(0) ||
-      c10::impl::tls_is_dispatch_key_included(c10::DispatchKey::FuncTorchDynamicLayerBackMode)) {
-    return static_cast<int64_t>(at::SDPBackend::math);
-  }
+  const bool transformed =
+      torch::autograd::ForwardADLevel::try_get_by_idx(0) ||
+      c10::impl::tls_is_dispatch_key_included(c10::DispatchKey::FuncTorchDynamicLayerBackMode);
+  if (transformed && !(mask && is_causal)) return static_cast<int64_t>(at::SDPBackend::math);
   return at::native::_fused_sdp_choice_cpp(query, key, value, mask, dropout, is_causal, scale,
                                            grouped);
 }
@@ -165,6 +202,10 @@ void RegisterFallback() {
   NewLibrary("_", c10::DispatchKey::PrivateUse1).fallback(FallbackKernel());
   torch::Library& aten = NewLibrary("aten", c10::DispatchKey::PrivateUse1);
   for (const char* name : kPreferCpuKernel) aten.impl(name, FallbackKernel());
+  for (const char* name : kWidenedOps) {
+    aten.impl(name, torch::CppFunction::makeFromBoxedFunction<WidenedFallback>());
+  }
+  aten.impl("_index_put_impl_", torch::CppFunction::makeFromBoxedFunction<IndexPut>());
   torch::Library& nested = NewLibrary("aten", c10::DispatchKey::NestedTensorPrivateUse1);
   for (const char* name : kNestedOps) {
     nested.impl(name, FallbackKernel<c10::DispatchKey::NestedTensorCPU>());

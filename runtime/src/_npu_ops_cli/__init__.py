@@ -4,11 +4,32 @@ It is outside the npu_ops package so that a command can set the environment befo
 and can report why `import npu_ops` fails.
 """
 
+import os
 import sys
 from collections.abc import Sequence
 
+_READER_LEFT = 141  # as a shell reports SIGPIPE
+
 
 def main(argv: Sequence[str] | None = None) -> int:
+    # Given None, print would write to stdout.
+    sys.stderr = sys.stderr or open(os.devnull, "w")  # noqa: PTH123, SIM115
+    try:
+        status = _run(argv)
+        print(end="", flush=True)
+        return status
+    except BrokenPipeError:
+        return _READER_LEFT
+    finally:
+        # Python would try a failed write again as it exits, and then change the status.
+        for stream in filter(None, [sys.stdout, sys.stderr]):
+            try:
+                stream.flush()
+            except OSError:
+                os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
+def _run(argv: Sequence[str] | None) -> int:
     # Not at the top, because every Python process under `npu-ops run` loads this package.
     import argparse
     from importlib import metadata

@@ -167,6 +167,18 @@ def test_attention_has_second_derivatives_and_a_forward_mode(options):
         assert_close(actual, derivatives(x))
 
 
+@pytest.mark.parametrize("mask", [torch.tensor([[True, False, True, True]]), torch.eye(3, 4)])
+def test_attention_takes_a_mask_beside_is_causal_in_every_gradient(mask):
+    def loss(x):
+        attend = functional.scaled_dot_product_attention
+        return attend(x[:, :, :3], x.cos(), x, mask.to(x.device), is_causal=True).square().sum()
+
+    x = torch.rand(2, 2, 4, 8, generator=torch.Generator().manual_seed(0)).requires_grad_()
+    (expected,) = torch.autograd.grad(loss(x), x)
+    assert_close(torch.autograd.grad(loss(x.npu()), x, create_graph=True)[0], expected)
+    assert_close(torch.func.grad(loss)(x.detach().npu()).cpu(), expected)
+
+
 @pytest.mark.parametrize("layer", [nn.LSTM, nn.GRU, nn.RNN])
 def test_recurrent_layers_have_second_derivatives(layer):
     def second(model, x):

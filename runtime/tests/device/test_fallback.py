@@ -137,6 +137,27 @@ def test_numbers_and_indices_may_stay_on_the_cpu():
     assert (torch.tensor(2.0) * x[torch.tensor([0, 3])]).tolist() == [18, 6]
 
 
+def test_npu_indices_may_write_to_a_cpu_tensor():
+    x = torch.zeros(2, 2)
+    x[torch.tensor([1]).npu()] = 1
+    x[:, torch.tensor([True, False]).npu()] = torch.tensor([[2.0], [3.0]])
+    x.index_put_([torch.tensor([0, 0]).npu()], torch.tensor(4.0).npu(), accumulate=True)
+    assert x.tolist() == [[10, 8], [3, 1]]
+    with pytest.raises(RuntimeError, match="same device"):
+        x.index_put_([torch.tensor([0]).npu()], torch.ones(2).npu())
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32])
+@pytest.mark.parametrize("mode", ["bilinear", "bicubic"])
+def test_antialiased_resizing_takes_half_precision(mode, dtype):
+    def run(x):
+        result = functional.interpolate(x.requires_grad_(), (3, 4), mode=mode, antialias=True)
+        return result, *torch.autograd.grad(result.sum(), x)
+
+    x = torch.rand(1, 2, 7, 9).to(dtype)
+    assert_close(run(x.npu()), [each.to("npu", dtype) for each in run(x.float())], rtol=0, atol=0)
+
+
 def test_cpu_autocast_does_not_reach_the_device():
     x = torch.rand(3, 4, 4)
     expected = torch.linalg.matrix_exp(x)

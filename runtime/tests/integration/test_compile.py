@@ -17,6 +17,7 @@ from torch._functorch.aot_autograd import aot_export_module
 from torch._inductor.utils import run_and_get_code
 from torch._subclasses import FakeTensorMode
 from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
 
 FIVE = {"hypot", "sqrt", "ones_like", "true_divide", "xlogy"}
 
@@ -212,3 +213,23 @@ def test_fake_and_meta_tensors_launch_nothing(formula, device):
         result.sum().backward()
     assert (result.shape, y.grad.shape, result.device.type) == (x.shape, y.shape, device)
     assert trace.launches == trace.fallbacks == []
+
+
+@pytest.mark.parametrize(
+    "drop", [nn.Dropout(), lambda x: x * (torch.rand(x.shape, device=x.device) > 0.5) * 2]
+)
+@pytest.mark.parametrize("device", ["npu", "cpu"])
+def test_a_checkpoint_recomputes_the_forward_mask(drop, device):
+    def loss(x):
+        return checkpoint(lambda x: drop(x).square(), x, use_reentrant=False)
+
+    compiled = torch.compile(
+        loss, fullgraph=True, backend="aot_eager" if device == "cpu" else "inductor"
+    )
+    x = torch.ones(256, device=device, requires_grad=True)
+    first, second = compiled(x), compiled(x)
+    assert not torch.equal(first, second)
+    state = torch.npu.get_rng_state()
+    for result in (first, second):
+        assert_close(torch.autograd.grad(result.sum(), x)[0], 2 * result)
+    assert torch.equal(torch.npu.get_rng_state(), state)

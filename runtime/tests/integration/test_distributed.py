@@ -95,6 +95,64 @@ def asynchronous_results_are_npu_tensors(rank):
 
 
 @check
+def strided_tensors_get_what_contiguous_ones_do(rank):
+    def on(root, tensors):
+        return tensors if rank == root else None
+
+    calls = [
+        lambda new: dist.all_reduce(new(2)),
+        lambda new: dist.all_reduce(new(2), async_op=True).get_future().wait(),
+        lambda new: dist.group.WORLD.allreduce_coalesced([new(2), new(4)]).wait(),
+        lambda new: dist.reduce(new(2), dst=0, op=dist.ReduceOp.MAX),
+        lambda new: dist.broadcast(new(2), src=1),
+        lambda new: dist.all_gather([new(2), new(2)], new(2)),
+        lambda new: dist.all_gather_single(new(4), new(2)),
+        lambda new: dist.gather(new(2), on(0, [new(2), new(2)]), dst=0),
+        lambda new: dist.scatter(new(2), on(1, [new(2), new(2)]), src=1),
+        lambda new: dist.reduce_scatter(new(2), [new(2), new(2)]),
+        lambda new: dist.reduce_scatter_single(new(2), new(4)),
+        lambda new: dist.all_to_all_single(new(2), new(2)),
+        lambda new: [
+            w.wait() for w in (dist.irecv(new(2), 1 - rank), dist.isend(new(2), 1 - rank))
+        ],
+    ]
+
+    def results(call, lay_out):
+        made = []
+
+        def new(rows):
+            values = torch.arange(rows * 3.0).view(rows, 3) + 100 * len(made) + 1000 * rank
+            made.append(lay_out(values.npu()))
+            return made[-1]
+
+        call(new)
+        return made
+
+    def with_gaps(x):
+        return torch.stack([x, torch.full_like(x, -1)], -1)[..., 0]
+
+    for call in calls:
+        expected = results(call, torch.clone)
+        assert_close(results(call, lambda x: x.T.contiguous().T if rank else x), expected)
+        assert_close(gapped := results(call, with_gaps), expected)
+        assert all(each._base[..., 1].eq(-1).all() for each in gapped)
+    dist.all_reduce(expanded := npu(rank + 1).expand(3))
+    assert expanded.tolist() == [3, 3, 3]
+
+
+@check
+def int16_and_premultiplied_sums_work_as_with_hccl(rank):
+    dist.all_reduce(x := npu(rank + 1, -300).short())
+    assert (x.dtype, x.tolist()) == (torch.int16, [3, -600])
+    dist.all_reduce(x := npu(rank + 1), dist._make_nccl_premul_sum(rank + 0.5))
+    assert x.item() == 0.5 + 3
+    dist.reduce_scatter_single(x, whole := npu(1, 2), dist._make_nccl_premul_sum(0.25))
+    assert (x.item(), whole.tolist()) == ([0.5, 1][rank], [1, 2])
+    with pytest.raises(TypeError, match="PREMUL_SUM needs a floating-point"):
+        dist.all_reduce(x.int(), dist._make_nccl_premul_sum(2.0))
+
+
+@check
 def hccl_is_served_by_gloo(rank):
     x = npu(rank + 1)
     dist.all_reduce(x, group=dist.new_group(backend="hccl", timeout=TIMEOUT))

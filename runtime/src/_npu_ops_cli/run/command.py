@@ -5,22 +5,12 @@ torch_npu. The last line on stderr says what ran, and the exit status is the com
 """
 
 import argparse
-import functools
+import contextlib
 import os
-import signal
-import subprocess
 import sys
 
 from _npu_ops_cli.run.session import DEFAULT_DEVICES, CannotRun, Session, parse_devices
-
-_FORWARDED = {
-    signal.SIGHUP,
-    signal.SIGINT,
-    signal.SIGQUIT,
-    signal.SIGTERM,
-    signal.SIGUSR1,
-    signal.SIGUSR2,
-}
+from _npu_ops_cli.run.signals import run_to_end
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -32,27 +22,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("command", nargs=argparse.REMAINDER, metavar="COMMAND...")
 
 
-def _supervise(command: list[str], environment: dict[str, str]) -> int:
-    """Pass signals on until the command ends, and return its status as a shell would."""
-    awaited = {*_FORWARDED, signal.SIGCHLD}
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
-    unblock = functools.partial(signal.pthread_sigmask, signal.SIG_SETMASK, mask)
-    try:
-        child = subprocess.Popen(command, env=environment, close_fds=False, preexec_fn=unblock)
-        while child.poll() is None:
-            received = signal.sigtimedwait(awaited, 1)
-            # A terminal's signal has no sender, and has reached the child already.
-            if received and received.si_signo in _FORWARDED and received.si_pid:
-                child.send_signal(received.si_signo)
-        while signal.sigtimedwait(awaited, 0):
-            pass
-    finally:
-        unblock()
-    return child.returncode if child.returncode >= 0 else 128 - child.returncode
+def _say(text: str) -> None:
+    with contextlib.suppress(OSError):  # the status matters more
+        print(text, file=sys.stderr)
 
 
 def _fail(message: object, status: int) -> int:
-    print(f"npu-ops run: {message}", file=sys.stderr)
+    _say(f"npu-ops run: {message}")
     return status
 
 
@@ -65,9 +41,9 @@ def run(arguments: argparse.Namespace) -> int:
     except CannotRun as error:
         return _fail(error, 2)
     try:
-        status = _supervise(command, os.environ | session.variables)
+        status = run_to_end(command, os.environ | session.variables)
     except OSError as error:
         status = 127 if isinstance(error, FileNotFoundError) else 126
         return _fail(f"cannot run {command[0]}: {error.strerror}", status)
-    print(session.summary(), file=sys.stderr)
+    _say(session.summary())
     return status

@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+import reprlib
 import struct
 import subprocess
 import sys
@@ -25,9 +26,9 @@ class CannotRun(Exception):
 
 
 def parse_devices(text: str) -> int:
-    if not text.isdecimal() or not 1 <= int(text) <= MAX_DEVICES:
-        raise CannotRun(f"{text!r} is not a number of devices from 1 to {MAX_DEVICES}")
-    return int(text)
+    if (digits := text.lstrip("0")) not in map(str, range(1, MAX_DEVICES + 1)):
+        raise CannotRun(f"{reprlib.repr(text)} is not a number of devices from 1 to {MAX_DEVICES}")
+    return int(digits)
 
 
 def _has_card() -> bool:
@@ -73,9 +74,12 @@ class Session:
         # A run within a run counts in the outer one's file, so that both see its launches.
         self._tally = Path(os.environ.get(TALLY_VARIABLE, ""))
         if not self._tally.is_file():
-            # Deleted with this object.
-            self._file = tempfile.NamedTemporaryFile(prefix="npu-ops-run-")  # noqa: SIM115
-            self._file.truncate(_ROWS * _ROW.size)
+            try:
+                # Deleted with this object.
+                self._file = tempfile.NamedTemporaryFile(prefix="npu-ops-run-")  # noqa: SIM115
+                self._file.truncate(_ROWS * _ROW.size)
+            except OSError as error:
+                raise CannotRun(f"{error}. Set TMPDIR to a folder that you can write to") from None
             self._tally = Path(self._file.name)
         self.variables[TALLY_VARIABLE] = str(self._tally)
         self._before = self._counts()

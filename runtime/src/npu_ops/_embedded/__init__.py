@@ -2,6 +2,7 @@
 
 import functools
 import os
+import reprlib
 import sys
 
 import torch
@@ -11,11 +12,14 @@ from torch.utils import backend_registration
 
 def _device_count(most: int) -> int:
     setting = os.environ.get("NPU_OPS_DEVICES") or "1"
-    if not setting.isdecimal() or not 1 <= int(setting) <= most:
-        raise ImportError(f"NPU_OPS_DEVICES={setting!r} is not a number from 1 to {most}.")
+    if setting.lstrip("0") not in map(str, range(1, most + 1)):
+        raise ImportError(
+            f"NPU_OPS_DEVICES={reprlib.repr(setting)} is not a number from 1 to {most}."
+        )
+    count = int(setting.lstrip("0"))
     # As on a card, a launch script can narrow the devices down, and they are numbered from 0.
     listed = {each.strip() for each in os.environ.get("ASCEND_RT_VISIBLE_DEVICES", "").split(",")}
-    return len(listed & set(map(str, range(int(setting))))) or int(setting)
+    return len(listed & set(map(str, range(count)))) or count
 
 
 @functools.cache

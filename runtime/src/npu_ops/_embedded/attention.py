@@ -1,5 +1,6 @@
 """Keeps torch's fused attention from escaping autocast, and from losing its second derivative."""
 
+import math
 from typing import Any
 
 import torch
@@ -20,6 +21,10 @@ def _backward(grad: Tensor, *arguments: Any, **options: Any) -> Any:
         each.view_as(each) if each.requires_grad else each.detach().requires_grad_()
         for each in operands
     )
+    if is_causal and (mask := options.get("attn_mask")) is not None:
+        # The composition takes only one of the two.
+        seen = mask.new_ones(query.size(-2), key.size(-2), dtype=torch.bool).tril()
+        options["attn_mask"], is_causal = mask.where(seen, -math.inf), False
     result, _ = torch.ops.aten._scaled_dot_product_attention_math(
         query,
         key,

@@ -12,6 +12,7 @@ from typing import Any
 import torch
 from npu_ops._embedded import npu
 from npu_ops._embedded.after_import import after_import
+from npu_ops._embedded.npu.devices import index_of
 from torch.utils._pytree import tree_leaves
 
 
@@ -64,7 +65,39 @@ def _allow_streams(module: Any) -> None:
     module.UserDefinedClassVariable._in_graph_classes().update((npu.Stream, npu.Event))
 
 
+def _replay_random_ops(module: Any) -> None:
+    """A compiled checkpoint draws its random numbers again, by two ops that list their devices."""
+    key = torch._C.DispatchKey.BackendSelect
+    saving, replaying = module.run_and_save_rng_state, module.run_with_rng_state
+    stock_save, stock_replay = saving.py_kernels.pop(key), replaying.py_kernels.pop(key)
+
+    def generator(args: Sequence[Any], kwargs: dict[str, Any]) -> torch.Generator | None:
+        if module.get_device(args, kwargs) != "npu":
+            return None
+        device = kwargs.get("device") or next(x.device for x in args if torch.is_tensor(x))
+        return npu.default_generators[index_of(device)]
+
+    def save(op: Any, *args: Any, **kwargs: Any) -> Any:
+        if (source := generator(args, kwargs)) is None:
+            return stock_save(op, *args, **kwargs)
+        return source.get_state(), op(*args, **kwargs)
+
+    def replay(state: torch.Tensor, op: Any, *args: Any, **kwargs: Any) -> Any:
+        if (source := generator(args, kwargs)) is None:
+            return stock_replay(state, op, *args, **kwargs)
+        current = source.get_state()
+        source.set_state(state)
+        try:
+            return op(*args, **kwargs)
+        finally:
+            source.set_state(current)
+
+    saving.py_impl(key)(save)
+    replaying.py_impl(key)(replay)
+
+
 def install() -> None:
+    after_import("torch._prims.rng_prims", _replay_random_ops)
     after_import("torch._dynamo.variables.user_defined", _allow_streams)
     after_import("torch._dynamo.device_interface", _describe_device)
     after_import("torch._inductor.compile_fx", _divert_npu_graphs)

@@ -2,6 +2,7 @@
 
 import importlib.machinery
 import importlib.util
+import itertools
 import os
 import sys
 
@@ -9,11 +10,10 @@ import sys
 if importlib.util.find_spec("_npu_ops_cli"):
     importlib.import_module("_npu_ops_cli.run.startup").install()
 
-# This file hides any other of its name, such as a distribution's. Run that one too.
+# This file hides any other of its name, such as a distribution's. Run the next one too.
 _here = os.path.dirname(__file__)  # noqa: PTH120
-_hidden = importlib.machinery.PathFinder.find_spec(
-    "sitecustomize", [folder for folder in sys.path if folder != _here]
-)
+_later = [each for each in itertools.dropwhile(_here.__ne__, sys.path) if each != _here]
+_hidden = importlib.machinery.PathFinder.find_spec("sitecustomize", _later)
 if _hidden and _hidden.loader:
     sys.modules[__name__] = importlib.util.module_from_spec(_hidden)
     _hidden.loader.exec_module(sys.modules[__name__])
