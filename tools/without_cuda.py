@@ -5,9 +5,10 @@ The test-torch session has every process of its environment import this.
 """
 
 import ctypes
-import sys
 from pathlib import Path
 from typing import Any
+
+from _npu_ops_startup.imports import after_import
 
 _ALLOCATOR_KEYS = "N3c1016CachingAllocator26AcceleratorAllocatorConfig14getMutableKeysB5cxx11Ev"
 
@@ -27,20 +28,15 @@ def _forget_allocator_keys(path: Path) -> None:
     keys[2] = keys[3] = 0
 
 
-class _Hook:
-    @staticmethod
-    def find_spec(name: str, *_: object) -> None:
-        if name != "torch.types":  # any module that torch imports after its extension
-            return
-        extension = sys.modules["torch._C"]
-        _forget_allocator_keys(Path(str(extension.__file__)).with_name("lib") / "libc10.so")
-        built_for = extension._get_accelerator
+def _hide_cuda(extension: Any) -> None:
+    _forget_allocator_keys(Path(extension.__file__).with_name("lib") / "libc10.so")
+    built_for = extension._get_accelerator
 
-        def accelerator(*arguments: object) -> Any:
-            device = built_for(*arguments)
-            return type(device)("cpu") if device.type == "cuda" else device
+    def accelerator(*arguments: object) -> Any:
+        device = built_for(*arguments)
+        return type(device)("cpu") if device.type == "cuda" else device
 
-        extension._get_accelerator = accelerator  # type: ignore[attr-defined]
+    extension._get_accelerator = accelerator
 
 
-sys.meta_path.insert(0, _Hook)
+after_import("torch._C", _hide_cuda)

@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 import _npu_ops_cli
+import _npu_ops_startup
 import pytest
 
 PROGRAMS = Path(__file__).with_name("programs")
@@ -40,7 +41,7 @@ def test_bad_input_is_refused(command, arguments, variables, status, message):
 
 
 def test_without_the_stand_in_it_says_what_to_install(monkeypatch, capsys):
-    monkeypatch.setitem(sys.modules, "npu_ops_testing", None)
+    monkeypatch.setattr("importlib.metadata.entry_points", lambda group: [])
     monkeypatch.setenv("NPU_OPS_BACKEND", "host")
     assert _npu_ops_cli.main(["run", "true"]) == 2
     assert "pip install npu-ops-testing" in capsys.readouterr().err
@@ -95,7 +96,7 @@ def test_each_signal_reaches_the_command_once(send):
 def test_python_starts_light_and_keeps_its_own_customisation(command, tmp_path):
     (tmp_path / "sitecustomize.py").write_text("print('mine')")
     program = "import sys; print('torch' in sys.modules)"
-    second = shutil.copytree(Path(_npu_ops_cli.__file__).parent / "run/site", tmp_path / "second")
+    second = shutil.copytree(Path(_npu_ops_startup.__file__).parent / "site", tmp_path / "second")
     done = command(*RUN, sys.executable, "-c", program, PYTHONPATH=f"{second}:{tmp_path}")
     assert done.stdout.endswith("mine\nFalse\n")
     assert done.stderr == NOTHING

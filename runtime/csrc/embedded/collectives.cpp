@@ -7,6 +7,7 @@
 #include <torch/csrc/distributed/c10d/Types.hpp>
 #include <torch/csrc/distributed/c10d/Work.hpp>
 
+#include "bridge/ignore_warnings.h"
 #include "embedded/device.h"
 #include "embedded/host_aliases.h"
 #include "embedded/library.h"
@@ -171,16 +172,11 @@ class Collective final : public c10::OperatorKernel {
   bool flatten_;
 };
 
-struct IgnoreWarnings final : c10::WarningHandler {
-  void process(const c10::Warning&) override {}
-};
-
 }  // namespace
 
 void RegisterCollectives() {
   constexpr auto kKey = c10::DispatchKey::PrivateUse1;
-  IgnoreWarnings ignore;  // about replacing kernels
-  const c10::WarningUtils::WarningHandlerGuard quiet(&ignore);
+  const IgnoreWarnings about_replacing_kernels;
   torch::Library& library = NewLibrary("c10d", kKey);
   auto& dispatcher = c10::Dispatcher::singleton();
   for (const c10::OperatorName& name : dispatcher.getAllOpNames()) {

@@ -9,7 +9,7 @@
 
 namespace npu_ops {
 
-// `path` is an existing file of 64-byte rows: a count, a key and a name. _npu_ops_cli reads it.
+// `path` is an existing file of 64-byte rows: a count, a key and a name. `Session` reads it.
 NPU_OPS_API void OpenTally(const std::string& path);
 
 // These do nothing until a tally is open.

@@ -4,9 +4,14 @@ It is outside the npu_ops package so that a command can set the environment befo
 and can report why `import npu_ops` fails.
 """
 
+import argparse
 import os
 import sys
 from collections.abc import Sequence
+from importlib import metadata
+
+from _npu_ops_cli import bench, doctor, explain
+from _npu_ops_cli.run import command as run
 
 _READER_LEFT = 141  # as a shell reports SIGPIPE
 
@@ -30,13 +35,6 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _run(argv: Sequence[str] | None) -> int:
-    # Not at the top, because every Python process under `npu-ops run` loads this package.
-    import argparse
-    from importlib import metadata
-
-    from _npu_ops_cli import bench, doctor, explain
-    from _npu_ops_cli.run import command as run
-
     parser = argparse.ArgumentParser(prog="npu-ops", description="Tools for the npu-ops operators.")
     version = f"%(prog)s {metadata.version('npu-ops-runtime')}"
     parser.add_argument("--version", action="version", version=version)

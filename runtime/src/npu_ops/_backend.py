@@ -1,19 +1,20 @@
 """Chooses the backend. This runs before torch loads, since `import torch` may load torch_npu."""
 
 import importlib
-import importlib.abc
 import importlib.machinery
 import importlib.util
 import os
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from types import ModuleType
 
+from _npu_ops_startup.imports import around_import
+
 _VALUES = ("auto", "ascend", "host", "checked", "off")
 _AUTOLOAD = "TORCH_DEVICE_BACKEND_AUTOLOAD"
-# The loader_state by which npu_ops_testing marks the spec of its torch_npu.
+# The loader_state by which a stand-in for torch_npu marks its spec.
 _STAND_IN = "stand-in"
 
 
@@ -162,36 +163,16 @@ def _keep_torch_npu_out(name: str) -> None:
     if _torch_npu_is_installed():
         # Left set, because a child process inherits the backend and may import torch first.
         os.environ[_AUTOLOAD] = "0"
-    # An earlier import of npu_ops that failed further on has left its guard behind.
-    others = [finder for finder in sys.meta_path if not isinstance(finder, _TorchNpuGuard)]
-    sys.meta_path[:] = [_TorchNpuGuard(name), *others]
 
-
-class _TorchNpuGuard(importlib.abc.MetaPathFinder, importlib.abc.Loader):
-    """Fails `import torch_npu`, which would abort a process that has the embedded device."""
-
-    def __init__(self, backend_name: str) -> None:
-        self._backend_name = backend_name
-
-    def find_spec(
-        self, fullname: str, path: Sequence[str] | None, target: ModuleType | None = None
-    ) -> importlib.machinery.ModuleSpec | None:
-        if fullname != "torch_npu":
-            return None
-        # Libraries probe with find_spec, so only the import itself may raise.
-        for finder in sys.meta_path:
-            spec = None if finder is self else finder.find_spec(fullname, path, target)
-            if spec is not None and spec.loader_state == _STAND_IN:
-                return spec
-            if spec is not None and _is_package(spec):
-                spec.loader = self
-                return spec
-        return None
-
-    def exec_module(self, module: ModuleType) -> None:
+    def refuse(module: ModuleType, execute: Callable[[ModuleType], None]) -> None:
+        """The real one would abort the process. Libraries may still probe for it with find_spec."""
+        if not _is_package(module.__spec__):
+            return execute(module)
         raise ImportError(
-            f"torch_npu cannot load: the {self._backend_name} backend of npu_ops already provides "
+            f"torch_npu cannot load: the {name} backend of npu_ops already provides "
             "the `npu` device, and a process has only one. Set NPU_OPS_BACKEND=ascend to use the "
             "card, or start the program with `npu-ops run`, which gives it a stand-in.",
             name="torch_npu",
         )
+
+    around_import("torch_npu", refuse)

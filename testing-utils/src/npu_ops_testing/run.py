@@ -8,14 +8,14 @@ import os
 import sys
 
 import pytest
-from _npu_ops_cli.run import startup
-from _npu_ops_cli.run.session import CannotRun, Session
+from _npu_ops_startup import process
+from _npu_ops_startup.session import CannotRun, Session
 
 pytest_plugins = ["npu_ops_testing.plugin"]
 
 
 def _start() -> Session:
-    if "npu_ops" in sys.modules and startup.TALLY_VARIABLE not in os.environ:
+    if "npu_ops" in sys.modules and process.TALLY_VARIABLE not in os.environ:
         raise pytest.UsageError(
             "npu_ops_testing.run must load before npu_ops is imported. Put "
             "`-p npu_ops_testing.run` before any other plugin that uses npu-ops."
@@ -25,7 +25,7 @@ def _start() -> Session:
     except CannotRun as error:
         raise pytest.UsageError(f"npu_ops_testing.run: {error}") from None
     os.environ.update(session.variables)
-    startup.install()
+    process.install()
     importlib.import_module("torch")
     return session
 

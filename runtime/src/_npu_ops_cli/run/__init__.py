@@ -1,1 +1,1 @@
-"""The `npu-ops run` command, and the start-up of the processes under it."""
+"""The `npu-ops run` command."""

@@ -9,7 +9,8 @@ import contextlib
 import os
 import sys
 
-from _npu_ops_cli.run.session import DEFAULT_DEVICES, CannotRun, Session, parse_devices
+from _npu_ops_startup.session import DEFAULT_DEVICES, CannotRun, Session, parse_devices
+
 from _npu_ops_cli.run.signals import run_to_end
 
 

@@ -10,8 +10,8 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+from _npu_ops_startup.imports import after_import
 from npu_ops._embedded import npu
-from npu_ops._embedded.after_import import after_import
 from npu_ops._embedded.npu.devices import index_of
 from torch.utils._pytree import tree_leaves
 

@@ -1,19 +1,21 @@
 """Stand-ins for Huawei's Python packages, which programs for a card import. Private.
 
 They can be imported under their names only after `install()`. Every process under `npu-ops run`
-calls that as it starts, so this module must not import torch.
+calls that as it starts, through the entry point `npu_ops.stand_in`, so this
+module must not import torch.
 """
 
-import importlib
-import importlib.abc
+import functools
 import importlib.machinery
 import importlib.metadata
 import os
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
 from typing import Any
+
+from _npu_ops_startup.imports import intercept
 
 _HERE = Path(__file__).parent
 
@@ -60,31 +62,14 @@ class _Distribution(importlib.metadata.Distribution):
         return _HERE / path
 
 
-class _Finder(importlib.abc.Loader):
-    def find_spec(
-        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
-    ) -> importlib.machinery.ModuleSpec | None:
-        if name == "mx_driving":
-            return importlib.machinery.ModuleSpec(name, self, is_package=True)
-        if name != "torch_npu":
-            return None
-        spec = importlib.machinery.PathFinder.find_spec(name, [str(_HERE)])
-        assert spec is not None
-        spec.loader_state = "stand-in"  # which the runtime tells from the real one by
-        return spec
-
-    def exec_module(self, module: ModuleType) -> None:
-        importlib.import_module(f"{__name__}.driving_sdk").load()
-
-    def find_distributions(self, context: Any) -> Iterator[importlib.metadata.Distribution]:
-        wanted = (context.name or "torch_npu").lower().replace("-", "_")
-        if wanted == "torch_npu" and context.path is sys.path:
-            yield _Distribution()
-
-    def invalidate_caches(self) -> None:
-        pass
+def _own_spec(name: str, _found: object) -> importlib.machinery.ModuleSpec:
+    spec = importlib.machinery.PathFinder.find_spec(name, [str(_HERE)])
+    assert spec is not None
+    spec.loader_state = "stand-in"  # which the runtime tells from the real one by
+    return spec
 
 
+@functools.cache
 def install() -> None:
-    if not any(isinstance(finder, _Finder) for finder in sys.meta_path):
-        sys.meta_path.insert(0, _Finder())
+    intercept("torch_npu", functools.partial(_own_spec, "torch_npu"), _Distribution)
+    intercept("mx_driving", functools.partial(_own_spec, "mx_driving"))

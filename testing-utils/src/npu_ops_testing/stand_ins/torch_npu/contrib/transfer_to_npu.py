@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
-from npu_ops._embedded.after_import import after_import
+from _npu_ops_startup.imports import after_import
 from torch.utils._device import DeviceContext, _device_constructors
 
 from .. import profiler

@@ -7,8 +7,8 @@ import os
 import sys
 
 # The command may also start an interpreter of another environment, which is left alone.
-if importlib.util.find_spec("_npu_ops_cli"):
-    importlib.import_module("_npu_ops_cli.run.startup").install()
+if importlib.util.find_spec("_npu_ops_startup"):
+    importlib.import_module("_npu_ops_startup.process").install()
 
 # This file hides any other of its name, such as a distribution's. Run the next one too.
 _here = os.path.dirname(__file__)  # noqa: PTH120

@@ -8,9 +8,10 @@ import subprocess
 import sys
 import tempfile
 from collections import Counter
+from importlib import metadata
 from pathlib import Path
 
-from _npu_ops_cli.run.startup import TALLY_VARIABLE
+from _npu_ops_startup.process import STAND_IN_VARIABLE, TALLY_VARIABLE
 
 DEFAULT_DEVICES = 8
 MAX_DEVICES = 64
@@ -60,8 +61,11 @@ class Session:
     def __init__(self, devices: int | None = None) -> None:
         self.backend = _choose_backend()
         self.variables = {"NPU_OPS_BACKEND": self.backend}
+        stand_in = next(iter(metadata.entry_points(group="npu_ops.stand_in")), None)
+        if stand_in:
+            self.variables[STAND_IN_VARIABLE] = stand_in.module
         if self.backend != "ascend":
-            if not importlib.util.find_spec("npu_ops_testing"):
+            if not stand_in:
                 raise CannotRun(
                     "without a card, the stand-in for torch_npu is needed. "
                     "Install it with `pip install npu-ops-testing`"
