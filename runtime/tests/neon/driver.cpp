@@ -1,6 +1,8 @@
-// Runs one kernel on raw tensors: driver LIBRARY KERNEL ISA DTYPE ROWS COLUMNS < inputs > outputs.
-// In a kernel with several inputs the last is one row, and a second output is summed to match.
+// Runs one launch on raw tensors: driver LIBRARY KERNEL ISA < launch > outputs.
+// The launch is 64-bit words: the result's dtype, the rank and the sizes, and then for each input
+// and output its dtype, strides, offset and memory, which is a count of bytes and those bytes.
 #include <cstdio>
+#include <cstdlib>
 #include <string>
 #include <vector>
 
@@ -8,31 +10,44 @@
 #include "backends/host/run.h"
 #include "launch/library.h"
 
+namespace {
+
+void Read(void* to, size_t bytes) {
+  if (std::fread(to, bytes, 1, stdin) != 1) std::exit(1);
+}
+
+int64_t ReadWord() {
+  int64_t word;
+  Read(&word, sizeof word);
+  return word;
+}
+
+}  // namespace
+
 int main(int, char** arguments) {
   using namespace npu_ops;
   const Kernel& kernel = *LoadKernels(arguments[1], "").at(std::stoi(arguments[2]));
-  Launch launch(kernel);
   host::SetIsa(arguments[3]);
-  const auto dtype = launch.result_type = static_cast<NpuOpsDType>(std::stoi(arguments[4]));
-  const int64_t rows = std::stoi(arguments[5]), columns = std::stoi(arguments[6]);
-  launch.rank = 2;
-  launch.sizes[0] = columns;
-  launch.sizes[1] = rows;
+  Launch launch(kernel);
+  launch.result_type = static_cast<NpuOpsDType>(ReadWord());
+  launch.rank = ReadWord();
+  Read(launch.sizes, launch.rank * sizeof(int64_t));
 
-  std::vector<std::vector<char>> tensors;
-  const auto add = [&](Operand& operand, bool one_row) -> std::vector<char>& {
-    auto& bytes = tensors.emplace_back((one_row ? 1 : rows) * columns * ElementSize(dtype));
-    operand = {Operand::Kind::kTensor, dtype, bytes.data(), 0, {1, one_row ? 0 : columns}};
-    return bytes;
+  std::vector<std::vector<char>> memories;
+  const auto read = [&](Operand& operand) {
+    operand.kind = Operand::Kind::kTensor;
+    operand.dtype = static_cast<NpuOpsDType>(ReadWord());
+    Read(operand.strides, launch.rank * sizeof(int64_t));
+    const int64_t offset = ReadWord();
+    auto& memory = memories.emplace_back(ReadWord());
+    Read(memory.data(), memory.size());
+    operand.data = memory.data() + offset * ElementSize(operand.dtype);
   };
-  for (int i = 0; i < kernel.inputs; ++i) {
-    auto& bytes = add(launch.inputs[i], i > 0 && i == kernel.inputs - 1);
-    if (std::fread(bytes.data(), bytes.size(), 1, stdin) != 1) return 1;
-  }
-  for (int i = 0; i < kernel.outputs; ++i) add(launch.outputs[i], i == 1);
+  for (Operand& input : launch.inputs) read(input);
+  for (Operand& output : launch.outputs) read(output);
   Simplify(launch);
   host::Run(launch);
-  for (size_t i = kernel.inputs; i < tensors.size(); ++i) {
-    std::fwrite(tensors[i].data(), tensors[i].size(), 1, stdout);
+  for (size_t i = kernel.inputs; i < memories.size(); ++i) {
+    std::fwrite(memories[i].data(), memories[i].size(), 1, stdout);
   }
 }

@@ -1,2 +1,2 @@
-target_sources(npu_ops PRIVATE backend.cpp isa.cpp run.cpp tiling.cpp worker.cpp)
+target_sources(npu_ops PRIVATE backend.cpp isa.cpp run.cpp traversal.cpp worker.cpp)
 npu_ops_add_isa_sources(npu_ops movers movers.cpp)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <numeric>
 
 #include "backends/host/movers.h"
 #include "npu_ops/host/simd.h"
@@ -77,7 +78,8 @@ inline constexpr auto kColumnOfLane = [] {
 // The same for very short rows, whose pattern is made in registers and stored on the vectors' grid.
 template <int Columns, typename U>
 void GatherShortRepeats(U* to, const U* from, const Plane& plane) {
-  constexpr int kLanes = simd::kLanes<U>, kVectors = Columns == 3 ? 3 : 1;
+  constexpr int kLanes = simd::kLanes<U>, kVectors = std::lcm(Columns, kLanes) / kLanes;
+  static_assert(kVectors * simd::kBytes <= kSlackBytes);
   simd::Vec<U> values[Columns];
   for (int i = 0; i < Columns; ++i) values[i] = simd::Splat(from[i * plane.column_stride]);
   const auto starting_at = [&](unsigned element) {

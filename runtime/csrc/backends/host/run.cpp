@@ -138,18 +138,19 @@ void RunFlat(const Launch& launch, const HostLoop& loop, ParallelFor parallel_fo
 }
 
 void RunTiled(const Launch& launch, const HostLoop& loop, ParallelFor parallel_for) {
-  const Tiling tiling(launch);
-  Job job = {launch, tiling, MoversFor(ActiveIsa()), loop, ShouldStream(launch), {}};
-  for (int i = 0; tiling.segments > 1 && i < launch.outputs.size(); ++i) {
-    if (tiling.outputs[i] == Access::kSummed && tiling.sums[i].scope == Sums::Scope::kTask) {
-      job.segment_sums[i].resize(tiling.tasks * tiling.sums[i].size);
+  const Traversal traversal(launch);
+  Job job = {launch, traversal, MoversFor(ActiveIsa()), loop, ShouldStream(launch), {}};
+  for (int i = 0; traversal.segments > 1 && i < launch.outputs.size(); ++i) {
+    if (traversal.outputs[i] == Reach::kSummed &&
+        traversal.sums[i].scope == SumLayout::Scope::kTask) {
+      job.segment_sums[i].resize(traversal.tasks * traversal.sums[i].size);
     }
   }
-  const int64_t task_elements = tiling.sweep / tiling.segments * tiling.tile_elements;
+  const int64_t task_elements = traversal.sweep / traversal.segments * traversal.tile_elements;
   const int64_t grain = std::max<int64_t>(kGrainElements / 2 / task_elements, 1);
-  Split(tiling.tasks, grain, job.streaming, parallel_for,
+  Split(traversal.tasks, grain, job.streaming, parallel_for,
         [&](int64_t begin, int64_t end) { Worker(job).RunTasks(begin, end); });
-  if (tiling.segments > 1) Worker(job).FinishSweeps();
+  if (traversal.segments > 1) Worker(job).FinishSweeps();
 }
 
 }  // namespace

@@ -23,54 +23,55 @@ Buffers& ThreadBuffers() {
 Worker::Worker(Job& job)
     : job_(job),
       launch_(job.launch),
-      tiling_(job.tiling),
+      traversal_(job.traversal),
       compute_(ComputeType(job.launch.result_type)),
       buffers_(ThreadBuffers()) {
   // The CPU's own prefetcher cannot follow the jump from one tile to the next. A transposing tile
   // has so many rows that the next one's would evict them.
-  if (tiling_.order_size == 0 || tiling_.transposes) return;
-  const int axis = tiling_.order[0];
+  if (traversal_.order_size == 0 || traversal_.transposes) return;
+  const int axis = traversal_.order[0];
   for (int i = 0; i < launch_.inputs.size(); ++i) {
     const Operand& input = launch_.inputs[i];
-    if (tiling_.inputs[i] != Access::kDirect || tiling_.tile_elements > kTileCapacity) continue;
-    ahead_[i] = input.strides[axis] * tiling_.extents[axis] * ElementSize(input.dtype);
+    if (traversal_.inputs[i] != Reach::kDirect || traversal_.tile_elements > kTileCapacity)
+      continue;
+    ahead_[i] = input.strides[axis] * traversal_.extents[axis] * ElementSize(input.dtype);
   }
 }
 
 void Worker::RunTasks(int64_t begin, int64_t end) {
   for (int i = 0; i < launch_.outputs.size(); ++i) {
-    if (tiling_.outputs[i] != Access::kSummed || !job_.segment_sums[i].empty()) continue;
+    if (traversal_.outputs[i] != Reach::kSummed || !job_.segment_sums[i].empty()) continue;
     constexpr int kLine = 64 / sizeof(double);
-    own_sums_[i].resize(tiling_.sums[i].size + kLine);
+    own_sums_[i].resize(traversal_.sums[i].size + kLine);
     sums_[i] = own_sums_[i].data();
     sums_[i] += -(reinterpret_cast<uintptr_t>(sums_[i]) / sizeof(double)) % kLine;
   }
-  int64_t tile = tiling_.FirstTile(begin);
+  int64_t tile = traversal_.FirstTile(begin);
   Seek(tile);
   for (int64_t task = begin; task < end; ++task) {
     for (int i = 0; i < launch_.outputs.size(); ++i) {
       auto& kept = job_.segment_sums[i];
-      if (!kept.empty()) sums_[i] = kept.data() + task * tiling_.sums[i].size;
+      if (!kept.empty()) sums_[i] = kept.data() + task * traversal_.sums[i].size;
     }
-    const int64_t last = tiling_.sweep == 1 ? task + 1 : tiling_.FirstTile(task + 1);
+    const int64_t last = traversal_.sweep == 1 ? task + 1 : traversal_.FirstTile(task + 1);
     for (; tile < last; ++tile, Advance()) {
       RunTile();
-      if (tiling_.sweep == 1) continue;
-      if ((tile + 1) % tiling_.inner_sweep == 0) WriteSums(Sums::Scope::kInnerSweep);
-      if (tile + 1 == last && tiling_.segments == 1) WriteSums(Sums::Scope::kTask);
+      if (traversal_.sweep == 1) continue;
+      if ((tile + 1) % traversal_.inner_sweep == 0) WriteSums(SumLayout::Scope::kInnerSweep);
+      if (tile + 1 == last && traversal_.segments == 1) WriteSums(SumLayout::Scope::kTask);
     }
   }
 }
 
 void Worker::FinishSweeps() {
-  for (int64_t task = 0; task < tiling_.tasks; task += tiling_.segments) {
-    Seek(tiling_.FirstTile(task));
+  for (int64_t task = 0; task < traversal_.tasks; task += traversal_.segments) {
+    Seek(traversal_.FirstTile(task));
     for (int i = 0; i < launch_.outputs.size(); ++i) {
       if (job_.segment_sums[i].empty()) continue;
-      const int64_t size = tiling_.sums[i].size;
+      const int64_t size = traversal_.sums[i].size;
       double* sums = job_.segment_sums[i].data() + task * size;
       job_.movers.accumulate(sums, sums + size, NPU_OPS_FLOAT64,
-                             {size, 1, tiling_.segments - 1, 0});
+                             {size, 1, traversal_.segments - 1, 0});
       WriteSums(i, sums);
     }
   }
@@ -79,22 +80,22 @@ void Worker::FinishSweeps() {
 void Worker::Seek(int64_t tile) {
   std::fill_n(start_, launch_.rank, 0);
   for (int i = 0; tile != 0; ++i) {
-    const int axis = tiling_.order[i];
-    start_[axis] = tile % tiling_.counts[axis] * tiling_.extents[axis];
-    tile /= tiling_.counts[axis];
+    const int axis = traversal_.order[i];
+    start_[axis] = tile % traversal_.counts[axis] * traversal_.extents[axis];
+    tile /= traversal_.counts[axis];
   }
 }
 
 void Worker::Advance() {
-  for (int i = 0; i < tiling_.order_size; ++i) {
-    const int axis = tiling_.order[i];
-    if ((start_[axis] += tiling_.extents[axis]) < launch_.sizes[axis]) return;
+  for (int i = 0; i < traversal_.order_size; ++i) {
+    const int axis = traversal_.order[i];
+    if ((start_[axis] += traversal_.extents[axis]) < launch_.sizes[axis]) return;
     start_[axis] = 0;
   }
 }
 
 int64_t Worker::Extent(int axis) const {
-  return std::min(tiling_.extents[axis], launch_.sizes[axis] - start_[axis]);
+  return std::min(traversal_.extents[axis], launch_.sizes[axis] - start_[axis]);
 }
 
 std::byte* Worker::Origin(const Operand& operand) const {
@@ -106,20 +107,20 @@ std::byte* Worker::Origin(const Operand& operand) const {
 Box Worker::TileBox(const int64_t* strides) const {
   Box box;
   int64_t packed = 1;
-  for (int axis = 0; axis <= tiling_.last_column_axis; packed *= Extent(axis++)) {
+  for (int axis = 0; axis <= traversal_.last_column_axis; packed *= Extent(axis++)) {
     box.Add(Extent(axis), strides[axis], packed);
   }
-  if (const int axis = tiling_.row_axis; axis >= 0) box.Add(Extent(axis), strides[axis], packed);
+  if (const int axis = traversal_.row_axis; axis >= 0) box.Add(Extent(axis), strides[axis], packed);
   return box;
 }
 
 void Worker::RunTile() {
   int64_t columns = 1;
-  for (int axis = 0; axis <= tiling_.last_column_axis; ++axis) columns *= Extent(axis);
-  const int64_t rows = tiling_.row_axis < 0 ? 1 : Extent(tiling_.row_axis);
+  for (int axis = 0; axis <= traversal_.last_column_axis; ++axis) columns *= Extent(axis);
+  const int64_t rows = traversal_.row_axis < 0 ? 1 : Extent(traversal_.row_axis);
 
   const auto in_memory = [&](const Operand& operand) {
-    const int64_t stride = rows > 1 ? operand.strides[tiling_.row_axis] : 0;
+    const int64_t stride = rows > 1 ? operand.strides[traversal_.row_axis] : 0;
     return NpuOpsSpanOperand{Origin(operand), operand.dtype, false,
                              stride * ElementSize(operand.dtype)};
   };
@@ -135,29 +136,29 @@ void Worker::RunTile() {
   NpuOpsSpan span = MakeSpan(launch_, columns, rows, job_.streaming, inputs, outputs, ahead_);
   for (int i = 0; i < input_count; ++i) {
     const Operand& input = launch_.inputs[i];
-    if (tiling_.inputs[i] == Access::kDirect) inputs[i] = in_memory(input);
-    if (tiling_.inputs[i] == Access::kRepeated) inputs[i] = StageRepeated(i, rows);
-    if (tiling_.inputs[i] != Access::kStaged) continue;
+    if (traversal_.inputs[i] == Reach::kDirect) inputs[i] = in_memory(input);
+    if (traversal_.inputs[i] == Reach::kRepeated) inputs[i] = StageRepeated(i, rows);
+    if (traversal_.inputs[i] != Reach::kStaged) continue;
     StageInput(i, columns, rows);
     inputs[i] = in_buffer(buffers_.inputs[i], input.dtype);
   }
   for (int i = 0; i < output_count; ++i) {
     const Operand& output = launch_.outputs[i];
-    if (tiling_.outputs[i] == Access::kDirect) outputs[i] = in_memory(output);
-    if (tiling_.outputs[i] < Access::kStaged) continue;
-    const bool summed = tiling_.outputs[i] == Access::kSummed;
+    if (traversal_.outputs[i] == Reach::kDirect) outputs[i] = in_memory(output);
+    if (traversal_.outputs[i] < Reach::kStaged) continue;
+    const bool summed = traversal_.outputs[i] == Reach::kSummed;
     outputs[i] = in_buffer(buffers_.outputs[i], summed ? compute_ : output.dtype);
     span.streaming = false;
-    if (const Sums& sums = tiling_.sums[i]; summed && sums.in_loop) {
-      const int64_t stride = rows > 1 ? sums.strides[tiling_.row_axis] : 0;
+    if (const SumLayout& sums = traversal_.sums[i]; summed && sums.in_loop) {
+      const int64_t stride = rows > 1 ? sums.strides[traversal_.row_axis] : 0;
       outputs[i] = {TileSums(i), NPU_OPS_FLOAT64, true, stride * ElementSize(NPU_OPS_FLOAT64)};
     }
   }
   job_.loop(&span);
 
   for (int i = 0; i < output_count; ++i) {
-    if (tiling_.outputs[i] == Access::kStaged) WriteStaged(i, columns * rows);
-    if (tiling_.outputs[i] == Access::kSummed) AddToSums(i);
+    if (traversal_.outputs[i] == Reach::kStaged) WriteStaged(i, columns * rows);
+    if (traversal_.outputs[i] == Reach::kSummed) AddToSums(i);
   }
 }
 
@@ -169,7 +170,7 @@ NpuOpsSpanOperand Worker::StageRepeated(int index, int64_t rows) {
     new (values) Value(Value::Of(input.value, launch_.result_type));
     return {values, compute_, true, 0};
   }
-  const int64_t stride = rows > 1 ? input.strides[tiling_.row_axis] : 0;
+  const int64_t stride = rows > 1 ? input.strides[traversal_.row_axis] : 0;
   job_.movers.gather(buffers_.unconverted, Origin(input), {rows, stride, 1, 0},
                      ElementSize(input.dtype));
   job_.movers.convert(values, compute_, buffers_.unconverted, input.dtype, rows);
@@ -214,7 +215,7 @@ void Worker::WriteStaged(int index, int64_t count) {
 }
 
 double* Worker::TileSums(int index) const {
-  const Sums& layout = tiling_.sums[index];
+  const SumLayout& layout = traversal_.sums[index];
   double* sums = sums_[index];
   for (int axis = 0; axis < launch_.rank; ++axis) {
     if (layout.spanned >> axis & 1) sums += start_[axis] * layout.strides[axis];
@@ -223,7 +224,7 @@ double* Worker::TileSums(int index) const {
 }
 
 void Worker::AddToSums(int index) {
-  const Sums& layout = tiling_.sums[index];
+  const SumLayout& layout = traversal_.sums[index];
   if (!layout.in_loop) {
     double* const sums = TileSums(index);
     const std::byte* terms = buffers_.outputs[index];
@@ -231,12 +232,12 @@ void Worker::AddToSums(int index) {
       job_.movers.accumulate(sums + to, terms + from * ElementSize(compute_), compute_, plane);
     });
   }
-  if (layout.scope == Sums::Scope::kTile) WriteSums(index, sums_[index]);
+  if (layout.scope == SumLayout::Scope::kTile) WriteSums(index, sums_[index]);
 }
 
-void Worker::WriteSums(Sums::Scope scope) {
+void Worker::WriteSums(SumLayout::Scope scope) {
   for (int i = 0; i < launch_.outputs.size(); ++i) {
-    if (tiling_.outputs[i] == Access::kSummed && tiling_.sums[i].scope == scope) {
+    if (traversal_.outputs[i] == Reach::kSummed && traversal_.sums[i].scope == scope) {
       WriteSums(i, sums_[i]);
     }
   }
@@ -245,7 +246,7 @@ void Worker::WriteSums(Sums::Scope scope) {
 // Leaves the sums zeroed for the next scope.
 void Worker::WriteSums(int index, double* sums) {
   const Operand& output = launch_.outputs[index];
-  const Sums& layout = tiling_.sums[index];
+  const SumLayout& layout = traversal_.sums[index];
   Box box;
   int64_t offset = 0;
   for (int axis = 0; axis < launch_.rank; ++axis) {

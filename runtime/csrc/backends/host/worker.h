@@ -6,7 +6,7 @@
 
 #include "backends/host/box.h"
 #include "backends/host/movers.h"
-#include "backends/host/tiling.h"
+#include "backends/host/traversal.h"
 
 namespace npu_ops::host {
 
@@ -29,7 +29,7 @@ inline NpuOpsSpan MakeSpan(const Launch& launch, int64_t count, int64_t rows, bo
 // What the workers of a launch share.
 struct Job {
   const Launch& launch;
-  const Tiling& tiling;
+  const Traversal& traversal;
   const Movers& movers;
   const HostLoop& loop;
   bool streaming;
@@ -74,12 +74,12 @@ class Worker {
   void WriteStaged(int index, int64_t count);
   double* TileSums(int index) const;
   void AddToSums(int index);
-  void WriteSums(Sums::Scope scope);
+  void WriteSums(SumLayout::Scope scope);
   void WriteSums(int index, double* sums);
 
   Job& job_;
   const Launch& launch_;
-  const Tiling& tiling_;
+  const Traversal& traversal_;
   const NpuOpsDType compute_;
   int64_t start_[kMaxRank];  // of the current tile, along each axis
   int64_t ahead_[NPU_OPS_MAX_INPUTS] = {};

@@ -18,6 +18,7 @@ from npu_ops_testing.contract._inputs import (
     INTEGERS,
     broadcast_from,
     each_float,
+    each_hosts_isa,
     only_on_host,
     positive,
     seeded,
@@ -52,7 +53,8 @@ class CallContract(Contract):
         if self.op.has_in_place and getattr(operands[0], "is_npu", False):
             compare_with_cpu(self.op, self.op.in_place, *operands)
 
-    def test_any_shapes_strides_and_dtypes(self) -> None:
+    @each_hosts_isa
+    def test_any_shapes_strides_and_dtypes(self, isa: str) -> None:
         forms = [
             "call",
             *["in_place"] * self.op.has_in_place,
@@ -85,7 +87,8 @@ class CallContract(Contract):
 
         check()
 
-    def test_every_pair_of_dtypes(self) -> None:
+    @each_hosts_isa
+    def test_every_pair_of_dtypes(self, isa: str) -> None:
         every, choose = FLOATS + INTEGERS, random.Random(0).choices
         for pair in itertools.product(every, repeat=min(self.op.arity, 2)):
             dtypes = [pair[0], *choose(every, k=max(self.op.arity - 2, 0)), *pair[1:]]

@@ -18,6 +18,7 @@ from npu_ops_testing.contract._inputs import (
     bits,
     broadcast_from,
     each_float,
+    each_hosts_isa,
     each_isa,
     flushing_subnormals,
     grid,
@@ -160,7 +161,8 @@ class GradientContract(Contract):
             wrong = right & ~ours.cpu().isfinite()
             assert not wrong.any(), f"from {[each[wrong][0].item() for each in (grad, *operands)]}"
 
-    def test_gradients_for_any_shapes_strides_and_dtypes(self) -> None:
+    @each_hosts_isa
+    def test_gradients_for_any_shapes_strides_and_dtypes(self, isa: str) -> None:
         assert self._backward
 
         @seeded

@@ -25,6 +25,12 @@ ordinary_range = ContextVar[tuple[float, float]]("ordinary_range", default=(2, 8
 
 each_float = pytest.mark.parametrize("dtype", FLOATS, ids=str)
 each_isa = pytest.mark.parametrize("isa", core.available_isas(), indirect=True)
+# Only the host moves data by instruction set.
+each_hosts_isa = pytest.mark.parametrize(
+    "isa",
+    core.available_isas() if npu_ops.backend() == "host" else [core.active_isa()],
+    indirect=True,
+)
 only_on_host = pytest.mark.skipif(npu_ops.backend() != "host", reason="needs the host backend")
 
 seeded = settings(

@@ -1,11 +1,20 @@
-"""Layouts that each take a path of their own through the host's tiling, with exact answers."""
+"""Layouts that each take a path of their own through the host's traversal, with exact answers."""
 
 import itertools
 
 import npu_ops_truedivide
 import pytest
 import torch
+from npu_ops._native import core
 from npu_ops_testing.contract import launching
+from npu_ops_testing.contract._compare import using_isa
+from npu_ops_testing.contract._inputs import FLOATS, INTEGERS
+
+
+@pytest.fixture(autouse=True, params=core.available_isas())
+def _on_each_instruction_set(request):
+    with using_isa(request.param):
+        yield
 
 
 def powers_of_two(shape, dtype=torch.float32):
@@ -49,6 +58,15 @@ def test_short_rows_that_repeat_across_many_sweeps(dtype, columns, repeats):
     torch.manual_seed(0)
     rows = 4500 // (columns * repeats)
     assert_exact_both_ways([35, 3, rows, 1, columns], [35, 1, rows, repeats, columns], dtype)
+
+
+@pytest.mark.parametrize("dtype", FLOATS + INTEGERS, ids=str)
+def test_a_short_row_of_any_dtype_repeats(dtype):
+    for rows, columns in itertools.product([2, 3, 37], [2, 3, 4, 5, 8, 31]):
+        x, row = torch.ones(rows, columns), torch.arange(columns).to(dtype)
+        with launching("true_divide"):
+            result = x.npu() / row.npu()
+        assert torch.equal(result.cpu(), x / row), (rows, columns)
 
 
 @pytest.mark.parametrize("offset", [0, 1])

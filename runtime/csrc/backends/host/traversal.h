@@ -11,7 +11,7 @@ namespace npu_ops::host {
 inline constexpr int64_t kTileCapacity = 4096;  // elements, wherever a tile is staged
 
 // How an op's loop reaches an operand.
-enum class Access {
+enum class Reach {
   kNone,
   kDirect,    // where it lies
   kRepeated,  // as one value for each row
@@ -20,7 +20,7 @@ enum class Access {
 };
 
 // A summed output's float64 sums, which are written out when their scope ends.
-struct Sums {
+struct SumLayout {
   enum class Scope { kTile, kInnerSweep, kTask };
 
   Scope scope;
@@ -36,8 +36,8 @@ struct Sums {
 // Tiles are visited along `order`, innermost first. Axes that some output is summed over come
 // first, and one pass over them is a sweep. A task is one of a sweep's `segments`. With no sums,
 // the axes of a broadcast input come first, so that its tile is fetched and staged once.
-struct Tiling {
-  explicit Tiling(const Launch& launch);
+struct Traversal {
+  explicit Traversal(const Launch& launch);
 
   int last_column_axis;
   int row_axis = -1;
@@ -45,9 +45,9 @@ struct Tiling {
   int64_t extents[kMaxRank];
   int64_t tile_elements = 1;
 
-  Access inputs[NPU_OPS_MAX_INPUTS];
-  Access outputs[NPU_OPS_MAX_OUTPUTS];
-  Sums sums[NPU_OPS_MAX_OUTPUTS];
+  Reach inputs[NPU_OPS_MAX_INPUTS];
+  Reach outputs[NPU_OPS_MAX_OUTPUTS];
+  SumLayout sums[NPU_OPS_MAX_OUTPUTS];
 
   int order[kMaxRank];
   int order_size = 0;
@@ -65,7 +65,7 @@ struct Tiling {
  private:
   void ChooseColumns(const Launch& launch, int64_t capacity);
   void ChooseShape(const Launch& launch);
-  Access Classify(const Launch& launch, const Operand& operand, bool is_output) const;
+  Reach Classify(const Launch& launch, const Operand& operand, bool is_output) const;
   uint64_t ReusingAxes(const Launch& launch) const;
   void ChooseOrder(const Launch& launch);
   void LayOutSums(const Launch& launch, int output, uint64_t swept);

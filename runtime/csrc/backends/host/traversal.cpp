@@ -1,4 +1,4 @@
-#include "backends/host/tiling.h"
+#include "backends/host/traversal.h"
 
 #include <algorithm>
 
@@ -30,16 +30,16 @@ int TransposedAxis(const Launch& launch) {
 
 }  // namespace
 
-Tiling::Tiling(const Launch& launch) {
+Traversal::Traversal(const Launch& launch) {
   ChooseShape(launch);
   bool stages = false;
   for (int i = 0; i < launch.inputs.size(); ++i) {
     inputs[i] = Classify(launch, launch.inputs[i], false);
-    stages |= inputs[i] >= Access::kStaged;
+    stages |= inputs[i] >= Reach::kStaged;
   }
   for (int i = 0; i < launch.outputs.size(); ++i) {
     outputs[i] = Classify(launch, launch.outputs[i], true);
-    stages |= outputs[i] >= Access::kStaged;
+    stages |= outputs[i] >= Reach::kStaged;
   }
   if (last_column_axis == 0 && row_axis < 0) {
     const int64_t capacity = stages ? kStagedElements : kDirectElements;
@@ -53,7 +53,7 @@ Tiling::Tiling(const Launch& launch) {
   ChooseOrder(launch);
 }
 
-void Tiling::ChooseColumns(const Launch& launch, int64_t capacity) {
+void Traversal::ChooseColumns(const Launch& launch, int64_t capacity) {
   std::fill_n(extents, launch.rank, 1);
   int64_t columns = 1;
   for (int axis = 0; axis < launch.rank && capacity / columns > 1; ++axis) {
@@ -66,7 +66,7 @@ void Tiling::ChooseColumns(const Launch& launch, int64_t capacity) {
   }
 }
 
-void Tiling::ChooseShape(const Launch& launch) {
+void Traversal::ChooseShape(const Launch& launch) {
   if (const int axis = TransposedAxis(launch); axis > 0) {
     ChooseColumns(launch, kTileCapacity / kTransposeRows);
     if (axis > last_column_axis) {
@@ -82,22 +82,22 @@ void Tiling::ChooseShape(const Launch& launch) {
   ChooseColumns(launch, has_sums || IsLongRow(launch.sizes[0]) ? kStagedElements : kTileCapacity);
 }
 
-Access Tiling::Classify(const Launch& launch, const Operand& operand, bool is_output) const {
-  if (!operand.is_tensor()) return operand.present() ? Access::kRepeated : Access::kNone;
+Reach Traversal::Classify(const Launch& launch, const Operand& operand, bool is_output) const {
+  if (!operand.is_tensor()) return operand.present() ? Reach::kRepeated : Reach::kNone;
   const int64_t* strides = operand.strides;
-  if (is_output && std::count(strides, strides + launch.rank, 0) > 0) return Access::kSummed;
+  if (is_output && std::count(strides, strides + launch.rank, 0) > 0) return Reach::kSummed;
   bool dense = true, constant = true;
   int64_t dense_stride = 1;
   for (int axis = 0; axis <= last_column_axis; dense_stride *= launch.sizes[axis++]) {
     dense &= strides[axis] == dense_stride;
     constant &= strides[axis] == 0;
   }
-  if (constant) return Access::kRepeated;
-  return dense && LoopTakes(operand.dtype, launch.result_type) ? Access::kDirect : Access::kStaged;
+  if (constant) return Reach::kRepeated;
+  return dense && LoopTakes(operand.dtype, launch.result_type) ? Reach::kDirect : Reach::kStaged;
 }
 
 // The axes along which some input's tile stays the same, for the input where that saves the most.
-uint64_t Tiling::ReusingAxes(const Launch& launch) const {
+uint64_t Traversal::ReusingAxes(const Launch& launch) const {
   uint64_t best = 0;
   int64_t most_saved = 0;
   for (const Operand& input : launch.inputs) {
@@ -118,13 +118,13 @@ uint64_t Tiling::ReusingAxes(const Launch& launch) const {
   return best;
 }
 
-void Tiling::ChooseOrder(const Launch& launch) {
+void Traversal::ChooseOrder(const Launch& launch) {
   // For each output, the axes that it is summed over from one tile to another.
   uint64_t summed[NPU_OPS_MAX_OUTPUTS] = {}, swept = 0, inner = 0;
   int64_t inner_size = INT64_MAX;
   for (int i = 0; i < launch.outputs.size(); ++i) {
     int64_t size = 1;
-    for (int axis = 0; outputs[i] == Access::kSummed && axis < launch.rank; ++axis) {
+    for (int axis = 0; outputs[i] == Reach::kSummed && axis < launch.rank; ++axis) {
       if (launch.outputs[i].strides[axis] != 0 || counts[axis] == 1) continue;
       summed[i] |= uint64_t{1} << axis;
       size *= launch.sizes[axis];
@@ -151,8 +151,8 @@ void Tiling::ChooseOrder(const Launch& launch) {
 
   int64_t task_sums = 1;
   for (int i = 0; i < launch.outputs.size(); ++i) {
-    if (outputs[i] != Access::kSummed) continue;
-    using enum Sums::Scope;
+    if (outputs[i] != Reach::kSummed) continue;
+    using enum SumLayout::Scope;
     sums[i].scope = kTask;
     LayOutSums(launch, i, swept);
     // Writing a few sums costs as much as writing many, so those wait for the end of their task.
@@ -170,9 +170,9 @@ void Tiling::ChooseOrder(const Launch& launch) {
   tasks = sweeps * segments;
 }
 
-void Tiling::LayOutSums(const Launch& launch, int output, uint64_t swept) {
-  Sums& layout = sums[output];
-  layout.spanned = layout.scope == Sums::Scope::kTask ? swept : 0;
+void Traversal::LayOutSums(const Launch& launch, int output, uint64_t swept) {
+  SumLayout& layout = sums[output];
+  layout.spanned = layout.scope == SumLayout::Scope::kTask ? swept : 0;
   layout.size = 1;
   for (int axis = 0; axis < launch.rank; ++axis) {
     const bool kept = launch.outputs[output].strides[axis] != 0;
