@@ -7,7 +7,7 @@ target_include_directories(npu_ops PRIVATE ${include}/npu_ops/checked ${CMAKE_CU
 
 # The text of every header that a device program may include, for source.cpp.
 file(GLOB headers CONFIGURE_DEPENDS RELATIVE ${include} ${include}/npu_ops/*.h
-     ${include}/npu_ops/pipeline/*.h)
+     ${include}/npu_ops/functions/*.h ${include}/npu_ops/pipeline/*.h)
 list(REMOVE_ITEM headers npu_ops/abi.h npu_ops/bindings.h npu_ops/simulator.h)
 set(entries "")
 foreach(header IN LISTS headers)

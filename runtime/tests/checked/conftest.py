@@ -12,6 +12,8 @@ from npu_ops._native import core
 
 HERE = Path(__file__).parent
 PACKAGE = Path(core.__file__).parent
+AVX2 = ["-mavx2", "-mfma", "-mf16c"]
+ISA_FLAGS = {"avx2": AVX2, "avx512": [*AVX2, "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl"]}
 
 
 class Allocation(ctypes.Structure):
@@ -42,13 +44,16 @@ def _require_checked():
 
 @pytest.fixture(scope="session")
 def build(tmp_path_factory):
-    """Compile a file against the installed checked headers, and give the library's path."""
+    """Compile a file for the checker, or for the host with `isa`, and give the library's path."""
 
     @functools.cache
-    def compile_library(source, *options):
+    def compile_library(source, *options, isa=None):
         library = tmp_path_factory.mktemp("built") / "library.so"
         include = PACKAGE / "include"
         flags = ["-std=c++17", "-shared", "-fPIC", f"-I{include}", f"-I{include}/npu_ops/checked"]
+        if isa:
+            flags += [f"-DNPU_OPS_HOST_ISA={isa}", f"-DNPU_OPS_IS_{isa}", *ISA_FLAGS.get(isa, [])]
+            flags += ["-ffp-contract=off", "-Wno-psabi"]
         inputs = [source.name, PACKAGE / "libnpu_ops.so", f"-Wl,-rpath,{PACKAGE}"]
         compiler = os.environ.get("CXX", "c++")
         subprocess.run(

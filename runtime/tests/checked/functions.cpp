@@ -1,106 +1,78 @@
-// A kernel for each instruction and helper whose values test_instructions.py checks. Built for an
-// instruction set, it exports them as plain functions; otherwise as an op library for the checker.
+// A kernel for each function that test_functions.py checks. Built for an instruction set, it
+// exports them as plain functions; otherwise as an op library for the checker.
 #include "npu_ops/functions.h"
 
-#include "npu_ops/arithmetic.h"
-
-using namespace AscendC;
 using namespace npu_ops;
 
 namespace {
 
 template <typename T>
-__aicore__ inline LocalTensor<int32_t> Words(const LocalTensor<T>& tensor) {
-  return tensor.template ReinterpretCast<int32_t>();
+__aicore__ inline void Exp(const Tile<T>& tile, const AscendC::LocalTensor<T>& dst,
+                           const AscendC::LocalTensor<T>& x) {
+  AscendC::Exp(dst, x, tile.count);
 }
 
-// Gives zero outside (1, 2) and (3, infinity), with each kind of logic.
+// 1 where the mask is set, and 0 elsewhere.
 template <typename T>
-__aicore__ inline void KeepSome(const Tile<T>& tile, const LocalTensor<T>& y,
-                                const LocalTensor<T>& x) {
-  const int32_t n = tile.count;
-  const Mask kept(tile), other(tile);
-  CompareScalar(kept, x, 1.0f, CMPMODE::GT, n);
-  CompareScalar(other, x, 2.0f, CMPMODE::GE, n);
-  MaskNot(other, other, n);
-  And(kept.ReinterpretCast<uint16_t>(), kept.ReinterpretCast<uint16_t>(),
-      other.ReinterpretCast<uint16_t>(), n / 16);
-  CompareScalar(other, x, 3.0f, CMPMODE::GT, n);
-  MaskOr(kept, kept, other, n);
-  PipeBarrier<PIPE_V>();
-  Select(y, kept, x, 0.0f, SELMODE::VSEL_TENSOR_SCALAR_MODE, n);
-}
-
-template <typename T>
-__aicore__ inline void HalveIfAllPositive(const Tile<T>& tile, const LocalTensor<T>& y,
-                                          const LocalTensor<T>& x) {
-  const Mask positive(tile);
-  CompareScalar(positive, x, 0.0f, CMPMODE::GT, tile.count);
-  Muls(y, x, All(positive, tile.count) ? 0.5f : 1.0f, tile.count);
+__aicore__ inline void SignBit(const Tile<T>& tile, const AscendC::LocalTensor<T>& dst,
+                               const AscendC::LocalTensor<T>& x) {
+  npu_ops::SignBit(tile, tile.mask[0], x);
+  AscendC::Duplicate(dst, 1.0f, tile.count);
+  AscendC::Select(dst, tile.mask[0], dst, 0.0f, kOrScalar, tile.count);
 }
 
 }  // namespace
 
 // clang-format off
-#define CASTS(X, mode)                                                 \
-  X(to_integer_##mode, Cast(Bits(y), x, RoundMode::CAST_##mode, n))    \
-  X(from_integer_##mode, Cast(y, Bits(x), RoundMode::CAST_##mode, n))
-#define KERNELS(X)                                                     \
-  X(exp, Exp(y, x, n))                                                 \
-  X(relu, Relu(y, x, n))                                               \
-  X(sigmoid, Muls(y, x, 1.0f, n); Sigmoid(tile, y, y))                 \
-  X(expm1, Expm1(tile, y, x))                                          \
-  X(log1p, Muls(y, x, 1.0f, n); Log1p(tile, y, y))                     \
-  X(tanh, Tanh(tile, y, x))                                            \
-  X(floor_as_int32, Cast(Words(y), x, RoundMode::CAST_FLOOR, n);       \
-    Cast(y, Words(y), RoundMode::CAST_RINT, n))                        \
-  X(keep_some, KeepSome(tile, y, x))                                   \
-  X(halve_if_all_positive, HalveIfAllPositive(tile, y, x))             \
-  CASTS(X, RINT) CASTS(X, FLOOR) CASTS(X, CEIL) CASTS(X, ROUND) CASTS(X, TRUNC)
+#define FUNCTIONS(X)                                                                    \
+  X(Exp, x) X(Sigmoid, x) X(Expm1, x) X(Log1p, x) X(Tanh, x) X(Sinh, x) X(Cosh, x)      \
+  X(Exp2, x) X(Log2, x) X(Log10, x) X(Pow, x, y) X(Erf, x) X(Erfc, x)                   \
+  X(Sin, x) X(Cos, x) X(Tan, x) X(Atan, x) X(Atan2, x, y)                               \
+  X(Floor, x) X(Ceil, x) X(Trunc, x) X(Round, x) X(Fmod, x, y) X(CopySign, x, y) X(SignBit, x)
 // clang-format on
-
-#define DEFINE(name, ...)                                          \
-  struct Kernel_##name : Elementwise {                             \
-    template <typename T>                                          \
-    __aicore__ static inline void Compute(const Tile<T>& tile) {   \
-      const LocalTensor<T>&x = tile.input[0], &y = tile.output[0]; \
-      [[maybe_unused]] const int32_t n = tile.count;               \
-      __VA_ARGS__;                                                 \
-    }                                                              \
-  };
-KERNELS(DEFINE)
 
 #if defined(NPU_OPS_HOST_ISA)
 
-template <typename Kernel, typename T>
-void Run(const T* from, T* to, int64_t count) {
-  simd::Register input[simd::kTensorRegisters], output[simd::kTensorRegisters];
-  Tile<T> tile{};
-  tile.input[0] = {input};
-  tile.output[0] = {output};
-  tile.count = simd::kTensorRegisters * simd::kLanes<T>;
-  for (int64_t i = 0; i < count; i += tile.count) {
-    __builtin_memcpy(input, from + i, sizeof input);
-    Kernel::Compute(tile);
-    __builtin_memcpy(to + i, output, sizeof output);
+#define EXPORT_FOR(T, Name, ...)                                                    \
+  extern "C" void Name##_##T(const T* xs, const T* ys, T* results, int64_t count) { \
+    Tile<T> tile{};                                                                 \
+    tile.count = simd::kTensorRegisters * simd::kLanes<T>;                          \
+    const Temporary<T> x(tile), y(tile);                                            \
+    tile.mask[0] = {y.registers};                                                   \
+    for (int64_t i = 0; i < count; i += tile.count) {                               \
+      __builtin_memcpy(x.registers, xs + i, tile.count * sizeof(T));                \
+      __builtin_memcpy(y.registers, ys + i, tile.count * sizeof(T));                \
+      Name(tile, x, __VA_ARGS__);                                                   \
+      __builtin_memcpy(results + i, x.registers, tile.count * sizeof(T));           \
+    }                                                                               \
   }
-}
-
-#define EXPORT(name, ...)                                                         \
-  extern "C" void name##_float32(const float* from, float* to, int64_t count) {   \
-    Run<Kernel_##name>(from, to, count);                                          \
-  }                                                                               \
-  extern "C" void name##_float64(const double* from, double* to, int64_t count) { \
-    Run<Kernel_##name>(from, to, count);                                          \
-  }
-KERNELS(EXPORT)
+#define EXPORT(...) EXPORT_FOR(float, __VA_ARGS__) EXPORT_FOR(double, __VA_ARGS__)
+FUNCTIONS(EXPORT)
 
 #else
 
 #include "table.h"
 
-#define DESCRIBE(name, ...) NPU_OPS_KERNEL(#name, Kernel_##name),
-const NpuOpsKernel kKernels[] = {KERNELS(DESCRIBE)};
+// The attributes are the source that the destination also is, counted from 1, and how many
+// temporaries and masks are left for the function.
+#define DEFINE(Name, ...)                                                                \
+  struct Kernel##Name : Elementwise {                                                    \
+    static constexpr int kInputs = 2, kAttributes = 3, kMasks = 1;                       \
+    static void Compute(const Tile<float>& tile) {                                       \
+      const AscendC::LocalTensor<float>& dst = tile.output[0];                           \
+      const int shared = tile.attribute[0];                                              \
+      if (shared) AscendC::Adds(Bits(dst), Bits(tile.input[shared - 1]), 0, tile.count); \
+      [[maybe_unused]] const auto &x = shared == 1 ? dst : tile.input[0],                \
+                                  &y = shared == 2 ? dst : tile.input[1];                \
+      tile.scratch_taken = NPU_OPS_MAX_SCRATCH - tile.attribute[1];                      \
+      tile.masks_taken = NPU_OPS_MAX_MASKS - tile.attribute[2];                          \
+      Name(tile, dst, __VA_ARGS__);                                                      \
+    }                                                                                    \
+  };
+FUNCTIONS(DEFINE)
+
+#define DESCRIBE(Name, ...) NPU_OPS_KERNEL(#Name, Kernel##Name),
+const NpuOpsKernel kKernels[] = {FUNCTIONS(DESCRIBE)};
 
 extern "C" const NpuOpsTable* npu_ops_table() { return TableOf(kKernels); }
 

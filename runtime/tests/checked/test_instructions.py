@@ -13,15 +13,11 @@ from npu_ops import _checked
 from npu_ops._model import simulate
 from npu_ops._native import core
 
-SOURCE = Path(__file__).with_name("functions.cpp")
-AVX2 = ["-mavx2", "-mfma", "-mf16c"]
-ISA_FLAGS = {"avx2": AVX2, "avx512": [*AVX2, "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl"]}
+SOURCE = Path(__file__).with_name("instructions.cpp")
 FLOATS = [torch.float32, torch.float64]
 INTEGER_OF = {torch.float32: torch.int32, torch.float64: torch.int64}
 SPECIALS = [0.0, -0.0, 1.0, -1.0, -2.0, inf, -inf, nan, 1e30, -1e30, 1e-42, -1e-42]
 
-# In ULP, as docs/instructions.md has them: on the host, and under any rounding of the checker.
-BOUNDS = {"exp": (1, 3), "sigmoid": (3, 6), "log1p": (2, 4), "expm1": (3, 7), "tanh": (4, 8)}
 ROUND = {
     "RINT": round,
     "FLOOR": math.floor,
@@ -31,13 +27,8 @@ ROUND = {
 }
 
 
-def host_flags(isa):
-    defines = [f"-DNPU_OPS_HOST_ISA={isa}", f"-DNPU_OPS_IS_{isa}"]
-    return [*defines, *ISA_FLAGS.get(isa, []), "-ffp-contract=off", "-Wno-psabi"]
-
-
 def host_runner(build, isa):
-    library = ctypes.CDLL(build(SOURCE, *host_flags(isa)))
+    library = ctypes.CDLL(build(SOURCE, isa=isa))
 
     def run(name, values):
         padded = torch.cat([values, values[:1].expand(-len(values) % 64)])
@@ -67,7 +58,7 @@ def on_checker(build):
 
 
 def samples(dtype, count=100_000):
-    """Of every size, with many where the functions change their method or leave the range."""
+    """Of every size."""
     torch.manual_seed(0)
     signs = torch.randint(2, (count,)) * 2 - 1
     uniform = torch.rand(4, count, dtype=torch.float64)
@@ -81,43 +72,7 @@ def samples(dtype, count=100_000):
     return torch.cat([torch.tensor(SPECIALS), *(signs * size for size in sizes)]).to(dtype)
 
 
-def worst_error(name, values, actual):
-    """In ULP. Zeros, infinities and NaN must be exactly right."""
-    wide = values.double()
-    # torch's own sigmoid gives 0 where the result is subnormal.
-    exact = (
-        wide.clamp(max=0).exp() / (1 + (-wide.abs()).exp())
-        if name == "sigmoid"
-        else getattr(torch, name)(wide)
-    )
-    rounded = exact.to(values.dtype)
-    special = ~rounded.isfinite() | (exact == 0)
-    torch.testing.assert_close(actual[special], rounded[special], rtol=0, atol=0, equal_nan=True)
-    assert actual[exact == 0].signbit().equal(exact[exact == 0].signbit())
-    limits = torch.finfo(values.dtype)
-    ulp = exact.abs().clamp(min=limits.tiny).log2().floor().exp2() * limits.eps
-    return ((actual - exact).abs() / ulp)[~special].max().item()
-
-
-@pytest.mark.parametrize("name", BOUNDS)
-@pytest.mark.parametrize("dtype", FLOATS)
-def test_functions_keep_their_bounds_on_the_host(on_host, name, dtype):
-    values = samples(dtype)
-    reference_error = 1 if dtype == torch.float64 else 0
-    assert worst_error(name, values, on_host(name, values)) <= BOUNDS[name][0] + reference_error
-
-
-@pytest.mark.parametrize("name", BOUNDS)
-@pytest.mark.parametrize("rounding", _checked.ROUNDINGS[1:])
-def test_functions_keep_their_bounds_however_a_card_rounds(
-    on_checker, name, rounding, set_rounding
-):
-    set_rounding(rounding)
-    values = samples(torch.float32)
-    assert worst_error(name, values, on_checker(name, values)) <= BOUNDS[name][1]
-
-
-@pytest.mark.parametrize("name", [*BOUNDS, "relu", "keep_some", "floor_as_int32"])
+@pytest.mark.parametrize("name", ["relu", "keep_some", "floor_as_int32"])
 def test_the_host_and_the_checker_agree(build, on_checker, name):
     values, on_host = samples(torch.float32, 5000), host_runner(build, core.active_isa())
     torch.testing.assert_close(
@@ -190,8 +145,8 @@ def test_int32_serves_either_float(on_host, dtype):
     assert on_host("floor_as_int32", x).equal(x.nan_to_num(0).floor().clamp(-(2**31), 2**31 - 1))
 
 
-@pytest.mark.parametrize("flags", [[], host_flags("baseline")], ids=["checked", "host"])
-def test_coarse_instructions_are_refused_with_the_reason(build, tmp_path, capfd, flags):
+@pytest.mark.parametrize("isa", [None, "baseline"], ids=["checked", "host"])
+def test_coarse_instructions_are_refused_with_the_reason(build, tmp_path, capfd, isa):
     source = tmp_path / "coarse.cpp"
     source.write_text(
         '#include "npu_ops/kernel.h"\n'
@@ -199,7 +154,7 @@ def test_coarse_instructions_are_refused_with_the_reason(build, tmp_path, capfd,
         "void F(LocalTensor<float> x) { Rsqrt(x, x, 64); Reciprocal(x, x, 64); }\n"
     )
     with pytest.raises(subprocess.CalledProcessError):
-        build(source, *flags)
+        build(source, isa=isa)
     errors = capfd.readouterr().err
     assert "failed: Rsqrt is too coarse on a card" in errors
     assert "failed: Reciprocal is too coarse on a card" in errors

@@ -29,10 +29,9 @@ NPU_OPS_INLINE V Exp(V x) {
   // ln 2 is split so that k times its head is exact.
   constexpr T kHead = kSingle ? 0x1.62e4p-1 : 0x1.62e42fefa38p-1;
   constexpr T kTail = kSingle ? 0x1.7f7d1cp-20 : 0x1.ef35793c7673p-45;
-  // Past this, the result is zero or infinite. NaN passes both tests.
+  // Past this, the result is zero or infinite.
   constexpr T kLimit = kSingle ? 105 : 750;
-  x = x > kLimit ? Splat(kLimit) : x;
-  x = x < -kLimit ? Splat(-kLimit) : x;
+  x = Limit<true>(Limit<false>(x, Splat(kLimit)), Splat(-kLimit));
 
   // Adding this rounds to an integer, and leaves that in the low bits with twice the bias.
   constexpr T kRounder = (kSingle ? 0x1.8p23 : 0x1.8p52) + 2 * kBias;
@@ -40,6 +39,9 @@ NPU_OPS_INLINE V Exp(V x) {
   const V k = rounded - kRounder;
   const V head = MulAdd(k, Splat(-kHead), x), tail = k * -kTail, r = head + tail;
   const V power = 1 + (head + MulAdd(r * r, Polynomial(r, kSeries.highest_first), tail));
+#if defined(NPU_OPS_IS_avx512)
+  if constexpr (kSingle) return _mm512_maskz_scalef_ps(0xffff, power, k);
+#endif
   // 2^k in two factors, since it may be out of range itself.
   const Unsigned half = (Unsigned)rounded >> 1;
   return power * (V)(half << kMantissa) * (V)(((Unsigned)rounded - half) << kMantissa);

@@ -34,6 +34,13 @@ NPU_OPS_INLINE V Extreme(V a, V b) {
   return a != a ? a : (a == b ? tied : chosen);
 }
 
+// The same with a scalar, most often a constant that needs none of that care.
+template <bool Greater, typename V>
+NPU_OPS_INLINE V ExtremeWith(V a, Lane<V> s) {
+  if (__builtin_constant_p(s) && (s < 0 || s > 0)) return simd::Limit<Greater>(a, Splat(s));
+  return Extreme<Greater>(a, Splat(s));
+}
+
 // Every mode is false for NaN, NE included, as on an Atlas A2.
 template <typename V>
 NPU_OPS_INLINE auto Compare(V a, V b, AscendC::CMPMODE mode) {
@@ -91,8 +98,8 @@ NPU_OPS_LANES(Or, (V a, V b), a | b)
 
 NPU_OPS_LANES(Adds, (V a, Lane<V> s), Add::Of(a, Splat(s)))
 NPU_OPS_LANES(Muls, (V a, Lane<V> s), Mul::Of(a, Splat(s)))
-NPU_OPS_LANES(Maxs, (V a, Lane<V> s), Max::Of(a, Splat(s)))
-NPU_OPS_LANES(Mins, (V a, Lane<V> s), Min::Of(a, Splat(s)))
+NPU_OPS_LANES(Maxs, (V a, Lane<V> s), ExtremeWith<true>(a, s))
+NPU_OPS_LANES(Mins, (V a, Lane<V> s), ExtremeWith<false>(a, s))
 // A card may shift by the whole width, and C++ may not.
 NPU_OPS_LANES(ShiftLeft, (V a, Lane<V> s), s == 8 * sizeof s ? Wrap(V{}) : Wrap(a) << int(s))
 NPU_OPS_LANES(ShiftRight, (V a, Lane<V> s), s == 8 * sizeof s ? a >> 1 >> int(s - 1) : a >> int(s))

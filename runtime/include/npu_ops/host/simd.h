@@ -202,6 +202,21 @@ NPU_OPS_INLINE V Sqrt(V x) {
 #endif
 }
 
+// The greater or the lesser, in one instruction. NaN stays, if `limit` is neither that nor zero.
+template <bool Greater, typename V>
+NPU_OPS_INLINE V Limit(V x, V limit) {
+  if constexpr (std::is_same_v<Lane<V>, float>) {
+#if defined(NPU_OPS_IS_avx512)
+    return Greater ? _mm512_maskz_max_ps(0xffff, limit, x) : _mm512_maskz_min_ps(0xffff, limit, x);
+#elif defined(NPU_OPS_IS_avx2)
+    return Greater ? _mm256_max_ps(limit, x) : _mm256_min_ps(limit, x);
+#elif defined(__aarch64__)
+    return Greater ? vmaxq_f32(limit, x) : vminq_f32(limit, x);
+#endif
+  }
+  return (Greater ? limit > x : limit < x) ? limit : x;
+}
+
 // Whether any bit is set in both.
 NPU_OPS_INLINE bool Overlap(Register a, Register b) {
 #if defined(NPU_OPS_IS_avx512)

@@ -1,0 +1,197 @@
+"""Holds npu_ops/functions.h to the table in docs/instructions.md."""
+
+import ctypes
+import functools
+import math
+import re
+from math import inf, nan
+from pathlib import Path
+from types import SimpleNamespace
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+import torch
+from npu_ops import _checked
+from npu_ops._model import simulate
+from npu_ops._native import core
+from npu_ops_testing._card_language import find_faults
+
+SOURCE = Path(__file__).with_name("functions.cpp")
+BINARY = ("Pow", "Atan2", "Fmod", "CopySign")
+SPECIALS = [0, 0.5, 1, 1.5, 2, 2.5, 3, 1e-42, 2**23 - 0.5, 2**24 - 1, 2**31, 3.4e38, inf, nan]
+# Among the floats that are nearest to a multiple of pi / 2.
+NEAR_AXES = [4.712389, 252.89821, 52516.434, 2.1999385e10, 7.729179e28]
+
+
+class Row(NamedTuple):
+    on_host: float
+    at_worst: float
+    temporaries: int
+    masks: int
+
+
+def read_table():
+    text = (Path(__file__).parents[3] / "docs/instructions.md").read_text()
+    rows = re.findall(r"^\| (`.*) \| ([\d.]+) \| ([\d.]+) \| (\d) \| (\d) \|$", text, re.MULTILINE)
+    return {
+        name: Row(*map(float, figures))
+        for names, *figures in rows
+        for name in re.findall(r"`(\w+)", names)
+    }
+
+
+TABLE = {"Exp": Row(1, 3, 0, 0), **read_table()}
+each_function = pytest.mark.parametrize("name", TABLE)
+
+
+@functools.cache
+def on_host(build, isa):
+    library = ctypes.CDLL(build(SOURCE, "-O1", isa=isa))
+
+    def run(name, x, y):
+        padded = [torch.cat([each, each.new_ones(-len(x) % 64)]) for each in (x, y, x)]
+        function = library[f"{name}_{'float' if x.dtype == torch.float32 else 'double'}"]
+        function(*map(ctypes.c_void_p, [*(each.data_ptr() for each in padded), len(padded[0])]))
+        return padded[-1][: len(x)]
+
+    return run
+
+
+@pytest.fixture(scope="module")
+def functions(build):
+    return {kernel.name: kernel for kernel in core.load_kernels(build(SOURCE), "")}
+
+
+@pytest.fixture(scope="module")
+def on_checker(functions):
+    def run(name, x, y, shared=0, chip="910B1", **room):
+        results, row = torch.empty_like(x), TABLE[name]._replace(**room)
+        attributes = [shared, row.temporaries, row.masks]
+        chip = _checked.CHIPS[chip]
+        simulate(functions[name], torch.float32, [x, y], [results], chip, attributes=attributes)
+        return results
+
+    return run
+
+
+@functools.lru_cache(2)
+def samples(name, dtype, count=20_000):
+    """Special values in every pair, then runs of ever wider range, which take different paths."""
+    torch.manual_seed(0)
+    special = torch.tensor(SPECIALS + NEAR_AXES, dtype=torch.float64)
+    special = torch.cat([special, -special])
+    ends = (-150, 128) if dtype == torch.float32 else (-1075, 1024)
+
+    def uniform(low, high):
+        return torch.empty(count, dtype=torch.float64).uniform_(low, high)
+
+    def draw():
+        runs = [uniform(0, top) for top in (2, 11, -ends[0] * math.log(2), 1e5)]
+        runs += [uniform(-30, 30).exp2(), uniform(*ends).exp2()]
+        return torch.cat([run * uniform(-1, 1).sign() for run in runs])
+
+    pairs = [torch.cartesian_prod(special, special).T, torch.stack([draw(), draw()])]
+    if name == "Pow":  # results of every size, which few of those pairs have
+        for x in (uniform(0.5, 2), uniform(0.999, 1.001), uniform(*ends).exp2()):
+            y = uniform(*ends) / x.log2()
+            pairs += [torch.stack([x, y]), torch.stack([-x, y.round()])]
+    return torch.cat(pairs, 1).to(dtype).unbind()
+
+
+def exactly(name, x, y):
+    x, y = x.double(), y.double()
+    if name == "Sigmoid":  # torch's gives 0 where the result is subnormal
+        return x.clamp(max=0).exp() / (1 + (-x.abs()).exp())
+    if name in ("Fmod", "Log1p", "Sinh", "Cosh"):  # torch's vector code overflows early in these
+        with np.errstate(all="ignore"):
+            arrays = [x.numpy(), y.numpy()][: 1 + (name in BINARY)]
+            return torch.from_numpy(getattr(np, name.lower())(*arrays))
+    return getattr(torch, name.lower())(*[x, y][: 1 + (name in BINARY)]).double()
+
+
+def worst_error(name, x, y, actual):
+    """In ULP. Zeros, infinities and NaN must be exactly right."""
+    exact, limits = exactly(name, x, y), torch.finfo(x.dtype)
+    rounded = exact.to(x.dtype)
+    special = ~rounded.isfinite() | (exact == 0)
+    torch.testing.assert_close(actual[special], rounded[special], rtol=0, atol=0, equal_nan=True)
+    assert actual[~exact.isnan()].signbit().equal(exact[~exact.isnan()].signbit())
+    ulp = exact.abs().clamp(min=limits.tiny).log2().floor().exp2() * limits.eps
+    return ((actual.double() - exact).abs() / ulp)[~special].max().item()
+
+
+def assert_same_bits(actual, expected):
+    assert actual.isnan().equal(expected.isnan())
+    assert actual.nan_to_num().view(torch.int32).equal(expected.nan_to_num().view(torch.int32))
+
+
+def test_the_table_has_every_function(functions):
+    assert functions.keys() == TABLE.keys()
+
+
+@pytest.mark.parametrize("isa", sorted({"baseline", core.active_isa()}))
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+@each_function
+def test_bounds_on_the_host(build, isa, name, dtype):
+    x, y = samples(name, dtype)
+    bound = TABLE[name].on_host
+    reference_error = 1 if dtype == torch.float64 and bound else 0
+    assert worst_error(name, x, y, on_host(build, isa)(name, x, y)) <= bound + reference_error
+
+
+@pytest.mark.parametrize("rounding", _checked.ROUNDINGS[1:])
+@each_function
+def test_bounds_however_a_card_rounds(on_checker, name, rounding, set_rounding):
+    set_rounding(rounding)
+    x, y = samples(name, torch.float32)
+    assert worst_error(name, x, y, on_checker(name, x, y)) <= TABLE[name].at_worst
+
+
+@each_function
+def test_neither_backend_nor_neighbours_nor_sharing_change_a_result(build, on_checker, name):
+    x, y = samples(name, torch.float32, 1000)
+    expected = on_host(build, core.active_isa())(name, x, y)
+    order = torch.randperm(len(x))
+    for shared in range(2 + (name in BINARY)):
+        assert_same_bits(on_checker(name, x[order], y[order], shared), expected[order])
+
+
+@each_function
+def test_temporaries_and_masks_are_as_stated(on_checker, name):
+    x = torch.ones(1)
+    on_checker(name, x, x)
+    for kind in ("temporaries", "masks"):
+        if count := getattr(TABLE[name], kind):
+            with pytest.raises((ValueError, RuntimeError), match=r"holds more than|Temporary or a"):
+                on_checker(name, x, x, **{kind: count - 1})
+
+
+@pytest.mark.parametrize("rounding", _checked.ROUNDINGS)
+def test_round_results_are_exact(on_checker, rounding, set_rounding):
+    set_rounding(rounding)
+    twos, tens = torch.arange(-149.0, 128), torch.arange(11.0)
+    far, zero = torch.tensor([4, 10, 1e30, inf]), torch.zeros(1)
+    for name, x, expected in [
+        ("Exp2", twos, twos.double().exp2()),
+        ("Log2", twos.double().exp2(), twos),
+        ("Log10", 10 ** tens.double(), tens),
+        ("Erf", torch.cat([far, -far]), torch.cat([far, -far]).sign()),
+        ("Cos", zero, zero + 1),
+    ]:
+        assert on_checker(name, x.float(), x.float()).equal(expected.float()), name
+    assert on_checker("Pow", torch.full_like(twos, 2), twos).equal(twos.double().exp2().float())
+
+
+def test_a_card_can_compile_them():
+    arguments = {"SignBit": "mask, x", **dict.fromkeys(BINARY, "x, x, x")}
+    calls = "\n".join(f"npu_ops::{f}(tile, {arguments.get(f, 'x, x')});" for f in read_table())
+    source = f"""#include "npu_ops/functions.h"
+    struct Every : npu_ops::Elementwise {{
+      __aicore__ static void Compute(const npu_ops::Tile<float>& tile) {{
+        const npu_ops::Temporary<float> x(tile);
+        const npu_ops::Mask mask(tile);
+        {calls}
+      }}
+    }};"""
+    assert find_faults([SimpleNamespace(source=source, fills=False, type_name="Every")]) == []
