@@ -66,6 +66,7 @@ def test_an_aten_op_that_does_not_fit(package, options, message):
         ("mine::f(Tensor x, str mode) -> Tensor", torch.exp, "`mode` must be"),
         ("mine::f(Tensor out) -> Tensor", torch.exp, "`out` is kept"),
         ("mine::f(float x) -> Tensor", torch.exp, "1 to 8 tensors"),
+        (f"mine::f(Tensor x, int {', int '.join('abcdefghi')}) -> Tensor", torch.exp, "9 numbers"),
         ("mine::f(Tensor x) -> ()", torch.exp, "1 to 4 new tensors"),
         ("mine::f(Tensor x, Tensor y) -> Tensor", torch.add, "must have 2 inputs"),
         ("mine::f(Tensor x) -> Tensor", torch.frexp, "its reference gives 2 results"),

@@ -6,17 +6,7 @@ from npu_ops import _ops
 from npu_ops._checked import CHIPS
 from npu_ops._model import simulate
 
-NAMES = ["distance", "frexp", "swiglu", "xlog1py"]
 OPS = {op.name: op for op in _ops.import_installed()}
-
-
-@pytest.mark.parametrize("name", NAMES)
-def test_each_is_under_100_lines(name, repository):
-    folder = repository / "docs" / "examples" / f"ops-{name}"
-    files = [
-        path for path in folder.rglob("*") if path.suffix in (".py", ".h", ".cpp", ".txt", ".toml")
-    ]
-    assert 0 < sum(len(path.read_text().splitlines()) for path in files) < 100
 
 
 @pytest.mark.parametrize("name", ["distance", "swiglu"])

@@ -11,7 +11,7 @@ from typing import Any
 
 import npu_ops
 import pytest
-from npu_ops._ops import imported
+from npu_ops._for_testing import imported
 from npu_ops_testing import stand_ins
 from npu_ops_testing.stand_ins import driving_sdk
 

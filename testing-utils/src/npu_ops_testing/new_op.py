@@ -7,9 +7,9 @@ import shutil
 from pathlib import Path
 from string import Template
 
-from npu_ops._ops import aten, custom  # isort: skip
+import npu_ops  # noqa: F401  (before torch, which may load torch_npu)
 import torch
-from npu_ops._ops.description import Interface, type_of
+from npu_ops._for_testing import Interface, describe_aten_op, describe_custom_op, type_of
 
 _TEMPLATE = Path(__file__).with_name("template")
 _OPERANDS = "xyzwuvst"
@@ -24,7 +24,7 @@ def _fragment(name: str, /, **fields: object) -> str:
 
 def _describe(name: str) -> Interface:
     if "::" in name and not name.startswith("aten::"):
-        interface = custom.parse(name if "(" in name else f"{name}(Tensor x) -> Tensor")
+        interface = describe_custom_op(name if "(" in name else f"{name}(Tensor x) -> Tensor")
         words = [
             *interface.name.split("::"),
             *(each.name for each in interface.principal.schema.arguments),
@@ -36,7 +36,7 @@ def _describe(name: str) -> Interface:
     try:
         if not re.fullmatch(rf"(special\.)?{_NAME}", name):
             raise ValueError("name one like `rsqrt` or `special.entr`, or your own as `mine::name`")
-        return aten.describe(name)
+        return describe_aten_op(name)
     except ValueError as error:
         raise ValueError(
             f"torch.{name} is not an elementwise op that can be served: {error}"

@@ -17,7 +17,7 @@ from npu_ops._ops.description import (
 )
 from npu_ops._ops.gradients import Request
 
-MAX_OPERANDS, MAX_RESULTS = 8, 4
+MAX_OPERANDS, MAX_RESULTS, MAX_ATTRIBUTES = 8, 4, 8
 
 # An op lasts only as long as the library that defined it.
 _libraries: list[torch.library.Library] = []
@@ -46,6 +46,11 @@ def parse(text: str) -> Interface:
             )
     if not 1 <= len(operands) <= MAX_OPERANDS:
         raise ValueError(f"{text}: it must take 1 to {MAX_OPERANDS} tensors")
+    if len(attributes) > MAX_ATTRIBUTES:
+        raise ValueError(
+            f"{text}: it takes {len(attributes)} numbers, and may take {MAX_ATTRIBUTES}. "
+            "Combine some before the call, or pass them as 0-dim tensors"
+        )
     plain = all(str(each.type) == "Tensor" and not each.alias_info for each in schema.returns)
     if not plain or not 1 <= len(schema.returns) <= MAX_RESULTS:
         raise ValueError(f"{text}: it must return 1 to {MAX_RESULTS} new tensors")

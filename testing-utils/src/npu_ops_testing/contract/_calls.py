@@ -11,7 +11,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from npu_ops._ops.description import as_tuple
+from npu_ops._for_testing import as_tuple
 from npu_ops_testing.contract._compare import Contract, compare_with_cpu, launching
 from npu_ops_testing.contract._inputs import (
     FLOATS,

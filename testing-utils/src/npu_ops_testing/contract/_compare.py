@@ -8,8 +8,7 @@ from typing import Any
 import npu_ops
 import pytest
 import torch
-from npu_ops._native import core
-from npu_ops._ops.description import as_tuple
+from npu_ops._for_testing import active_isa, as_tuple, set_isa
 from npu_ops_testing.contract._inputs import ordinary_range
 from npu_ops_testing.contract._judge import assert_results
 from npu_ops_testing.contract._op import Elementwise, find_op
@@ -42,12 +41,12 @@ def assert_a_card_can_compile(kernel: str) -> None:
 
 @contextmanager
 def using_isa(name: str) -> Iterator[None]:
-    before = core.active_isa()
-    core.set_isa(name)
+    before = active_isa()
+    set_isa(name)
     try:
         yield
     finally:
-        core.set_isa(before)
+        set_isa(before)
 
 
 def has_kernel(*dtypes: torch.dtype) -> bool:

@@ -12,7 +12,7 @@ import pytest
 import torch
 from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
-from npu_ops._native import core
+from npu_ops._for_testing import active_isa, available_isas
 
 HALVES = [torch.float16, torch.bfloat16]
 FLOATS = [torch.float32, *HALVES, torch.float64]
@@ -24,11 +24,11 @@ _MOST_COMBINATIONS = 200_000
 ordinary_range = ContextVar[tuple[float, float]]("ordinary_range", default=(2, 8))
 
 each_float = pytest.mark.parametrize("dtype", FLOATS, ids=str)
-each_isa = pytest.mark.parametrize("isa", core.available_isas(), indirect=True)
+each_isa = pytest.mark.parametrize("isa", available_isas(), indirect=True)
 # Only the host moves data by instruction set.
 each_hosts_isa = pytest.mark.parametrize(
     "isa",
-    core.available_isas() if npu_ops.backend() == "host" else [core.active_isa()],
+    available_isas() if npu_ops.backend() == "host" else [active_isa()],
     indirect=True,
 )
 only_on_host = pytest.mark.skipif(npu_ops.backend() != "host", reason="needs the host backend")

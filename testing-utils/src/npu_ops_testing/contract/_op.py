@@ -10,17 +10,15 @@ from typing import Any, TypeVar
 import numpy as np
 import pytest
 import torch
-from npu_ops import _ops
-from npu_ops._ops.custom import promote
-from npu_ops._ops.description import Description, Form, as_tuple, type_of
+from npu_ops._for_testing import Description, Form, Op, as_tuple, imported, promote, type_of
 from npu_ops_testing.accuracy import Array
 from npu_ops_testing.contract._inputs import HALVES
 
 _T = TypeVar("_T")
 
 
-def find_op(kernel: str) -> _ops.Op:
-    for op in _ops.imported():
+def find_op(kernel: str) -> Op:
+    for op in imported():
         if op.name == kernel:
             return op
     raise ValueError(f"no imported op has a forward kernel named {kernel}")

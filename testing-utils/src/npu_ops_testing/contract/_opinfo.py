@@ -8,7 +8,7 @@ from typing import Any
 
 import pytest
 import torch
-from npu_ops._ops.description import as_tuple
+from npu_ops._for_testing import as_tuple
 from npu_ops_testing.contract._compare import Contract, compare_with_cpu
 from npu_ops_testing.contract._inputs import FLOATS, INTEGERS
 

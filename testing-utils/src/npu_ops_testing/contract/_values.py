@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 import pytest
 import torch
-from npu_ops._native import core
+from npu_ops._for_testing import available_isas
 from npu_ops_testing.accuracy import Array, ulp_errors
 from npu_ops_testing.contract._compare import (
     Contract,
@@ -179,7 +179,7 @@ class ValueContract(Contract):
     def test_instruction_sets_that_fuse_agree(self, dtype: torch.dtype) -> None:
         self._skip_without_kernel(dtype)
         # x86's baseline has no fused multiply-add.
-        names = core.available_isas()[1 if platform.machine() == "x86_64" else 0 :]
+        names = available_isas()[1 if platform.machine() == "x86_64" else 0 :]
         if len(names) < 2:
             pytest.skip("this CPU has only one such instruction set")
         operands, results = over_all_exponents(dtype, self.op.arity, at_least=100_000), []

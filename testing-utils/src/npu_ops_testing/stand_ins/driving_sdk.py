@@ -5,7 +5,7 @@ import importlib.util
 import sys
 from pathlib import Path
 
-from npu_ops._ops import import_installed
+from npu_ops._for_testing import import_installed
 from npu_ops_testing.stand_ins import add_module
 
 _NAME = "mx_driving"

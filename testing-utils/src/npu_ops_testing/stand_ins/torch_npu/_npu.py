@@ -4,7 +4,7 @@ import sys
 from typing import Any
 
 import torch
-from npu_ops._embedded.npu import devices
+from npu_ops._for_testing import name_embedded_devices
 from npu_ops_testing.stand_ins import add_module, lacking
 
 _CHIP = "Ascend910B3"
@@ -12,7 +12,7 @@ _SOC_VERSION = 222  # torch_npu's number for that chip
 
 npu: Any = torch.get_device_module("npu")
 
-devices.name = _CHIP
+name_embedded_devices(_CHIP)
 npu.native_device = "npu"
 
 sys.modules["torch_npu.npu"] = npu

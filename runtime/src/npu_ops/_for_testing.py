@@ -1,0 +1,37 @@
+"""All that npu-ops-testing may take from the runtime's private parts, besides `_npu_ops_startup`.
+
+The two wheels are released apart, so these stay as they are within a minor version.
+"""
+
+from npu_ops._native import core as _core
+from npu_ops._ops import Op, import_installed, imported
+from npu_ops._ops.aten import describe as describe_aten_op
+from npu_ops._ops.custom import parse as describe_custom_op
+from npu_ops._ops.custom import promote
+from npu_ops._ops.description import Description, Form, Interface, as_tuple, type_of
+
+__all__ = [
+    "Description",
+    "Form",
+    "Interface",
+    "Op",
+    "active_isa",
+    "as_tuple",
+    "available_isas",
+    "describe_aten_op",
+    "describe_custom_op",
+    "import_installed",
+    "imported",
+    "name_embedded_devices",
+    "promote",
+    "set_isa",
+    "type_of",
+]
+
+active_isa, available_isas, set_isa = _core.active_isa, _core.available_isas, _core.set_isa
+
+
+def name_embedded_devices(name: str) -> None:
+    from npu_ops._embedded.npu import devices  # loads the device, which torch_npu's would not allow
+
+    devices.name = name
