@@ -218,6 +218,8 @@ class Divider {
     for (const Chunk& chunk : chunks_)
       *chunk.offset = work.Take(4 * buffers.chunk, chunk.staggered);
     buffers.masks = work.Take(masks_ * MaskBytes(buffers.chunk));
+    const int32_t guard_bytes = 4 * buffers.chunk + 2 * MaskBytes(buffers.chunk);
+    buffers.guard = problem_.profile.guarded ? work.Take(guard_bytes) : kNone;
     const int32_t pitch = TemporaryPitch(buffers.chunk);
     constexpr int32_t kPieceUnit = 4 * kTablePieces * kMaskUnit;
     const int32_t bytes = std::max({buffers.temporary_count * pitch,

@@ -5,6 +5,7 @@
 
 #include "launch/launch.h"
 #include "npu_ops/checked/modes.h"
+#include "planner/wrappers.h"
 
 namespace npu_ops::planner {
 namespace {
@@ -71,6 +72,14 @@ double ConflictFactor(const Instruction& instruction) {
   }
   // Compare writes so little that it is taken to follow its source.
   return ConflictFactor({sources, count}, instruction.compares() ? sources[0] : access(0));
+}
+
+// What a 950 adds to keep subnormals, counted in Huawei's routines. Each is assumed to take a
+// cycle.
+int FurtherInstructions(const Instruction& instruction) {
+  if (instruction.row().precision == Precision::kExact || instruction.scalar == 0) return 0;
+  if (instruction.opcode == NPU_OPS_OP_DIV) return 135;
+  return instruction.opcode == NPU_OPS_OP_SQRT ? 25 : 6;
 }
 
 int Size(const NpuOpsLocal& tensor) { return ElementSize(NpuOpsDType(tensor.dtype)); }
@@ -149,15 +158,25 @@ int64_t VectorCycles(const Chip& chip, const Instruction& instruction) {
     default:
       if (!instruction.is_vector()) return 0;
       const int64_t bytes = count * (instruction.repeated ? kRepeat : Size(instruction.data()));
-      return InstructionCycles(chip, opcode, CeilDiv(bytes, kRepeat), bytes % kRepeat == 0,
-                               ConflictFactor(instruction));
+      const int64_t repeats = CeilDiv(bytes, kRepeat);
+      return InstructionCycles(chip, opcode, repeats, bytes % kRepeat == 0,
+                               ConflictFactor(instruction)) +
+             repeats * FurtherInstructions(instruction);
   }
 }
 
 NpuOpsPort Pricer::port() {
   return {this, [](void* self, const NpuOpsInstruction* record) -> int64_t {
             Pricer& pricer = *static_cast<Pricer*>(self);
-            pricer.cycles += VectorCycles(pricer.chip, Instruction(*record));
+            const Instruction instruction(*record);
+            if (!pricer.wrapped && Flushes(pricer.chip, instruction)) {
+              const pipeline::Guard anywhere;
+              pricer.wrapped = true;
+              KeepSubnormals(pricer.port(), *record, &anywhere);
+              pricer.wrapped = false;
+              return 0;
+            }
+            pricer.cycles += VectorCycles(pricer.chip, instruction);
             return record->opcode == NPU_OPS_OP_ALL && pricer.all;
           }};
 }

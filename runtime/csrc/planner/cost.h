@@ -31,6 +31,7 @@ struct Pricer {
   const Chip& chip;
   bool all = true;  // what npu_ops::All answers. Ordinary data gives true
   int64_t cycles = 0;
+  bool wrapped = false;  // while it prices what one instruction has become
 
   NpuOpsPort port();
 };

@@ -17,13 +17,16 @@ NPU_OPS_API bool Supports(const Chip& chip, const Kernel& kernel, NpuOpsDType dt
 
 // A program's `extern "C"` entries. Each takes the smallest parameter that serves its launches:
 // contiguous ones, ones of any layout, and ones with unusually many axes.
-enum Entry { kDenseEntry, kTiledEntry, kWideEntry };
-inline constexpr const char* kEntryNames[] = {"npu_ops_dense", "npu_ops_tiled", "npu_ops_wide"};
+enum Entry { kDenseEntry, kTiledEntry, kWideEntry, kEntries };
+
+// As a profile shows it, such as npu_ops_sqrt_dense.
+std::string EntryName(const Kernel& kernel, int entry);
 
 // A fill has only the first.
-inline int EntryCount(const Kernel& kernel) { return kernel.fills ? 1 : std::size(kEntryNames); }
+inline int EntryCount(const Kernel& kernel) { return kernel.fills ? 1 : int{kEntries}; }
 
 // The whole text for the run-time compiler. It includes "kernel_operator.h" and nothing else.
+// Define NPU_OPS_NO_L2_HINT to have an A2 leave every copy in L2.
 NPU_OPS_API std::string Source(const Kernel& kernel);
 
 // One launch of an entry.

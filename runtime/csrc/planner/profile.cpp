@@ -57,7 +57,7 @@ struct Recorder {
   uint32_t refusals = 0;  // a bit for each question to answer with false
   int questions = 0;
   uint64_t used = 0;
-  bool saw_empty = false;
+  bool saw_empty = false, saw_guarded = false;
   std::vector<Pair> pairs;
 
   static int64_t Issue(void* self, const NpuOpsInstruction* record) {
@@ -71,6 +71,7 @@ struct Recorder {
     }
     if (!instruction.is_vector()) return false;
     const Row& row = instruction.row();
+    saw_guarded |= row.precision == Precision::kUlp0;
     const bool reads_destination = row.form == Form::kBinaryInto || row.form == Form::kScalarInto;
     std::vector<int> sources;
     for (int i = 0; i < instruction.tensor_count(); ++i) {
@@ -138,7 +139,8 @@ Profile Measure(const Launch& launch, const Chip& chip) {
                             " temporaries or " + std::to_string(NPU_OPS_MAX_MASKS) +
                             " masks at once");
   }
-  profile.branches = ordinary.questions > 0;
+  profile.guarded = any.saw_guarded && chip.flushes_subnormals;
+  profile.branches = ordinary.questions > 0 || profile.guarded;
   const uint64_t staggered = Stagger(ordinary.pairs);
   profile.staggered_operands = staggered % (1 << kFirstTemporary);
   profile.staggered_temporaries = staggered >> kFirstTemporary;
@@ -158,7 +160,9 @@ Profile Measure(const Launch& launch, const Chip& chip) {
 Profile ProfileOf(const Launch& launch, const Chip& chip) {
   Key key{reinterpret_cast<intptr_t>(launch.kernel), launch.wanted(), launch.result_type,
           chip.architecture};
-  for (const double attribute : launch.attributes) key.push_back(std::bit_cast<int64_t>(attribute));
+  if (launch.kernel->branches_on_attributes) {
+    for (const double value : launch.attributes) key.push_back(std::bit_cast<int64_t>(value));
+  }
   thread_local Remembered<Profile> profiles;
   return profiles.Get(std::move(key), [&] { return Measure(launch, chip); });
 }

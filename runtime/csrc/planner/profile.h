@@ -9,6 +9,7 @@ namespace npu_ops::planner {
 struct Profile {
   int temporaries = 0, masks = 0;  // the most that any path holds at once, numbered ones included
   bool branches = false;           // on its data
+  bool guarded = false;            // it needs pipeline/guard.h on this chip
 
   // A bit for each tensor that should start 256 bytes late, to keep sources out of each other's
   // banks. The operands' bits count the inputs first.

@@ -212,7 +212,7 @@ Key KeyOf(const Problem& problem, int64_t workspace_floats) {
   const auto& [launch, chip, profile] = problem;
   Key key;
   key.reserve(16 + (launch.rank + 2) * (problem.operands() + 1));
-  key.insert(key.end(), {profile.temporaries, profile.masks, profile.branches,
+  key.insert(key.end(), {profile.temporaries, profile.masks, profile.branches, profile.guarded,
                          profile.staggered_operands, profile.staggered_temporaries,
                          int64_t(profile.chunk_cycles), int64_t(16 * profile.repeat_cycles),
                          chip.architecture, chip.cores, int64_t(chip.hertz), workspace_floats,

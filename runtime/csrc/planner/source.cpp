@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <map>
 #include <regex>
 #include <set>
@@ -51,8 +52,24 @@ class Flattener {
 // See pipeline/ordered.h.
 #define NPU_OPS_USE_WRAPPER(Name, ...) "#define " #Name " Ordered" #Name "\n"
 
+// Without this macro, which the run-time compiler is not given, an A2 ignores SetL2CacheHint.
+constexpr char kL2Hint[] = R"(#if !defined(NPU_OPS_NO_L2_HINT) && __NPU_ARCH__ == 2201
+#ifndef L2_CACHE_HINT
+#define L2_CACHE_HINT
+#endif
+#endif
+)";
+
+std::string EntryName(const Kernel& kernel, int entry) {
+  std::string name =
+      "npu_ops_" + std::string(kernel.name) + std::array{"_dense", "_tiled", "_wide"}[entry];
+  std::ranges::replace_if(name, [](unsigned char c) { return c > 127 || !std::isalnum(c); }, '_');
+  return name;
+}
+
 std::string Source(const Kernel& kernel) {
   Flattener text;
+  text.Add(kL2Hint);
   text.Add("#include \"kernel_operator.h\"\n#include \"npu_ops/pipeline/ordered.h\"\n");
   text.Add(NPU_OPS_INSTRUCTIONS(NPU_OPS_USE_WRAPPER));
   text.Add("#include \"npu_ops/pipeline/dense.h\"\n");
@@ -62,7 +79,7 @@ std::string Source(const Kernel& kernel) {
   for (int entry = 0; entry < EntryCount(kernel); ++entry) {
     const bool dense = entry == kDenseEntry;
     const char* name = dense ? "Dense<" : "Tiled<";
-    entries << "\nextern \"C\" __global__ __vector__ void " << kEntryNames[entry]
+    entries << "\nextern \"C\" __global__ __vector__ void " << EntryName(kernel, entry)
             << "(npu_ops::pipeline::" << name << kernel.type_name;
     if (!dense) {
       entries << ", " << (entry == kTiledEntry ? pipeline::kOrdinaryAxes : pipeline::kMaxAxes);

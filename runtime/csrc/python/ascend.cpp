@@ -18,9 +18,9 @@ bool InstallAscend(const std::string& library, py::function drained_stream, py::
     return reinterpret_cast<void*>(call().cast<uintptr_t>());
   });
   Install(std::make_unique<TorchNpuDevice>(),
-          ascend::MakeBackend(*card, [call = settle.release()](ascend::Slot& slot) {
+          ascend::MakeBackend(*card, [call = settle.release()](ascend::Slot& slot, bool capturing) {
             const py::gil_scoped_acquire gil;
-            call(py::cast(slot, py::return_value_policy::reference));
+            call(py::cast(slot, py::return_value_policy::reference), capturing);
           }));
   return card->joins_task_queue();
 }

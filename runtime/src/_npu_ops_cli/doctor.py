@@ -22,6 +22,8 @@ class Report:
     cache: str | None = None
     task_queue: str | None = None
     """Whether a launch has "joined" torch_npu's task queue, or "waited for" it."""
+    bypasses_l2: dict[str, bool] = field(default_factory=dict)
+    """For each kernel on a card, whether the build that can read past L2 is in use."""
     ops: dict[str, str] = field(default_factory=dict)
     """The installed ops' packages and their versions."""
     checks: list[dict[str, Any]] = field(default_factory=list)
@@ -103,6 +105,10 @@ def _examine(report: Report, *, warm: bool) -> None:
     if warm and choice.name == "ascend":
         _warm(report, ops)
     report.checks = [asdict(check) for op in ops for check in kernel_checks.check(op)]
+    if choice.name == "ascend":
+        from npu_ops._ascend import kernels
+
+        report.bypasses_l2 = kernels.bypasses_l2
 
 
 def _add_card(report: Report) -> bool:
@@ -153,6 +159,9 @@ def _as_text(report: Report) -> str:
         rows["kernel cache"] = report.cache
     if report.task_queue:
         rows["task queue"] = report.task_queue
+    if report.bypasses_l2:
+        plain = ", ".join(name for name, bypasses in report.bypasses_l2.items() if not bypasses)
+        rows["L2 bypass"] = f"not built into {plain}" if plain else "built in"
     rows["ops"] = ", ".join(" ".join(op) for op in report.ops.items()) or "none installed"
     lines = [f"{name:<17}{value}" for name, value in rows.items()]
 

@@ -29,6 +29,7 @@ def test_a_healthy_card_and_a_warm_cache(kernel_cache):
     assert report["chip"].startswith("Ascend910")
     assert all(report["versions"].values())
     assert report["task_queue"] == "joined"
+    assert report["bypasses_l2"] == dict.fromkeys(KERNELS, True)
     assert {check["kernel"] for check in report["checks"]} == set(KERNELS)
     assert report["cache"] == str(kernel_cache)
     assert len(list(kernel_cache.glob("*.bin"))) == len(KERNELS)
@@ -36,7 +37,7 @@ def test_a_healthy_card_and_a_warm_cache(kernel_cache):
 
 @pytest.mark.stand_in
 def test_a_kernel_that_does_not_compile_fails_alone(kernel_cache):
-    cann.fail("aclrtcCompileProg")
+    cann.fail("aclrtcCompileProg", times=4)
     report = examine()
     assert not report["ok"]
     failed = [check for check in report["checks"] if not check["ok"]]

@@ -41,7 +41,7 @@ def test_a_kernel_that_does_not_compile(monkeypatch, kernel_cache):
     message = the_one_warning()
     assert "the kernel sqrt did not compile" in message
     assert "no_such_header.h" in compile_log(message).read_text()
-    assert cann.calls("aclrtcCompileProg") == 2
+    assert cann.calls("aclrtcCompileProg") == 4  # each kernel with the L2 hint and without
     assert not list(kernel_cache.glob("*.bin"))
 
     monkeypatch.delenv("NPU_OPS_CANN_REWRITE")
@@ -78,7 +78,7 @@ def test_an_error_on_the_way_to_serving(fault, cause, kernel_cache):
 
 def test_the_log_is_kept_elsewhere_when_the_cache_cannot_be_written(monkeypatch):
     monkeypatch.setenv("NPU_OPS_CACHE_DIR", os.devnull)
-    cann.fail("aclrtcCompileProg")
+    cann.fail("aclrtcCompileProg", times=100)
     log = compile_log(the_one_warning())
     assert "aclrtcCompileProg failed" in log.read_text()
     log.unlink()
@@ -142,7 +142,7 @@ def test_options_that_cannot_be_read(options, monkeypatch):
 def test_a_refused_backward_kernel_leaves_the_formula():
     x = squares().requires_grad_()
     root = x.sqrt()
-    cann.fail("aclrtBinaryLoadFromData")
+    cann.fail("aclrtBinaryLoadFromData", times=2)
     with npu_ops.trace() as trace, pytest.warns(RuntimeWarning, match="sqrt_backward did not"):
         root.backward(squares())
     assert "sqrt_backward" not in [launch.kernel for launch in trace.launches]
@@ -150,7 +150,7 @@ def test_a_refused_backward_kernel_leaves_the_formula():
 
 
 def test_a_warning_turned_into_an_error_is_raised_once():
-    cann.fail("aclrtcCompileProg")
+    cann.fail("aclrtcCompileProg", times=100)
     x = squares()
     with pytest.raises(RuntimeWarning, match="did not compile"):
         x.sqrt_()
@@ -158,7 +158,7 @@ def test_a_warning_turned_into_an_error_is_raised_once():
 
 
 def test_a_strict_trace_names_the_cause():
-    cann.fail("aclrtcCompileProg")
+    cann.fail("aclrtcCompileProg", times=100)
     with pytest.warns(RuntimeWarning):
         squares().sqrt()
     with pytest.raises(RuntimeError, match="sqrt did not compile"), npu_ops.trace(strict=True):

@@ -1,13 +1,14 @@
 """A binary's first run is in a child process, and loading and launching follow CANN's rules."""
 
 import ctypes
+import signal
 import subprocess
 import sys
 
 import npu_ops
 import pytest
 import torch
-from npu_ops._ascend import first_run
+from npu_ops._ascend import first_run, kernels
 from npu_ops_testing import cann
 
 pytestmark = [pytest.mark.stand_in, pytest.mark.usefixtures("kernel_cache")]
@@ -43,7 +44,7 @@ def test_a_fault_on_any_stream_stops_them_all():
 
 def test_a_kernel_that_faults_never_runs_here_and_the_next_is_still_tried(fork, kernel_cache):
     def faulty():
-        cann.fail("kernel_faults")
+        cann.fail("kernel_faults", times=3)  # sqrt twice, and between those its gradient
         with pytest.warns(RuntimeWarning, match="sqrt failed its known-answer check.*507035"):
             assert roots() == [2, 3]
         return cann.calls(LAUNCH)
@@ -67,6 +68,67 @@ def test_a_kernel_that_crashes_its_process(kernel_cache, monkeypatch):
     with pytest.warns(RuntimeWarning, match="sqrt ended its first run's process with status -"):
         assert roots() == [2, 3]
     assert cached(kernel_cache) == []
+
+
+@pytest.mark.parametrize(
+    ("function", "status"),
+    [
+        ("aclrtBinaryLoadFromData", 207001),
+        ("aclrtCreateStream", 207008),
+        ("aclrtMemcpy", 207018),
+        (LAUNCH, 207005),
+        ("aclrtSynchronizeStreamWithTimeout", 207001),
+    ],
+)
+def test_a_shortage_is_not_blamed_on_the_kernel(function, status):
+    x = torch.tensor([4.0]).npu()
+    cann.fail(function, times=2, status=status)  # in the child, and then here
+    with pytest.raises(RuntimeError, match=f"lacks the resources .* sqrt: {function} .* {status}"):
+        x.sqrt()
+    assert served()
+
+
+def test_a_signal_from_outside_is_not_blamed_on_the_kernel(kernel_cache, tmp_path, monkeypatch):
+    once = f'access("{tmp_path}/sent", 0) && !mkdir("{tmp_path}/sent", 0700)'
+    headers = "".join(f"#include <{name}.h>\n" for name in ("signal", "sys/stat", "unistd"))
+    interrupt = f"{headers}static int sent = {once} && raise({signal.SIGUSR1:d});\n"
+    opening = "namespace npu_ops::sqrt_op {"
+    monkeypatch.setenv("NPU_OPS_CANN_REWRITE", f"{opening}=>{interrupt}{opening}")
+    assert served()
+    assert (tmp_path / "sent").exists()
+    assert cached(kernel_cache) == ["sqrt", "sqrt_backward"]
+
+
+def test_ranks_that_waited_take_a_failure(fork, kernel_cache):
+    def refused():
+        with pytest.warns(RuntimeWarning, match="sqrt did not compile"):
+            assert roots() == [2, 3]
+        return cann.calls("aclrtcCompileProg")
+
+    cann.fail("aclrtcCompileProg", times=100)
+    cann.delay("aclrtcCompileProg", 700)
+    ranks = [fork(refused) for _ in range(3)]
+    assert sorted(rank.result() for rank in ranks) == [0, 0, 4]
+    cann.fail("aclrtcCompileProg", times=0)
+    assert fork(served).result()
+
+
+@pytest.mark.parametrize("fault", ["aclrtcCompileProg", "aclrtBinaryLoadFromData", "kernel_faults"])
+def test_a_build_that_fails_is_made_again_without_the_l2_hint(fork, fault):
+    def bypasses_l2():
+        assert served()
+        return kernels.bypasses_l2["sqrt"], cann.calls("aclrtcCompileProg")
+
+    cann.fail(fault)
+    assert [fork(bypasses_l2).result() for _ in range(2)] == [(False, 3), (False, 0)]
+
+
+def test_the_check_goes_through_a_copy_that_bypasses_l2(monkeypatch):
+    hint = "tensor.SetL2CacheHint(AscendC::CacheMode::CACHE_MODE_DISABLE);"
+    astray = "{\n#ifdef L2_CACHE_HINT\ntensor.SetGlobalBuffer(nullptr);\n#endif\n}"
+    monkeypatch.setenv("NPU_OPS_CANN_REWRITE", f"{hint}=>{astray}")
+    assert served()
+    assert kernels.bypasses_l2 == {"sqrt": False}
 
 
 def test_one_child_tries_all_of_an_op_and_none_is_needed_after(fork, kernel_cache):
@@ -96,7 +158,7 @@ def test_without_a_child_the_check_runs_here(obstacle, kernel_cache, monkeypatch
 
 def test_the_check_tries_every_entry():
     assert served()
-    assert all(cann.calls(f"npu_ops_{entry}") for entry in ("dense", "tiled", "wide"))
+    assert all(cann.calls(f"npu_ops_sqrt_{entry}") for entry in ("dense", "tiled", "wide"))
 
 
 def test_released_op_wheels_serve(released_ops):

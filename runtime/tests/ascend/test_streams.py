@@ -11,7 +11,12 @@ import pytest
 import torch
 from npu_ops_testing import cann
 
-BLOCKING = ("aclrtSynchronizeStream", "aclrtSynchronizeDevice", "aclrtSynchronizeEvent")
+BLOCKING = (
+    "aclrtSynchronizeStream",
+    "aclrtSynchronizeStreamWithTimeout",
+    "aclrtSynchronizeDevice",
+    "aclrtSynchronizeEvent",
+)
 
 
 def full(value, device="npu"):
@@ -136,8 +141,10 @@ def test_a_warm_kernel_is_captured_and_replayed():
 def test_during_capture_a_cold_kernel_leaves_the_call_to_torch_npu():
     x, graph = full(4), torch.npu.NPUGraph()
     with npu_ops.trace() as captured, torch.npu.graph(graph):
-        result = x.sqrt()
-    assert (captured.launches, captured.fallbacks) == ([], ["aten::sqrt"])
+        with pytest.warns(RuntimeWarning, match=r"sqrt is not warm .* npu_ops\.warm\(\)"):
+            x.sqrt()
+        result = x.sqrt()  # a second warning would be an error here
+    assert (captured.launches, captured.fallbacks) == ([], ["aten::sqrt"] * 2)
     x.fill_(9)
     graph.replay()
     assert values(result) == {3}
@@ -148,6 +155,7 @@ def test_first_use_on_another_thread_does_not_spoil_a_capture():
     x, y, graph = full(4), full(9), torch.npu.NPUGraph()
     with ThreadPoolExecutor(1) as pool, npu_ops.trace(strict=True), torch.npu.graph(graph):
         doubled = x * 2
+        assert torch.npu.current_stream().npu_stream  # which drains the task queue
         pool.submit(y.sqrt_).result()
     graph.replay()
     assert (values(doubled), values(y)) == ({8}, {3})

@@ -87,6 +87,13 @@ def test_the_wrappers_keep_subnormals_on_every_chip(run_program, chip):
     torch.testing.assert_close(output[:32:8], expected, atol=0, rtol=1e-6)
 
 
+def test_the_sqrt_that_keeps_subnormals_gives_zero_at_the_top_on_a_950(run_program):
+    values = torch.ones(128)
+    values[8:11] = torch.tensor([2.0**126, 3e38, inf])
+    output = run(run_program, "keeps_subnormals", values, ASCEND_950, wrapped=True)
+    assert output[8:11].tolist() == [2.0**63, 0, inf]
+
+
 @pytest.mark.parametrize("chip", [None, ASCEND_950])
 @pytest.mark.parametrize("count", [64, 2048, 2112, 4096])
 def test_all_on_a_card_sees_just_its_lanes(run_program, chip, count):

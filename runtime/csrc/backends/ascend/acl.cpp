@@ -31,12 +31,18 @@ const Compiler& compiler() {
   return functions;
 }
 
+// Host and device memory; any resource; events, streams, notifies, models and queues; a limit.
+bool Error::is_shortage() const {
+  return status == 200000 || status == 207001 || status == 207018 || status == 207005 ||
+         (status >= 207007 && status <= 207012) || status == 207014 || status == 300000;
+}
+
 void Check(Status status, const char* function) {
   if (status == 0) return;
   std::string message = std::string(function) + " failed with error " + std::to_string(status);
   const char* detail = runtime().aclGetRecentErrMsg();
   if (detail != nullptr && *detail != '\0') message += std::string(" (") + detail + ")";
-  throw Error(message);
+  throw Error(message, status);
 }
 
 }  // namespace npu_ops::acl

@@ -81,7 +81,13 @@ struct Compiler {
 
 // CANN lacks something or has reported an error.
 struct NPU_OPS_API Error : std::runtime_error {
-  using runtime_error::runtime_error;
+  explicit Error(const std::string& message, Status status = 0)
+      : runtime_error(message), status(status) {}
+
+  // Whether the card or the host ran out of something, which is no kernel's fault.
+  bool is_shortage() const;
+
+  Status status;
 };
 
 // Each loads its library at the first call, and throws Error if it or a function is missing.

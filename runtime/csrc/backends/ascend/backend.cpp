@@ -17,8 +17,7 @@ struct Workspace {
 
 class AscendBackend final : public Backend {
  public:
-  AscendBackend(Card& card, std::function<void(Slot&)> settle)
-      : card_(card), settle_(std::move(settle)) {}
+  AscendBackend(Card& card, Settle settle) : card_(card), settle_(std::move(settle)) {}
 
   const char* Refusal(const Kernel& kernel, std::span<const NpuOpsDType> dtypes,
                       int device) override {
@@ -29,10 +28,11 @@ class AscendBackend final : public Backend {
     }
     Slot& slot = Find(kernel, device);
     if (!slot.settled()) {
-      if (CurrentStreamIsCapturing(slot.device())) {
+      const bool capturing = CurrentStreamIsCapturing(slot.device());
+      settle_(slot, capturing);
+      if (capturing) {
         return "the kernel is not warm and a graph is being captured; call npu_ops.warm() first";
       }
-      settle_(slot);
     }
     return slot.refusal();
   }
@@ -80,7 +80,7 @@ class AscendBackend final : public Backend {
   }
 
   Card& card_;
-  const std::function<void(Slot&)> settle_;
+  const Settle settle_;
   std::mutex mutex_;
   std::map<std::pair<const Kernel*, int>, Slot> slots_;
 };
@@ -100,6 +100,11 @@ std::optional<std::string> Slot::Admit(std::string binary) {
     });
     if (checked.may_be_running) new Workspace(std::move(workspace));
   });
+  if (checked.is_shortage) {
+    throw std::runtime_error(std::string("npu_ops: npu:") + std::to_string(device_) +
+                             " lacks the resources to try the kernel " + kernel_.name + ": " +
+                             checked.fault + ". Free some, and the next call tries again.");
+  }
   if (!checked.loaded) return checked.fault;
   loaded_ = checked.loaded;
   settled_.store(true, std::memory_order_release);
@@ -119,7 +124,7 @@ void Slot::Refuse(std::string reason) {
   settled_.store(true, std::memory_order_release);
 }
 
-std::unique_ptr<Backend> MakeBackend(Card& card, std::function<void(Slot&)> settle) {
+std::unique_ptr<Backend> MakeBackend(Card& card, Settle settle) {
   return std::make_unique<AscendBackend>(card, std::move(settle));
 }
 

@@ -37,7 +37,10 @@ class NPU_OPS_API Slot {
   std::string refusal_;
 };
 
-// `settle` is called at a kernel's first use on a device, and must leave the slot settled.
-NPU_OPS_API std::unique_ptr<Backend> MakeBackend(Card& card, std::function<void(Slot&)> settle);
+// Called at a kernel's first use on a device. It must leave the slot settled, unless a graph is
+// being captured, when it must not touch the device.
+using Settle = std::function<void(Slot&, bool capturing)>;
+
+NPU_OPS_API std::unique_ptr<Backend> MakeBackend(Card& card, Settle settle);
 
 }  // namespace npu_ops::ascend

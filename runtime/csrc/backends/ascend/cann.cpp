@@ -79,7 +79,8 @@ LoadedKernel::LoadedKernel(const Kernel& kernel, std::string binary) {
   void* handle;
   NPU_OPS_ACL(runtime, aclrtBinaryLoadFromData, kept->data(), kept->size(), &options, &handle);
   for (int i = 0; i < planner::EntryCount(kernel); ++i) {
-    NPU_OPS_ACL(runtime, aclrtBinaryGetFunction, handle, planner::kEntryNames[i], &entries_[i]);
+    NPU_OPS_ACL(runtime, aclrtBinaryGetFunction, handle, planner::EntryName(kernel, i).c_str(),
+                &entries_[i]);
   }
 }
 

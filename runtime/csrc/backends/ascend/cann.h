@@ -40,7 +40,7 @@ class LoadedKernel {
   std::function<acl::Status()> Launcher(const planner::Step& step, void* stream) const;
 
  private:
-  void* entries_[std::size(planner::kEntryNames)] = {};
+  void* entries_[planner::kEntries] = {};
 };
 
 // While it lives, this thread's blocking calls do not spoil a graph that another stream captures.

@@ -24,7 +24,7 @@ extern "C" NPU_OPS_API const char* npu_ops_first_run(int device, const char* lib
                                                      size_t size) {
   const auto allocate = [](size_t bytes) {
     void* block;
-    // Not an acl::Error: the parent may hold all of the card's memory, which is no kernel's fault.
+    // Whatever the status: the parent may hold all of the card's memory.
     if (acl::runtime().aclrtMalloc(&block, bytes, acl::kHugePagesFirst) != 0)
       throw std::bad_alloc();
     return block;
@@ -33,8 +33,9 @@ extern "C" NPU_OPS_API const char* npu_ops_first_run(int device, const char* lib
     for (const Kernel* kernel : LoadKernels(library, "")) {
       if (std::string_view(kernel->name) != name) continue;
       static std::string fault;
-      fault = ascend::LoadAndCheck(*kernel, {binary, size}, device, allocate).fault;
-      return fault.c_str();
+      const ascend::Checked checked =
+          ascend::LoadAndCheck(*kernel, {binary, size}, device, allocate);
+      return checked.is_shortage ? nullptr : (fault = checked.fault).c_str();
     }
   } catch (const std::exception&) {
   }

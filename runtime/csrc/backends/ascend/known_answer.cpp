@@ -9,13 +9,13 @@
 #include <sstream>
 #include <utility>
 
-#include "backends/ascend/narrow_float.h"
-#include "backends/host/run.h"
+#include "backends/checked/casts.h"
+#include "backends/checked/run.h"
 
 namespace npu_ops::ascend {
 namespace {
 
-using Bytes = std::vector<std::byte>;
+using Bytes = std::vector<uint8_t>;
 
 // Few cores, so that each has several tiles in flight.
 constexpr int kCores = 2;
@@ -28,26 +28,33 @@ constexpr size_t kMargin = 64;
 enum class Layout { kDense, kRow, kColumn, kStrided, kScalar, kManyAxes };
 constexpr int kManyAxesRank = 8;
 
+constexpr float kSpecial[] = {1.5f, 0.0f, -2.0f, INFINITY, NAN, 1.0f, 0.25f};
+// These reach the careful paths of kernels, and of the guard on a 950.
+constexpr float kExtreme[] = {1.5f, 0.0f, 3e38f, -0x1.4p70f, 0x1.cp-70f, -0x1.2p-70f, 0x1.8p-130f};
+
 struct Case {
   const char* name;
   NpuOpsDType result_type, input_dtype;
   Layout layout;
   int64_t columns, rows;
-  bool extreme = false;
+  std::span<const float> leading = {};  // the inputs start with every combination of these
 
   int rank() const { return layout == Layout::kManyAxes ? kManyAxesRank : 2; }
 };
 
 constexpr Case kElementwiseCases[] = {
-    {"dense float32", NPU_OPS_FLOAT32, NPU_OPS_FLOAT32, Layout::kDense, 50'021, 1},
-    {"dense float16", NPU_OPS_FLOAT16, NPU_OPS_FLOAT16, Layout::kDense, 1'201, 1},
-    {"dense bfloat16", NPU_OPS_BFLOAT16, NPU_OPS_BFLOAT16, Layout::kDense, 1'201, 1},
-    {"extreme values", NPU_OPS_FLOAT32, NPU_OPS_FLOAT32, Layout::kDense, 701, 1, true},
+    {"dense float32", NPU_OPS_FLOAT32, NPU_OPS_FLOAT32, Layout::kDense, 50'021, 1, kSpecial},
+    {"dense float16", NPU_OPS_FLOAT16, NPU_OPS_FLOAT16, Layout::kDense, 2'503, 1, kSpecial},
+    {"dense bfloat16", NPU_OPS_BFLOAT16, NPU_OPS_BFLOAT16, Layout::kDense, 6'007, 1, kSpecial},
+    {"extreme float32", NPU_OPS_FLOAT32, NPU_OPS_FLOAT32, Layout::kDense, 2'401, 1, kExtreme},
+    {"extreme bfloat16", NPU_OPS_BFLOAT16, NPU_OPS_BFLOAT16, Layout::kDense, 2'401, 1, kExtreme},
+    {"zeros", NPU_OPS_FLOAT32, NPU_OPS_FLOAT32, Layout::kDense, 301, 1, {kSpecial, 3}},
     {"many axes", NPU_OPS_FLOAT32, NPU_OPS_FLOAT32, Layout::kManyAxes, 5, 2},
     {"a broadcast row", NPU_OPS_FLOAT32, NPU_OPS_FLOAT32, Layout::kRow, 3, 171},
     {"a broadcast column", NPU_OPS_FLOAT32, NPU_OPS_FLOAT32, Layout::kColumn, 75, 19},
     {"a strided input", NPU_OPS_FLOAT32, NPU_OPS_FLOAT32, Layout::kStrided, 301, 1},
     {"a scalar", NPU_OPS_FLOAT16, NPU_OPS_FLOAT16, Layout::kScalar, 301, 1},
+    {"bool inputs", NPU_OPS_FLOAT32, NPU_OPS_BOOL, Layout::kDense, 301, 1},
     {"uint8 inputs", NPU_OPS_FLOAT32, NPU_OPS_UINT8, Layout::kDense, 301, 1},
     {"int32 inputs", NPU_OPS_FLOAT32, NPU_OPS_INT32, Layout::kDense, 301, 1},
     {"int64 inputs", NPU_OPS_FLOAT32, NPU_OPS_INT64, Layout::kDense, 301, 1},
@@ -59,35 +66,27 @@ constexpr Case kFillCases[] = {
     {"int64", NPU_OPS_INT64, {}, Layout::kDense, 301, 1},
 };
 
-// Calls `visit` with the buffer as an array of its dtype.
-template <typename Visit>
-auto AsArray(Bytes& bytes, NpuOpsDType dtype, Visit visit) {
-  void* data = bytes.data();
-  if (dtype == NPU_OPS_FLOAT32) return visit(static_cast<float*>(data));
-  if (dtype == NPU_OPS_FLOAT16) return visit(static_cast<Float16*>(data));
-  if (dtype == NPU_OPS_BFLOAT16) return visit(static_cast<Bfloat16*>(data));
-  if (dtype == NPU_OPS_INT32) return visit(static_cast<int32_t*>(data));
-  if (dtype == NPU_OPS_INT64) return visit(static_cast<int64_t*>(data));
-  return visit(static_cast<uint8_t*>(data));
-}
-
-// Ordinary values. Dense floats start with every combination of the special or extreme ones.
 Bytes Sample(const Case& test, int input, size_t count) {
-  constexpr float kSpecial[] = {1.5f, 0.0f, -2.0f, INFINITY, NAN};
-  constexpr size_t kKinds = std::size(kSpecial);
-  // No product or quotient of these is near the end of float32's range.
-  constexpr float kExtreme[kKinds] = {1.5f, 0x1.8p70f, -0x1.4p70f, 0x1.cp-70f, -0x1.2p-70f};
-  const float* const leading = test.extreme ? kExtreme : kSpecial;
-  const bool has_special = test.layout == Layout::kDense && test.input_dtype == test.result_type;
-  const size_t special = has_special ? std::pow(kKinds, 4) : 0;
-  const size_t period = std::pow(kKinds, input % 4);
+  const size_t kinds = test.leading.size(), combinations = std::pow(kinds, 4);
+  const size_t period = std::pow(kinds, input % 4);
   std::minstd_rand random(input + 1);
-  Bytes bytes(count * ElementSize(test.input_dtype));
-  AsArray(bytes, test.input_dtype, [&]<typename T>(T* values) {
+  std::vector<float> values(count + kMargin);  // narrowing reads past the end
+  for (size_t i = 0; i < count; ++i) {
+    values[i] = i < combinations ? test.leading[(i / period + i / kinds * (input / 4)) % kinds]
+                                 : 1 + random() % 4096 / 1024.0f;
+  }
+  const NpuOpsDType dtype = test.input_dtype;
+  const int size = ElementSize(dtype);
+  Bytes bytes(count * size);
+  if (dtype == NPU_OPS_FLOAT32) {
+    std::memcpy(bytes.data(), values.data(), bytes.size());
+  } else if (size == 2) {
+    checked::ActiveArithmetic().narrow(dtype, values.data(), bytes.data(), count);
+  } else {
     for (size_t i = 0; i < count; ++i) {
-      values[i] = T(i < special ? leading[i / period % kKinds] : 1 + random() % 4096 / 1024.0f);
+      bytes[i * size] = int(values[i]) % (dtype == NPU_OPS_BOOL ? 2 : 5);
     }
-  });
+  }
   return bytes;
 }
 
@@ -112,23 +111,24 @@ struct Trial {
   Bytes inputs[NPU_OPS_MAX_INPUTS], outputs[NPU_OPS_MAX_OUTPUTS];
 
   Trial(const Kernel& kernel, const Case& test) : launch(kernel) {
-    std::ranges::fill(launch.attributes, 1);
+    // One that is branched on may be a count or a choice.
+    for (int i = 0; i < kernel.attributes; ++i) {
+      launch.attributes[i] = kernel.branches_on_attributes ? 1 : 0.25 + i / 64.0;
+    }
     launch.result_type = test.result_type;
     launch.rank = test.rank();
     launch.sizes[0] = test.columns;
     std::fill(launch.sizes + 1, launch.sizes + launch.rank, test.rows);
-    uint32_t read = 0;
     for (int i = 0; i < kernel.outputs; ++i) {
-      // The second output of a backward kernel is the gradient of the broadcast input.
+      // As in a backward kernel, where these are the gradients of broadcast inputs.
       const bool summed = i > 0 && (test.layout == Layout::kRow || test.layout == Layout::kColumn);
       const size_t count =
           Lay(launch.outputs[i], test.result_type, summed ? test.layout : Layout::kDense, test);
-      outputs[i].assign(count * ElementSize(test.result_type) + kMargin, std::byte{0x5a});
+      outputs[i].assign(count * ElementSize(test.result_type) + kMargin, 0x5a);
       launch.outputs[i].data = outputs[i].data();
-      read |= kernel.reads[i];
     }
     for (int i = 0; i < kernel.inputs; ++i) {
-      if ((read >> i & 1) == 0) continue;
+      if ((kernel.InputsOf(launch.wanted()) >> i & 1) == 0) continue;
       Operand& operand = launch.inputs[i];
       const Layout layout = i + 1 == kernel.inputs ? test.layout : Layout::kDense;
       if (layout == Layout::kScalar && i > 0) {
@@ -142,27 +142,69 @@ struct Trial {
   }
 };
 
-// Far wider than any rounding, which is unstated for A2, and far narrower than a fault.
-bool Close(double got, double want, NpuOpsDType result_type) {
-  if (!std::isfinite(want)) return std::isnan(want) ? std::isnan(got) : got == want;
-  const double tolerance = result_type == NPU_OPS_FLOAT32 ? 1e-4 : 1e-2;
-  return std::abs(got - want) <= tolerance * (1 + std::abs(want));
-}
+// What one output may hold. A long formula can make anything of one ULP, even NaN of an infinity,
+// so the answer is the checker's in each way of rounding, with a margin for how far those differ.
+class Answers {
+ public:
+  explicit Answers(const Case& test)
+      : dtype_(test.result_type),
+        tolerance_(dtype_ == NPU_OPS_FLOAT32 ? 1e-4 : 1e-2),
+        floor_(test.leading.data() == kExtreme ? 0x1p-120 : 1) {}
 
-std::optional<std::string> Compare(Bytes& got, Bytes& want, NpuOpsDType result_type) {
-  const size_t size = got.size() - kMargin;
-  if (std::memcmp(&got[size], &want[size], kMargin) != 0) return "it wrote past the end";
-  for (size_t i = 0; i < size / ElementSize(result_type); ++i) {
-    const auto element = [i](const auto* values) { return static_cast<double>(values[i]); };
-    const double actual = AsArray(got, result_type, element),
-                 expected = AsArray(want, result_type, element);
-    if (!Close(actual, expected, result_type)) {
+  void Add(const Bytes& answer) { answers_.push_back(answer); }
+
+  std::optional<std::string> Compare(const Bytes& got) const {
+    const size_t size = got.size() - kMargin;
+    if (std::memcmp(&got[size], &answers_[0][size], kMargin) != 0) return "it wrote past the end";
+    for (size_t at = 0, step = ElementSize(dtype_); at < size; at += step) {
+      if (std::memcmp(&got[at], &answers_[0][at], step) == 0 || Allows(Value(got, at), at))
+        continue;
       std::ostringstream text;
-      text << "element " << i << " is " << actual << " and should be " << expected;
+      text << "element " << at / step << " is " << Value(got, at) << " and should be "
+           << Value(answers_[0], at);
       return text.str();
     }
+    return std::nullopt;
   }
-  return std::nullopt;
+
+ private:
+  static constexpr double kSpreads = 8;
+
+  double Value(const Bytes& bytes, size_t at) const { return checked::ValueOf(dtype_, &bytes[at]); }
+
+  bool Allows(double got, size_t at) const {
+    const double nearest = Value(answers_[0], at);
+    const auto same = [&](double other) {
+      return other == nearest || (std::isnan(other) && std::isnan(nearest));
+    };
+    double spread = 0;
+    for (const Bytes& answer : answers_) {
+      const double other = Value(answer, at);
+      if (same(other)) continue;
+      if (!std::isfinite(other - nearest)) return true;
+      spread = std::max(spread, std::abs(other - nearest));
+    }
+    if (!std::isfinite(nearest)) return same(got);
+    return std::abs(got - nearest) <= kSpreads * spread + tolerance_ * (floor_ + std::abs(nearest));
+  }
+
+  const NpuOpsDType dtype_;
+  // Far wider than any rounding, and far narrower than a fault. Extreme results may all be tiny.
+  const double tolerance_, floor_;
+  std::vector<Bytes> answers_;
+};
+
+std::vector<Answers> Answer(const Trial& trial, const Case& test, planner::Chip chip) {
+  chip.nan_is_unequal = false;  // as on the host, with which a kernel must agree on every chip
+  using enum checked::Rounding;
+  std::vector<Answers> answers(trial.launch.outputs.size(), Answers(test));
+  for (const checked::Rounding rounding : {kNearest, kUp, kDown, kMixed, kFlushing}) {
+    // That chip documents what it flushes, and the pipeline must mend it.
+    if (rounding == kFlushing && chip.flushes_subnormals) continue;
+    checked::Run(trial.launch, {chip, rounding});
+    for (size_t i = 0; i < answers.size(); ++i) answers[i].Add(trial.outputs[i]);
+  }
+  return answers;
 }
 
 std::optional<std::string> FindWrongAnswer(const Kernel& kernel, const LoadedKernel& loaded,
@@ -184,23 +226,23 @@ std::optional<std::string> FindWrongAnswer(const Kernel& kernel, const LoadedKer
   const bool fills = kernel.fills;
   for (const Case& test : fills ? Cases(kFillCases) : Cases(kElementwiseCases)) {
     if (!planner::Supports(chip, kernel, test.input_dtype)) continue;
-    if (!host::FindLoop(kernel, test.result_type) && !fills)
-      return "it has no host loop to compare with";
+    // The first case is read past L2, as a large launch is.
+    chip.l2_bytes = &test == kElementwiseCases ? 0 : INT64_MAX;
     Trial trial(kernel, test);
     Launch launch = trial.launch;
     for (int i = 0; i < kernel.inputs; ++i) upload(launch.inputs[i], trial.inputs[i]);
     for (int i = 0; i < kernel.outputs; ++i) upload(launch.outputs[i], trial.outputs[i]);
+    const std::vector<Answers> answers = Answer(trial, test, chip);
     for (const planner::Step& step : planner::Plan(launch, chip, allocate)) {
       acl::Check(loaded.Launcher(step, stream)(), "aclrtLaunchKernelWithHostArgs");
     }
     NPU_OPS_ACL(runtime, aclrtSynchronizeStreamWithTimeout, stream, kTimeoutMs);
 
-    host::Run(trial.launch);
     for (int i = 0; i < kernel.outputs; ++i) {
       Bytes got(trial.outputs[i].size());
       NPU_OPS_ACL(runtime, aclrtMemcpy, got.data(), got.size(), launch.outputs[i].data, got.size(),
                   acl::kDeviceToHost);
-      if (const auto difference = Compare(got, trial.outputs[i], test.result_type)) {
+      if (const auto difference = answers[i].Compare(got)) {
         return std::string("with ") + test.name + ", in output " + std::to_string(i) + ", " +
                *difference;
       }
@@ -214,6 +256,7 @@ std::optional<std::string> FindWrongAnswer(const Kernel& kernel, const LoadedKer
 Checked LoadAndCheck(const Kernel& kernel, std::string binary, int device,
                      const planner::AllocateWorkspace& allocate) {
   const std::string failed = "failed its known-answer check: ";
+  if (!kernel.issue_instructions) return {{}, "was built without the stage that checks it"};
   std::optional<LoadedKernel> loaded;
   try {
     loaded.emplace(kernel, std::move(binary));
@@ -221,7 +264,10 @@ Checked LoadAndCheck(const Kernel& kernel, std::string binary, int device,
       return {{}, failed + *wrong};
     return {loaded};
   } catch (const acl::Error& error) {
-    return {{}, (loaded ? failed : "did not load: ") + error.what(), loaded.has_value()};
+    const std::string what = error.is_shortage() ? "" : loaded ? failed : "did not load: ";
+    return {{}, what + error.what(), error.is_shortage(), loaded.has_value()};
+  } catch (const checked::Fault& fault) {
+    return {{}, failed + fault.what()};
   }
 }
 

@@ -47,7 +47,7 @@ Vec<float> Perturb(Vec<float> value, Rounding rounding) {
   const auto bits = (Register)value;
   Register step = bits >> 31 | 1;
   if (rounding == Rounding::kDown) step = -step;
-  if (rounding == Rounding::kMixed) step = (Register)((Vec<uint32_t>)bits * 0x9e3779b1) >> 31 | 1;
+  if (rounding >= Rounding::kMixed) step = (Register)((Vec<uint32_t>)bits * 0x9e3779b1) >> 31 | 1;
   const auto ordinary = [](Register x) {
     return ((x & INT32_MAX) > 0) & ((x & INT32_MAX) < 0x7f800000);
   };
@@ -126,11 +126,17 @@ void RunRow(const Lanes& lanes, T s) {
   const auto fma = [=](auto a, auto b, auto c) {
     return rounding == Rounding::kNearest ? simd::MulAdd(a, b, c) : a * b + c;
   };
-  const auto of = [=, flushes = lanes.flushes_subnormals](auto... a) {
+  const bool flushes = lanes.flushes_subnormals || rounding == Rounding::kFlushing;
+  const bool is_routine = lanes.is_routine;
+  const auto of = [=](auto... a) {
     if constexpr (kPrecision == Precision::kExact) {
       return Row::Of(a...);
     } else {
       const V result = Perturb(Row::Of((flushes ? Flush(a) : a)...), rounding);
+      // Huawei documents that the routine gives 0 there.
+      if (std::is_same_v<Row, npu_ops::lanes::Sqrt> && is_routine) {
+        return (((a > 0x1p126f) & (a < __builtin_inff())) & ...) ? V{} : result;
+      }
       return flushes ? Flush(result) : result;
     }
   };

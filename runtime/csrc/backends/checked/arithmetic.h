@@ -9,8 +9,9 @@
 namespace npu_ops::checked {
 
 // All but kNearest move the results of Div, Sqrt, Ln and Exp by 1 ULP and round multiply-adds
-// twice.
-enum class Rounding { kNearest, kUp, kDown, kMixed };
+// twice. kFlushing is kMixed on a card that also flushes their subnormals, unasked.
+enum class Rounding { kNearest, kUp, kDown, kMixed, kFlushing };
+inline constexpr const char* kRoundingNames[] = {"nearest", "up", "down", "mixed"};
 
 // An instruction that has passed the rules, on `count` lanes of float32 or of an integer type.
 // Operands may be read, though not written, up to a whole register past the end.
@@ -19,6 +20,7 @@ struct Lanes {
   NpuOpsDType dtype;
   Rounding rounding;
   bool nan_is_unequal, flushes_subnormals;
+  bool is_routine;  // a 950's form that keeps subnormals
   int64_t count;
   int64_t mode;  // of a comparison
   uint64_t scalar;

@@ -2,11 +2,13 @@
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
 #include "backends/checked/casts.h"
 #include "backends/checked/scalar_unit.h"
 #include "launch/launch.h"
 #include "planner/cost.h"
+#include "planner/wrappers.h"
 
 namespace npu_ops::checked {
 namespace {
@@ -35,9 +37,7 @@ Machine::Machine(std::string kernel, GlobalMemory& global, const Options& option
       global_(global),
       memory_(pipes_, options.chip.buffer_bytes, options.has_values),
       queues_(pipes_, memory_),
-      vector_unit_(memory_, queues_, options_.chip, options.rounding) {
-  if (wrappers == Wrappers::kImplied) options_.chip.flushes_subnormals = false;
-}
+      vector_unit_(memory_, queues_, options_.chip, options.rounding) {}
 
 void Machine::RunStep(int64_t blocks, const std::function<void(const NpuOpsPort&)>& block) {
   try {
@@ -107,9 +107,16 @@ int64_t Machine::Issue(void* self, const NpuOpsInstruction* record) noexcept {
     const Instruction instruction(*record);
     if (++machine.work_ - machine.work_reported_ > kWorkBetweenReports) machine.ReportProgress();
     if (machine.stage_) machine.stage_->Before(instruction);
-    const int64_t answer = machine.Run(instruction);
+    int64_t answer = 0;
+    if (machine.stage_ && planner::Flushes(machine.options_.chip, instruction)) {
+      StageRules* const stage = std::exchange(machine.stage_, nullptr);
+      planner::KeepSubnormals({self, Issue}, *record, pipeline::core_guard);
+      machine.stage_ = stage;
+    } else {
+      answer = machine.Run(instruction);
+      machine.Charge(instruction.opcode, planner::VectorCycles(machine.options_.chip, instruction));
+    }
     if (machine.stage_) machine.stage_->After(instruction);
-    machine.Charge(instruction.opcode, planner::VectorCycles(machine.options_.chip, instruction));
     return answer;
   } catch (...) {
     machine.Keep({record->file, record->line});

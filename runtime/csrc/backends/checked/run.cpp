@@ -1,5 +1,6 @@
 #include "backends/checked/run.h"
 
+#include <cstdlib>
 #include <memory>
 
 #include "backends/checked/machine.h"
@@ -59,6 +60,14 @@ void AddTensors(const Launch& launch, std::span<const Operand> operands, const s
   }
 }
 
+Rounding RoundingOfEnvironment() {
+  const char* name = std::getenv("NPU_OPS_CHECKED_ROUNDING");
+  for (int i = 0; name && i < std::ssize(kRoundingNames); ++i) {
+    if (std::string_view(name) == kRoundingNames[i]) return Rounding(i);
+  }
+  return Rounding::kNearest;
+}
+
 }  // namespace
 
 Outcome Run(const Launch& launch, const Options& options) {
@@ -116,7 +125,7 @@ const char* npu_ops_checked_run(const NpuOpsRun* run, NpuOpsBlock block) {
       const auto use = i < run->outputs ? Region::Use::kOutput : Region::Use::kAllocation;
       global.Add({"allocation " + std::to_string(i), use, given.address, int64_t(given.bytes), {}});
     }
-    Machine machine(run->kernel, global, {*chip}, Wrappers::kInProgram);
+    Machine machine(run->kernel, global, {*chip, RoundingOfEnvironment()}, Wrappers::kInProgram);
     machine.RunStep(run->blocks, [&](const NpuOpsPort& given) { block(&given, run->arguments); });
     machine.Finish();
     return nullptr;

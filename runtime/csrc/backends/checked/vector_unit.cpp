@@ -143,6 +143,7 @@ Lanes VectorUnit::Locate(const Instruction& instruction, int64_t count) {
               rounding_,
               chip_.nan_is_unequal,
               chip_.flushes_subnormals && instruction.scalar == 0,
+              chip_.flushes_subnormals && instruction.scalar != 0,
               count,
               instruction.parameters[0],
               instruction.scalar,

@@ -14,6 +14,7 @@
 #define __global__
 #define __vector__
 #define __gm__
+#define __BLOCK_LOCAL__ thread_local
 #define GM_ADDR __gm__ uint8_t*
 
 // Arm's own header, which torch includes, has a bfloat16_t too.
@@ -107,6 +108,8 @@ class LocalTensor {
   LocalTensor<U> ReinterpretCast() const {
     return LocalTensor<U>({address_, bytes_, 0});
   }
+
+  uint64_t GetPhyAddr() const { return address_; }
 
   T GetValue(uint32_t index, checked::Site site = {}) const {
     const int64_t bits = Issue(site, NPU_OPS_OP_GET_VALUE, {*this}, index);

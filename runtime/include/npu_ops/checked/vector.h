@@ -163,6 +163,28 @@ void Select(const LocalTensor<T>& dst, const LocalTensor<U>& mask, const LocalTe
         {int64_t(mode)});
 }
 
+#if defined(__NPU_ARCH__) && __NPU_ARCH__ == 3510
+// A 950 has these for sources of any type, and knows only LocalTensor itself for a tensor. So they
+// are the best match for a class that derives from it, and do nothing.
+namespace detail {
+template <typename Source, typename T>
+std::bool_constant<!std::is_same_v<Source, LocalTensor<T>>> Derives(const LocalTensor<T>*);
+template <typename Source>
+std::false_type Derives(const void*);
+}  // namespace detail
+
+#define NPU_OPS_TAKES_ANY(Name, ...)                           \
+  template <typename Dst, typename M = void, typename... Rest> \
+  auto Name(const Dst&, __VA_ARGS__ const Rest&... rest)       \
+      -> std::enable_if_t<(decltype(detail::Derives<Rest>(&rest))::value || ...)> {}
+NPU_OPS_TAKES_ANY(Adds)
+NPU_OPS_TAKES_ANY(Muls)
+NPU_OPS_TAKES_ANY(Maxs)
+NPU_OPS_TAKES_ANY(Mins)
+NPU_OPS_TAKES_ANY(CompareScalar)
+NPU_OPS_TAKES_ANY(Select, const LocalTensor<M>&, )
+#endif
+
 template <typename T, typename U>
 void Cast(const LocalTensor<T>& dst, const LocalTensor<U>& src, RoundMode mode, uint32_t count,
           checked::Site site = {}) {

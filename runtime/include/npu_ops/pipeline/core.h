@@ -3,6 +3,7 @@
 #define NPU_OPS_PIPELINE_CORE_H_
 
 #include "npu_ops/pipeline/convert.h"
+#include "npu_ops/pipeline/guard.h"
 
 namespace npu_ops::pipeline {
 
@@ -45,6 +46,12 @@ class ChunkRunner {
     tile_.scratch_taken = Kernel::kScratch;
     tile_.masks_taken = Kernel::kMasks;
     tile_.result_type = tile_.format = static_cast<NpuOpsDType>(buffers.result_type);
+#if defined(NPU_OPS_HAS_GUARD)
+    if (buffers.guard == kNone) return;
+    const Offset masks = buffers.guard + buffers.chunk / kBlockLanes;
+    guard_ = {work.Chunk(buffers.guard), work.MaskAt(masks, 0), work.MaskAt(masks, 1)};
+    core_guard = &guard_;
+#endif
   }
 
   // Computes `count` lanes from `first` on. The outputs in `adding` go to their addends.
@@ -89,6 +96,7 @@ class ChunkRunner {
   const Work& work_;
   const Step& step_;
   Tile<float> tile_;
+  Guard guard_;
 };
 
 }  // namespace npu_ops::pipeline

@@ -3,7 +3,8 @@
 // wrapper here that starts with a barrier, and the text for that compiler goes on to define the
 // instruction's name as the wrapper's. An overload would lose to CANN's own, in silence.
 //
-// On an Ascend 950 the wrappers also ask Div, Sqrt, Ln and Exp to keep subnormals.
+// On an Ascend 950 the wrappers also ask Div, Sqrt, Ln and Exp to keep subnormals. guard.h then
+// spares most chunks the cost of the first two.
 #ifndef NPU_OPS_PIPELINE_ORDERED_H_
 #define NPU_OPS_PIPELINE_ORDERED_H_
 
@@ -26,13 +27,21 @@ __aicore__ inline void OrderBefore(const Bits&, const Chosen&, const Other&, con
 }
 #endif
 
+// A 950's instructions take any type, and compile to nothing for a class that derives from
+// LocalTensor, as Temporary does. So every argument is cast to the type that these give.
+template <typename Argument, typename T>
+__aicore__ const LocalTensor<T>& CannType(const LocalTensor<T>*);
+template <typename Argument>
+__aicore__ Argument& CannType(const void*);
+#define NPU_OPS_REST static_cast<decltype(CannType<Rest>(&rest))>(rest)...
+
 #define NPU_OPS_WRAP(Name, ...)                                                     \
   template <typename T, typename... Rest>                                           \
   __aicore__ inline void Ordered##Name(const LocalTensor<T>& dst, Rest&&... rest) { \
     OrderBefore(rest...);                                                           \
     __VA_ARGS__;                                                                    \
   }
-#define NPU_OPS_Exact(Name) NPU_OPS_WRAP(Name, Name(dst, rest...))
+#define NPU_OPS_Exact(Name) NPU_OPS_WRAP(Name, Name(dst, NPU_OPS_REST))
 
 #if defined(__NPU_ARCH__) && __NPU_ARCH__ == 3510
 // The repeat forms, which have more arguments, have one more template argument too.
@@ -41,8 +50,8 @@ __aicore__ inline void OrderBefore(const Bits&, const Chosen&, const Other&, con
   NPU_OPS_WRAP(                                                           \
       Name,                                                               \
       if constexpr (sizeof...(Rest) > 3) {                                \
-        Name<T, true, k##Name##KeepsSubnormals>(dst, rest...);            \
-      } else { Name<T, k##Name##KeepsSubnormals>(dst, rest...); })
+        Name<T, true, k##Name##KeepsSubnormals>(dst, NPU_OPS_REST);       \
+      } else { Name<T, k##Name##KeepsSubnormals>(dst, NPU_OPS_REST); })
 #else
 #define NPU_OPS_KEEPING(Name, algorithm) NPU_OPS_Exact(Name)
 #endif
@@ -52,6 +61,23 @@ __aicore__ inline void OrderBefore(const Bits&, const Chosen&, const Other&, con
 #define NPU_OPS_ROW(Name, OPCODE, number, form, types, cycles, precision) NPU_OPS_##precision(Name)
 NPU_OPS_INSTRUCTIONS(NPU_OPS_ROW)
 #undef NPU_OPS_ROW
+
+// Both forms of the two, for guard.h.
+struct OrderedForms {
+  template <typename... Sources>
+  __aicore__ static inline void Issue(bool keeps_subnormals, const LocalTensor<float>& dst,
+                                      int32_t count, const Sources&... sources) {
+    if constexpr (sizeof...(Sources) == 2) {
+      if (keeps_subnormals) return OrderedDiv(dst, sources..., count);
+      OrderBefore();
+      Div(dst, sources..., count);
+    } else {
+      if (keeps_subnormals) return OrderedSqrt(dst, sources..., count);
+      OrderBefore();
+      Sqrt(dst, sources..., count);
+    }
+  }
+};
 
 }  // namespace AscendC
 

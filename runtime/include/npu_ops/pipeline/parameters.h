@@ -54,6 +54,7 @@ struct alignas(8) Buffers {
   int32_t chunk;  // in lanes
   Offset temporaries, masks;
   Offset ramp;         // a chunk of the byte offsets 0, 4, 8...
+  Offset guard;        // the chunk of guard.h, and then its masks
   uint16_t staggered;  // a bit for each temporary that starts 256 bytes late
   uint8_t temporary_count, mask_count;
   uint8_t result_type;

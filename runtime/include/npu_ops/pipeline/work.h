@@ -70,10 +70,11 @@ struct Work {
                           (Has(step.buffers->staggered, index) ? kStaggerBytes : 0);
     return Chunk(step.buffers->temporaries + bytes / kBlockBytes);
   }
-  __aicore__ inline Bytes Mask(int32_t index) const {
+  __aicore__ inline Bytes MaskAt(Offset first, int32_t index) const {
     const int32_t bytes = MaskBytes(ChunkLanes());
-    return First(From<uint8_t>(step.buffers->masks + index * bytes / kBlockBytes), bytes);
+    return First(From<uint8_t>(first + index * bytes / kBlockBytes), bytes);
   }
+  __aicore__ inline Bytes Mask(int32_t index) const { return MaskAt(step.buffers->masks, index); }
   __aicore__ inline Offsets Ramp() const { return As<uint32_t>(Chunk(step.buffers->ramp)); }
   __aicore__ inline Floats Spare() const { return From(step.tiling->spare); }
 };

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 import torch_npu
-from npu_ops import _ops, _torch_compat
+from npu_ops import _torch_compat
 from npu_ops._ascend import kernels
 from npu_ops._native import core
 
@@ -29,12 +29,8 @@ def _drained_stream() -> int:
 
 
 def warm() -> dict[str, str]:
-    """Settle the imported ops' kernels on the current device, and return why any is refused."""
+    """Settle the loaded kernels on the current device, and return why any is refused."""
     npu: Any = torch.get_device_module("npu")
     device = npu.current_device()
-    reasons = {
-        kernel.name: core.ascend.warm(kernel, device)
-        for op in _ops.imported()
-        for kernel in op.kernels
-    }
+    reasons = {kernel.name: core.ascend.warm(kernel, device) for kernel in core.loaded_kernels()}
     return {name: reason for name, reason in reasons.items() if reason}

@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import signal
 import subprocess
 import sys
 from collections.abc import Sequence
@@ -11,6 +12,19 @@ from typing import Any
 from npu_ops._native import LIBRARY, core
 
 TIME_LIMIT_SECONDS = 120.0
+TIMED_OUT = "did not finish its first run"
+
+# Any other signal was sent to the child, as to a job's process group or for lack of memory.
+_CRASHES = {
+    signal.SIGABRT,
+    signal.SIGBUS,
+    signal.SIGFPE,
+    signal.SIGILL,
+    signal.SIGSEGV,
+    signal.SIGSYS,
+    signal.SIGTRAP,
+}
+_MOST_INTERRUPTIONS = 3
 
 
 def try_binaries(binaries: Sequence[tuple[Any, bytes]], device: int) -> dict[str, str]:
@@ -24,7 +38,9 @@ def try_binaries(binaries: Sequence[tuple[Any, bytes]], device: int) -> dict[str
     return {kernel.name: fault for (kernel, _), fault in zip(binaries, verdicts, strict=False)}
 
 
-def _run_child(binaries: Sequence[tuple[Any, bytes]], device: int) -> list[str]:
+def _run_child(
+    binaries: Sequence[tuple[Any, bytes]], device: int, interruptions: int = 0
+) -> list[str]:
     kernels = [(core.ascend.library_of(kernel), kernel.name, binary) for kernel, binary in binaries]
     try:
         child = subprocess.run(
@@ -35,12 +51,15 @@ def _run_child(binaries: Sequence[tuple[Any, bytes]], device: int) -> list[str]:
             check=False,
         )
         output = child.stdout
-        ending = (
-            child.returncode and f"ended its first run's process with status {child.returncode}"
-        )
+        status = child.returncode
+        if status < 0 and -status not in _CRASHES:
+            if interruptions < _MOST_INTERRUPTIONS:
+                return _run_child(binaries, device, interruptions + 1)
+            status = 0
+        ending = status and f"ended its first run's process with status {status}"
     except subprocess.TimeoutExpired as expired:
         output = expired.stdout or b""
-        ending = f"did not finish its first run within {TIME_LIMIT_SECONDS:g} seconds"
+        ending = f"{TIMED_OUT} within {TIME_LIMIT_SECONDS:g} seconds"
     except OSError:
         return []
     _, opened, lines = output.partition(b'"open"\n')

@@ -23,6 +23,8 @@ class Target:
     packages: dict[str, str] = field(default_factory=dict)
     options: list[str] = field(default_factory=list)
     """For the compiler."""
+    needs_l2_hint: bool = False
+    """Whether reading past L2 takes a macro, which the run-time compiler may not bear."""
     problem: str | None = None
     """Why none of our kernels can run here."""
 
@@ -61,4 +63,5 @@ def _examine(target: Target) -> str | None:
     except ValueError as error:
         return f"NPU_OPS_COMPILER_OPTIONS cannot be read: {error}"
     target.options = [f"--npu-arch=dav-{described.architecture}", "-O3", *extra]
+    target.needs_l2_hint = described.architecture == 2201
     return None

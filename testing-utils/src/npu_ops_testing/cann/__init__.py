@@ -31,13 +31,15 @@ def calls(function: str) -> int:
     return int(_library().stand_in_calls(function.encode()))
 
 
-def fail(function: str, times: int = 1) -> None:
+def fail(function: str, times: int = 1, *, status: int | None = None) -> None:
     """Make the next calls of `function` return an error, here and in processes started later.
 
+    The `status` is by default 207001, out of memory, for aclrtMalloc, and otherwise 507899.
     Two more names affect compiled kernels as they run: "kernel_faults" stops every stream of
     the kernel's device with an error, and "kernel_does_nothing" leaves its outputs unwritten.
     """
-    _inject(_library().stand_in_fail, function, times)
+    status = status or (207001 if function == "aclrtMalloc" else 507899)
+    _inject(_library().stand_in_fail, function, times, status)
 
 
 def delay(function: str, milliseconds: int) -> None:
@@ -45,9 +47,9 @@ def delay(function: str, milliseconds: int) -> None:
     _inject(_library().stand_in_delay, function, milliseconds)
 
 
-def _inject(setter: Any, function: str, value: int) -> None:
+def _inject(setter: Any, function: str, *values: int) -> None:
     setter.restype = ctypes.c_char_p
-    table = setter(function.encode(), value)
+    table = setter(function.encode(), *values)
     if table is None:
         raise RuntimeError(f"The stand-in for CANN has no room to disturb {function!r}.")
     os.environ["NPU_OPS_CANN_INJECTIONS"] = table.decode()

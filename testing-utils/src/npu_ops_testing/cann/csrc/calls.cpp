@@ -42,8 +42,8 @@ void Count(const std::string& name) {
 aclError Call(const std::string& name, const std::function<void()>& body) {
   Count(name);
   try {
-    Require(!Injected(name), "injected error",
-            name == "aclrtMalloc" ? ACL_ERROR_RT_MEMORY_ALLOCATION : ACL_ERROR_RT_INTERNAL_ERROR);
+    const aclError injected = Injected(name);
+    Require(injected == 0, "injected error", injected);
     const std::lock_guard lock(state_mutex);
     body();
     return ACL_SUCCESS;

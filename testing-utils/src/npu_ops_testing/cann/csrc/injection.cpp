@@ -17,7 +17,7 @@ namespace {
 
 struct Injection {
   char name[128];
-  std::atomic<int> failures_left, delay_ms;
+  std::atomic<int> failures_left, status, delay_ms;
 };
 
 struct Table {
@@ -74,17 +74,18 @@ const char* Inject(const char* name, std::atomic<int> Injection::* field, int va
 
 }  // namespace
 
-bool Injected(const std::string& name) {
+int Injected(const std::string& name) {
   Table* const table = CurrentTable();
   Injection* const row = table ? table->Find(name) : nullptr;
-  if (row == nullptr) return false;
+  if (row == nullptr) return 0;
   std::this_thread::sleep_for(std::chrono::milliseconds(row->delay_ms));
-  return row->failures_left > 0 && row->failures_left-- > 0;
+  return row->failures_left > 0 && row->failures_left-- > 0 ? row->status.load() : 0;
 }
 
 extern "C" {
 
-const char* stand_in_fail(const char* name, int times) {
+const char* stand_in_fail(const char* name, int times, int status) {
+  Inject(name, &Injection::status, status);
   return Inject(name, &Injection::failures_left, times);
 }
 

@@ -26,8 +26,8 @@ aclError Call(const std::string& name, const std::function<void()>& body);
 
 void Count(const std::string& name);
 
-// Waits for as long as a test has asked `name` to, and says whether it is to fail now.
-bool Injected(const std::string& name);
+// Waits for as long as a test has asked `name` to, and gives the status to fail with, or 0.
+int Injected(const std::string& name);
 
 // The variable NPU_OPS_CANN_<name>.
 const char* Setting(const std::string& name, const char* otherwise);

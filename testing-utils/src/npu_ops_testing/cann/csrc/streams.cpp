@@ -139,7 +139,7 @@ aclError aclrtSynchronizeStream(aclrtStream stream) {
 }
 
 aclError aclrtSynchronizeStreamWithTimeout(aclrtStream stream, int32_t) {
-  return aclrtSynchronizeStream(stream);
+  return Call(__func__, [&] { Synchronize(Find(stream)); });
 }
 
 aclError aclrtSynchronizeDevice() {

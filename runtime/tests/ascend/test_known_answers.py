@@ -1,0 +1,93 @@
+"""The first-use check passes a right kernel however the card rounds, and refuses a wrong one."""
+
+import os
+import subprocess
+from pathlib import Path
+
+import npu_ops
+import pytest
+import torch
+from npu_ops._checked import ROUNDINGS
+from npu_ops._native import core
+from npu_ops_testing import cann
+
+pytestmark = [pytest.mark.stand_in, pytest.mark.usefixtures("kernel_cache")]
+
+HERE = Path(__file__).parent
+TABLE = """
+#include "formulas.h"
+#include "../checked/table.h"
+const NpuOpsKernel kKernels[] = {NPU_OPS_KERNEL("my.<lambda>/1", formulas::All)};
+extern "C" const NpuOpsTable* npu_ops_table() { return TableOf(kKernels); }
+"""
+
+
+@pytest.fixture(scope="module")
+def library(tmp_path_factory):
+    """It belongs to no op, and has no host loops."""
+    path, include = (
+        tmp_path_factory.mktemp("built") / "formulas.so",
+        Path(npu_ops.__file__).with_name("include"),
+    )
+    flags = ["-std=c++17", "-shared", "-fPIC", f"-I{include}", f"-I{include}/npu_ops/checked"]
+    command = [os.environ.get("CXX", "c++"), *flags, "-x", "c++", "-", "-o", path]
+    subprocess.run(command, input=TABLE, text=True, cwd=HERE, check=True)
+    return str(path)
+
+
+@pytest.fixture
+def on_a_950(monkeypatch):
+    monkeypatch.setenv("NPU_OPS_CANN_CHIP", "Ascend950PR_9599")
+    monkeypatch.setenv("NPU_OPS_CANN_VERSION", "9.1.0")
+
+
+def refusal(library):
+    torch.ones(1).npu()
+    (kernel,) = core.load_kernels(library, (HERE / "formulas.h").read_text())
+    return core.ascend.warm(kernel, 0)
+
+
+@pytest.mark.parametrize("rounding", ROUNDINGS)
+def test_long_formulas_pass_in_every_rounding(library, rounding, monkeypatch):
+    monkeypatch.setenv("NPU_OPS_CHECKED_ROUNDING", rounding)
+    assert refusal(library) is None
+    assert cann.calls("npu_ops_my__lambda__1_dense") > 0
+
+
+def test_they_pass_on_a_950(library, on_a_950, monkeypatch):
+    monkeypatch.setenv("NPU_OPS_CHECKED_ROUNDING", "mixed")
+    assert refusal(library) is None
+
+
+def test_a_constant_that_is_off_by_a_hundredth_is_caught(library, monkeypatch):
+    monkeypatch.setenv("NPU_OPS_CANN_REWRITE", "0.7978846f=>0.79f")
+    with pytest.warns(RuntimeWarning, match="failed its known-answer check.*in output 1"):
+        assert refusal(library)
+
+
+def test_a_950_drops_an_instruction_on_a_derived_tensor(on_a_950, monkeypatch):
+    """The control for the next test."""
+    monkeypatch.setenv("NPU_OPS_CANN_REWRITE", "Name(dst, NPU_OPS_REST)=>Name(dst, rest...)")
+    x = torch.tensor([3.0]).npu()
+    with pytest.warns(RuntimeWarning, match="hypot failed its known-answer check"):
+        torch.hypot(x, x)
+
+
+def test_a_950_is_right_at_both_ends_of_the_range(on_a_950):
+    limits = torch.finfo(torch.float32)
+    x = torch.tensor([limits.max, 3e38, 9e37, 4, 0, limits.tiny * (1 - limits.eps), 1e-44])
+    with npu_ops.trace(strict=True):
+        for function in (lambda a, _: a.sqrt(), torch.div, torch.hypot):
+            ours = function(x.npu(), x.flip(0).npu()).cpu()
+            exact = function(x.double(), x.flip(0).double()).float()
+            torch.testing.assert_close(ours, exact, rtol=2 * limits.eps, atol=0)
+
+
+def test_a_fault_in_a_careful_path_of_bfloat16_alone_is_caught(monkeypatch):
+    monkeypatch.setenv(
+        "NPU_OPS_CANN_REWRITE",
+        "Abs(spare, b, n)=>Abs(spare, b, n); Maxs(spare, spare, T{1e-30f}, n)",
+    )
+    x = torch.tensor([3.0]).npu().requires_grad_()
+    with pytest.warns(RuntimeWarning, match="true_divide_backward failed .* extreme bfloat16"):
+        (x / x).backward(x)
