@@ -13,7 +13,14 @@ if(NOT NPU_OPS_SOABI)
     OUTPUT_VARIABLE NPU_OPS_PYTHON_HEADERS COMMAND_ERROR_IS_FATAL ANY)
 endif()
 
-# Only collects sources and options. npu_ops_build_bridges() builds from it.
+set(flags ${PROJECT_SOURCE_DIR}/src/npu_ops/bridge_flags.txt)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${flags})
+foreach(step compile link)
+  file(STRINGS ${flags} lines REGEX "^${step}:")
+  string(REGEX MATCHALL "-[^ ;]+" NPU_OPS_BRIDGE_${step} "${lines}")
+endforeach()
+
+# Only collects sources. npu_ops_build_bridges() builds from it.
 function(npu_ops_add_extension name)
   add_library(${name} OBJECT EXCLUDE_FROM_ALL ${ARGN})
   set_property(GLOBAL APPEND PROPERTY NPU_OPS_EXTENSIONS ${name})
@@ -51,15 +58,12 @@ function(_npu_ops_build_extension name torch release)
   set(target ${name}.torch${release})
   add_library(${target} MODULE ${CMAKE_BINARY_DIR}/${name}.cpp)
   set_target_properties(${target} PROPERTIES PREFIX "" SUFFIX .${NPU_OPS_SOABI}.so)
-  target_compile_options(${target} PRIVATE $<TARGET_PROPERTY:${name},COMPILE_OPTIONS>)
-  # In so large a file, g++ would otherwise stop inlining torch's accessors.
-  target_compile_options(${target} PRIVATE -fno-plt --param=inline-unit-growth=200)
-  target_include_directories(${target} PRIVATE $<TARGET_PROPERTY:${name},INCLUDE_DIRECTORIES>)
+  target_compile_options(${target} PRIVATE ${NPU_OPS_BRIDGE_compile})
+  target_include_directories(${target} PRIVATE include/npu_ops/checked)
   target_include_directories(${target} SYSTEM PRIVATE ${NPU_OPS_PYTHON_HEADERS} ${torch}/include
                              ${torch}/include/torch/csrc/api/include)
-  # No run path: `import torch` has loaded these by the time our extensions load.
   target_link_directories(${target} PRIVATE ${torch}/lib)
-  target_link_libraries(${target} PRIVATE npu_ops c10 torch_cpu torch_python ${CMAKE_DL_LIBS})
+  target_link_libraries(${target} PRIVATE npu_ops ${NPU_OPS_BRIDGE_link})
   install(TARGETS ${target} DESTINATION npu_ops)
 endfunction()
 

@@ -2,4 +2,3 @@
 npu_ops_add_extension(
   _device allocator.cpp autocast.cpp block_cache.cpp borrowed_aliases.cpp collectives.cpp fallback.cpp generator.cpp
   hooks.cpp host_aliases.cpp module.cpp process.cpp shortcuts.cpp tensors.cpp)
-target_link_libraries(_device PRIVATE ${CMAKE_DL_LIBS})

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -15,6 +16,7 @@ from npu_ops import _cache
 
 _PACKAGE = Path(__file__).parent
 _SOURCES = _PACKAGE / "bridge_source"
+_FLAGS = _PACKAGE / "bridge_flags.txt"
 _TORCH = Path(torch.__file__).parent
 
 
@@ -48,7 +50,7 @@ def find_or_build() -> Path:
 def _fingerprint() -> str:
     build = (torch.version.git_version, sysconfig.get_config_var("SOABI"), _libc())
     digest = hashlib.sha256(repr(build).encode() + Path(__file__).read_bytes())
-    for path in sorted([*_SOURCES.rglob("*.*"), *_PACKAGE.glob("include/**/*.h")]):
+    for path in sorted([_FLAGS, *_SOURCES.rglob("*.*"), *_PACKAGE.glob("include/**/*.h")]):
         digest.update(path.read_bytes())
     return digest.hexdigest()[:16]
 
@@ -67,15 +69,18 @@ def _build(folder: Path) -> None:
         staged.rename(folder)
 
 
+def _flags(step: str) -> list[str]:
+    return " ".join(re.findall(rf"^{step}: (.*)", _FLAGS.read_text(), re.MULTILINE)).split()
+
+
 def _build_extension(unit: Path, folder: Path) -> None:
-    """With the options that CMakeLists.txt gives the wheel's own."""
     objects = folder.parent / f"{unit.stem}.o"
     ours = [_SOURCES, _PACKAGE / "include", _PACKAGE / "include/npu_ops/checked"]
     python = sysconfig.get_path("include")
     theirs = [_TORCH / "include", _TORCH / "include/torch/csrc/api/include", python]
     _run_compiler(
-        *("-std=c++20", "-O2", "-DNDEBUG", "-fPIC", "-fopenmp", "-ffp-contract=off"),
-        *("-fvisibility=hidden", "-fvisibility-inlines-hidden"),
+        *_flags("optimise"),
+        *_flags("compile"),
         *(f"-I{path}" for path in ours),
         *(f"-isystem{path}" for path in theirs),
         *shlex.split(os.environ.get("CXXFLAGS", "")),
@@ -83,7 +88,7 @@ def _build_extension(unit: Path, folder: Path) -> None:
     )
     _run_compiler(
         *("-shared", "-s", objects, "-o", folder / f"{unit.stem}.so", f"-L{_PACKAGE}"),
-        *(f"-L{_TORCH / 'lib'}", "-lnpu_ops", "-lc10", "-ltorch_cpu", "-ltorch_python", "-ldl"),
+        *(f"-L{_TORCH / 'lib'}", "-lnpu_ops", *_flags("link")),
     )
 
 

@@ -59,7 +59,9 @@ def test_from_source_the_bridge_is_built_for_the_torch_that_is_there(
     assert environment.output_without_a_compiler() == PRINTED
 
 
-@pytest.mark.parametrize(("folder", "session"), [("dist", "build"), ("release", "release")])
+@pytest.mark.parametrize(
+    ("folder", "session"), [("dist", "release"), ("release", "release -- --torch ...")]
+)
 def test_wheels_need_no_compiler(folder, session, environment, repository):
     machine = sysconfig.get_platform().partition("-")[2]
     python = "cp{}{}".format(*sys.version_info)

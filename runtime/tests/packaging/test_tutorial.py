@@ -65,7 +65,7 @@ def test_outside_the_repository_it_builds_on_the_installed_runtime_and_passes(
 
 
 def test_inside_it_gets_sessions_and_an_sdist_that_builds_alone(tmp_path, repository):
-    for name in ("runtime/cmake", "runtime/include"):
+    for name in ("runtime/cmake", "runtime/include", ".ci"):
         shutil.copytree(repository / name, tmp_path / name)
     for name in ("noxfile.py", "LICENSE", "ruff.toml", ".clang-format"):
         shutil.copy(repository / name, tmp_path)

@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-WORK = Path(__file__).resolve().parents[1] / ".nox" / "toolchains"
+WORK = Path(__file__).resolve().parents[2] / ".nox" / "toolchains"
 PLATFORMS = {"x86_64": "linux-64", "aarch64": "linux-aarch64"}  # conda's names
 
 _GCC = "14.3"
@@ -45,6 +45,8 @@ def _is_finished(folder: Path) -> bool:
 
 
 def _conda(folder: Path, *arguments: str) -> None:
+    if not shutil.which("micromamba"):
+        sys.exit("micromamba is missing. It fetches compilers and Pythons from conda-forge")
     run("micromamba", "create", "-y", "-p", folder, "-c", "conda-forge", *arguments)
 
 
