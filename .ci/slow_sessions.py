@@ -96,12 +96,25 @@ def opinfo(session: nox.Session) -> None:
 
 @nox.session(default=False)
 def libraries(session: nox.Session) -> None:
-    """Run Hugging Face's Trainer, accelerate and mmengine under `npu-ops run`."""
+    """Run transformers, accelerate, diffusers and mmengine under `npu-ops run`."""
     install(session, PACKAGES)
     # torch is named so that pip keeps the one that is there.
-    packages = ["transformers", "accelerate", "mmengine-lite", "opencv-python-headless"]
+    packages = [
+        "transformers",
+        "accelerate",
+        "diffusers",
+        "mmengine-lite",
+        "opencv-python-headless",
+    ]
     session.install(*packages, *(tool for tool in TOOLS if tool.startswith("torch==")))
     pytest(session, "host", "testing-utils/tests/libraries", *session.posargs)
+
+
+@nox.session(default=False)
+def survey(session: nox.Session) -> None:
+    """Write the list of ops that the real torch_npu leaves to the CPU, for `npu-ops run`."""
+    data = ROOT / "testing-utils/src/npu_ops_testing/_findings/torch_npu.json"
+    python_on_ascend(session, "-m", "npu_ops_testing._findings.survey", str(data))
 
 
 @nox.session(default=False)

@@ -1,3 +1,4 @@
+import json
 import os
 import subprocess
 import sys
@@ -25,13 +26,13 @@ def command(tmp_path):
 
 
 @pytest.fixture
-def kernels_of(command):
-    """Runs Python under `npu-ops run`, which must succeed, and gives each kernel's launches."""
+def report_of(command, tmp_path):
+    """Runs Python under `npu-ops run`, which must succeed, and gives the report."""
 
     def run(*arguments, **variables):
-        done = command("_npu_ops_cli", "run", sys.executable, *arguments, **variables)
+        run = ["_npu_ops_cli", "run", "--report=report.json"]
+        done = command(*run, sys.executable, *arguments, **variables)
         assert done.returncode == 0, done.stdout + done.stderr
-        listed = done.stderr.rpartition("backend: ")[2].partition(";")[0]
-        return {name: int(count) for name, count in map(str.split, listed.split(", "))}
+        return json.loads((tmp_path / "report.json").read_text())
 
     return run

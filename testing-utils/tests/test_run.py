@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -31,6 +32,8 @@ def test_the_status_is_the_commands_and_an_idle_run_warns(command, script, statu
         (["--devices", "9" * 5000, "true"], {}, 2, "9' is not a number of devices"),
         (["true"], {"NPU_OPS_DEVICES": "many"}, 2, "'many' is not a number of devices"),
         (["true"], {"NPU_OPS_BACKEND": "off"}, 2, "runs no kernels"),
+        (["--allow", "double", "true"], {}, 2, "no finding is named 'double'"),
+        (["--report", "missing/report", "true"], {}, 2, "cannot write the report"),
         (["no-such-program"], {}, 127, "cannot run no-such-program"),
     ],
 )
@@ -132,19 +135,65 @@ def test_a_real_torch_npu_that_cannot_load_is_hidden(command, tmp_path):
     assert report["versions"]["torch_npu"].endswith("stand.in")
 
 
-def test_a_cuda_script_needs_only_transfer_to_npu(kernels_of):
-    kernels = kernels_of(PROGRAMS / "written_for_cuda.py")
-    assert (kernels["hypot"], kernels["hypot_backward"]) == (3, 3)
+def test_a_cuda_script_needs_only_transfer_to_npu_and_is_told_what_a_cards_lacks(report_of):
+    report = report_of(PROGRAMS / "written_for_cuda.py")
+    assert (report["kernels"]["hypot"], report["kernels"]["hypot_backward"]) == (3, 3)
+    assert [each["message"].split()[0] for each in report["findings"]] == [
+        'Module.cuda("cuda")',
+        'Tensor.cuda("cuda")',
+        "Tensor.type('torch.cuda.FloatTensor')",
+        'asarray("cuda")',
+        "torch.cuda.memory.max_memory_allocated",
+    ]
 
 
-def test_two_ranks_train_with_ddp_and_both_fsdps(kernels_of):
+def test_two_ranks_train_with_ddp_and_both_fsdps(report_of):
     torchrun = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--standalone"]
-    kernels = kernels_of(*torchrun, "--local-addr=127.0.0.1", PROGRAMS / "two_ranks.py")
-    assert kernels["hypot_backward"] == 2 * 3 * 3
+    report = report_of(*torchrun, "--local-addr=127.0.0.1", PROGRAMS / "two_ranks.py")
+    assert (report["kernels"]["hypot_backward"], report["findings"]) == (2 * 3 * 3, [])
 
 
-def test_the_plugin_gives_a_suite_the_stand_in(command):
+FINDINGS = """import os, torch
+assert torch.npu.device_count() == 8
+os.environ["ASCEND_RT_VISIBLE_DEVICES"] = "3,1"
+x = torch.ones(512, device="npu:1")
+del os.environ["ASCEND_RT_VISIBLE_DEVICES"]
+assert torch.npu.device_count() == torch.accelerator.device_count() == 2
+child = os.fork()
+x.lgamma()
+x.double()
+os.wait() if child else os.kill(os.getpid(), 9)
+"""
+
+
+def test_the_report_lists_each_finding_once_for_all_processes(command, tmp_path):
+    (tmp_path / "train.py").write_text(FINDINGS)
+    done = command(*RUN, sys.executable, "train.py")
+    assert done.returncode == 0, done.stderr
+    assert [re.split(" {2,}", line.strip()) for line in done.stderr.splitlines()[-5:-1]] == [
+        ["npu-ops: on an Atlas A2 with torch_npu 2.13.0, this program would"],
+        [
+            "fail",
+            "ASCEND_RT_VISIBLE_DEVICES='3,1' leaves no device [visible-devices]",
+            "train.py:4",
+        ],
+        ["differ", "float64 becomes float32 (Tensor.double) [float64]", "train.py:9", "2 times"],
+        ["use the CPU", "aten::lgamma, float32, 12.0 KiB copied", "train.py:8", "2 times"],
+    ]
+
+    options = ["--strict", "--allow=visible-devices", "--allow=cpu-fallback"]
+    done = command(*RUN, *options, "sh", "-c", f"{sys.executable} train.py; exit 7")
+    assert done.returncode == 7
+    assert "RuntimeError: npu-ops: on a card, this call would differ" in done.stderr
+    assert "lgamma" not in done.stderr
+
+
+def test_the_plugin_gives_a_suite_the_stand_in_and_the_report(command, tmp_path):
     options = ["-q", "-p", "npu_ops_testing.run", "-p", "no:cacheprovider"]
-    done = command("pytest", *options, PROGRAMS / "stand_in_checks.py")
+    options += ["--npu-report=report.json", "--npu-allow=fork"]
+    done = command("pytest", *options, *sorted(PROGRAMS.glob("*_checks.py")))
     assert done.returncode == 0, done.stdout + done.stderr
-    assert "npu-ops: kernels on the host backend: hypot 2" in done.stdout
+    assert "npu-ops: kernels on the host backend: hypot 4" in done.stdout
+    assert "[gloo]" in done.stdout
+    findings = json.loads((tmp_path / "report.json").read_text())["findings"]
+    assert [each["name"] for each in findings if each["allowed"]] == ["fork"]

@@ -48,6 +48,7 @@ void FreeBlock(void* context) {
 }
 
 void NoteUse() {
+  if (const auto notify = at_each_use.load(std::memory_order_relaxed)) notify();
   if (!was_used.load(std::memory_order_relaxed)) was_used = true;
 }
 

@@ -8,6 +8,7 @@
 #include <c10/core/Device.h>
 #include <c10/core/Storage.h>
 
+#include <atomic>
 #include <utility>
 
 namespace at {
@@ -18,7 +19,8 @@ namespace npu_ops::embedded {
 
 inline constexpr int kMaxDevices = 64;
 
-// Set once, before anything is registered.
+// Everything is registered for the most that there can be. Until their first use, fewer may be
+// shown.
 inline int device_count = 1;
 inline thread_local c10::DeviceIndex current_index = 0;
 
@@ -63,6 +65,8 @@ void ResizeStorage(const c10::Storage& storage, size_t bytes);
 std::pair<size_t, size_t> MemoryInfo(c10::DeviceIndex index);
 // Whether any npu tensor has been made.
 bool WasUsed();
+// If set, it is called as each one is made, and may throw.
+inline std::atomic<void (*)()> at_each_use{nullptr};
 
 // generator.cpp
 at::Generator NewGenerator(uint64_t seed, c10::DeviceIndex index);

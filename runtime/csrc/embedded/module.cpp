@@ -1,13 +1,14 @@
 // npu_ops._device. Loading it changes nothing; install() registers the device.
 #include <ATen/core/Generator.h>
 #include <c10/util/ScopeExit.h>
-#include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
 #include <torch/csrc/Generator.h>
 #include <torch/csrc/autograd/engine.h>
 
 #include "embedded/block_cache.h"
 #include "embedded/device.h"
 #include "embedded/fallback.h"
+#include "embedded/watch.h"
 #include "torch_compat.h"
 
 namespace npu_ops::embedded {
@@ -59,6 +60,9 @@ PYBIND11_MODULE(_device, module) {
   module.def("install", Install);
   module.def("was_used", WasUsed);
   module.def("device_count", [] { return device_count; });
+  module.def("show_devices", [](int count) { device_count = count; });
+  module.def("watch", Watch);
+  module.def("watch_next_use", WatchNextUse);
   module.def("check_index", Resolve);
   module.def("set_device", [](int index) { current_index = Resolve(index); });
   module.def("memory_info", [](int index) { return MemoryInfo(index); });

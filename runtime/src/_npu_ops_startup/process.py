@@ -24,9 +24,10 @@ def _is_on_card() -> bool:
 
 
 def _switch_on() -> None:
-    importlib.import_module("npu_ops._ops").import_installed()
+    ops = importlib.import_module("npu_ops._ops")
     if STAND_IN_VARIABLE in os.environ:
-        importlib.import_module("torch_npu")  # as `import torch` does on a card
+        importlib.import_module("torch_npu")  # as `import torch` does on a card, before any op
+    ops.import_installed()
     # A process that outlives the run finds the file gone, and has nobody left to report to.
     if os.path.exists(path := os.environ.get(TALLY_VARIABLE, "")):  # noqa: PTH110
         importlib.import_module("npu_ops._native").core.open_tally(path)

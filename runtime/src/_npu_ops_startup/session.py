@@ -1,13 +1,17 @@
-"""What `npu-ops run` and its pytest plugin share: the environment, and the count of what ran."""
+"""What `npu-ops run` and its pytest plugin share: the environment, and the account of the run."""
 
 import importlib.util
+import json
 import os
 import reprlib
+import shutil
 import struct
 import subprocess
 import sys
 import tempfile
+import weakref
 from collections import Counter
+from collections.abc import Callable, Sequence
 from importlib import metadata
 from pathlib import Path
 
@@ -61,9 +65,9 @@ class Session:
     def __init__(self, devices: int | None = None) -> None:
         self.backend = _choose_backend()
         self.variables = {"NPU_OPS_BACKEND": self.backend}
-        stand_in = next(iter(metadata.entry_points(group="npu_ops.stand_in")), None)
+        stand_in = {each.name: each for each in metadata.entry_points(group="npu_ops.stand_in")}
         if stand_in:
-            self.variables[STAND_IN_VARIABLE] = stand_in.module
+            self.variables[STAND_IN_VARIABLE] = stand_in["torch_npu"].module
         if self.backend != "ascend":
             if not stand_in:
                 raise CannotRun(
@@ -79,14 +83,31 @@ class Session:
         self._tally = Path(os.environ.get(TALLY_VARIABLE, ""))
         if not self._tally.is_file():
             try:
-                # Deleted with this object.
-                self._file = tempfile.NamedTemporaryFile(prefix="npu-ops-run-")  # noqa: SIM115
-                self._file.truncate(_ROWS * _ROW.size)
+                folder = tempfile.mkdtemp(prefix="npu-ops-run-")
+                weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+                self._tally = Path(folder, "tally")
+                self._tally.write_bytes(bytes(_ROWS * _ROW.size))
             except OSError as error:
                 raise CannotRun(f"{error}. Set TMPDIR to a folder that you can write to") from None
-            self._tally = Path(self._file.name)
         self.variables[TALLY_VARIABLE] = str(self._tally)
         self._before = self._counts()
+        # What a card would do otherwise. A card speaks for itself.
+        on_card = self.backend == "ascend"
+        self._findings = None if on_card else stand_in["report"].load()(self._tally.parent)
+        self._report: Path | None = None
+
+    def configure(self, strict: bool, allowed: Sequence[str], report: str | None) -> None:
+        """Take the options about findings. They reach other processes through os.environ."""
+        try:
+            if self._findings:
+                self._findings.configure(strict, allowed)
+            if report is not None:
+                self._report = Path(report).absolute()
+                self._report.write_text("")
+        except ValueError as error:
+            raise CannotRun(str(error)) from None
+        except OSError as error:
+            raise CannotRun(f"cannot write the report to {report!r}: {error.strerror}") from None
 
     def _counts(self) -> Counter[str]:
         counts: Counter[str] = Counter()
@@ -95,10 +116,22 @@ class Session:
                 counts[name.rstrip(b"\0").decode(errors="replace")] += count
         return counts
 
-    def summary(self) -> str:
-        """One line on what has run so far, in all the processes."""
+    def finish(self) -> list[str]:
+        """Write the report, if one is wanted, and give the lines on what ran in all processes."""
         kernels = self._counts() - self._before
         fallbacks = kernels.pop("", 0)
+        lines = self._findings.lines() if self._findings else []
+        if self._report:
+            data = {"backend": self.backend, "kernels": kernels, "other_calls": fallbacks}
+            data |= dict.fromkeys(["card", "torch_npu", "findings"])
+            data |= self._findings.data() if self._findings else {}
+            try:
+                self._report.write_text(json.dumps(data, indent=2) + "\n")
+            except OSError as error:
+                lines.append(f"npu-ops: cannot write the report: {error}")
+        return [*lines, self._last_line(kernels, fallbacks)]
+
+    def _last_line(self, kernels: Counter[str], fallbacks: int) -> str:
         if not kernels and not fallbacks:
             # Only our own kernels are counted on a card.
             nothing = "nothing of ours" if self.backend == "ascend" else "nothing"
@@ -106,3 +139,10 @@ class Session:
         listed = ", ".join(f"{kernel} {count}" for kernel, count in sorted(kernels.items()))
         line = f"npu-ops: kernels on the {self.backend} backend: {listed or 'none'}"
         return f"{line}; other calls on npu: {fallbacks}" if fallbacks else line
+
+
+def add_options(add: Callable[..., object], prefix: str) -> None:
+    """Declare the options that `Session.configure` takes, to argparse or to pytest."""
+    add(f"{prefix}strict", action="store_true", help="raise each finding at its call")
+    add(f"{prefix}allow", action="append", default=[], metavar="NAME", help="accept this finding")
+    add(f"{prefix}report", metavar="FILE", help="write the findings and the counts as JSON")

@@ -3,12 +3,15 @@
 The two wheels are released apart, so these stay as they are within a minor version.
 """
 
+from typing import Any
+
 from npu_ops._native import core as _core
 from npu_ops._ops import Op, import_installed, imported
 from npu_ops._ops.aten import describe as describe_aten_op
 from npu_ops._ops.custom import parse as describe_custom_op
 from npu_ops._ops.custom import promote
 from npu_ops._ops.description import Description, Form, Interface, as_tuple, type_of
+from npu_ops._torch_compat import hide_from_dynamo
 
 __all__ = [
     "Description",
@@ -20,9 +23,10 @@ __all__ = [
     "available_isas",
     "describe_aten_op",
     "describe_custom_op",
+    "embedded_devices",
+    "hide_from_dynamo",
     "import_installed",
     "imported",
-    "name_embedded_devices",
     "promote",
     "set_isa",
     "type_of",
@@ -31,7 +35,8 @@ __all__ = [
 active_isa, available_isas, set_isa = _core.active_isa, _core.available_isas, _core.set_isa
 
 
-def name_embedded_devices(name: str) -> None:
+def embedded_devices() -> Any:
+    """For its `MOST`, `name`, `before_first_use`, `native.watch` and `native.watch_next_use`."""
     from npu_ops._embedded.npu import devices  # loads the device, which torch_npu's would not allow
 
-    devices.name = name
+    return devices

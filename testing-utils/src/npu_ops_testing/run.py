@@ -9,7 +9,7 @@ import sys
 
 import pytest
 from _npu_ops_startup import process
-from _npu_ops_startup.session import CannotRun, Session
+from _npu_ops_startup.session import CannotRun, Session, add_options
 
 pytest_plugins = ["npu_ops_testing.plugin"]
 
@@ -32,7 +32,28 @@ def _start() -> Session:
 
 # Now, because the plugins and conftest files that load next may import torch.
 _session = _start()
+_lines: list[str] = []
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    add_options(parser.getgroup("npu-ops").addoption, "--npu-")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_configure(config: pytest.Config) -> None:
+    options = config.option
+    # A worker of pytest-xdist leaves the report to the process that started it.
+    report = None if hasattr(config, "workerinput") else options.npu_report
+    try:
+        _session.configure(options.npu_strict, options.npu_allow, report)
+    except CannotRun as error:
+        raise pytest.UsageError(f"npu_ops_testing.run: {error}") from None
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_sessionfinish() -> None:
+    _lines[:] = _session.finish()  # here, because the summary may be turned off
 
 
 def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:
-    terminalreporter.write_line(_session.summary())
+    terminalreporter.write_line("\n".join(_lines))

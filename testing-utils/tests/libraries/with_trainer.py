@@ -1,5 +1,7 @@
 """Hugging Face's Trainer in float32 and bfloat16, each resumed from a checkpoint."""
 
+import sys
+
 import torch
 from transformers import GPT2Config, GPT2LMHeadModel, Trainer, TrainingArguments, set_seed
 
@@ -12,6 +14,10 @@ def train(folder, dtype, optimizer, resume=None):
     model = GPT2LMHeadModel(GPT2Config(vocab_size=32, n_embd=16, n_layer=1, n_head=2))
     seen = set()
     model.lm_head.register_forward_hook(lambda _, __, out: seen.add((out.device.type, out.dtype)))
+    if "--plant" in sys.argv:
+        model.lm_head.register_forward_hook(
+            lambda _, __, out: out + 0 * torch.ones(1).npu().lgamma()
+        )
     arguments = TrainingArguments(
         folder,
         max_steps=4,

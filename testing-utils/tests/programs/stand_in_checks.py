@@ -88,10 +88,47 @@ def test_attention_matches_torchs(layout, sparse_mode, diagonal):
     assert_close(*(torch.autograd.grad(each.square().sum(), q) for each in (result, expected)))
 
 
+@pytest.mark.parametrize("sparse_mode", [None, 0, 2, 3])
+def test_packed_attention_keeps_its_sequences_apart(sparse_mode):
+    torch.manual_seed(0)
+    q, (k, v) = torch.randn(6, 4, 8, requires_grad=True), torch.randn(2, 7, 2, 8)
+    seen = torch.block_diag(
+        *(
+            torch.ones(shape).tril({None: 9, 3: shape[1] - shape[0]}.get(sparse_mode, 0))
+            for shape in [(2, 3), (3, 4)]
+        )
+    )
+    heads_first = (x.transpose(0, 1) for x in (q[:5], k, v))
+    expected = functional.scaled_dot_product_attention(*heads_first, seen > 0, enable_gqa=True)
+    mask = torch.ones((2048, 2048) if sparse_mode else (3, 4)).triu(1).bool().npu()
+    result, top, *_ = torch.ops.npu.npu_fusion_attention(
+        *(x.npu() for x in (q, k, v)),
+        4,
+        "TND",
+        atten_mask=None if sparse_mode is None else mask,
+        scale=8**-0.5,
+        actual_seq_qlen=[2, 2, 5, 0],
+        actual_seq_kvlen=[3, 3, 7, 0],
+        sparse_mode=sparse_mode or 0,
+    )
+    assert (result.shape, top.shape) == (q.shape, (6, 4, 8))
+    assert_close(result[:5].cpu(), expected.transpose(0, 1))
+    assert_close(*(torch.autograd.grad(each.square().sum(), q) for each in (result, expected)))
+
+
+@pytest.mark.parametrize("ends", [None, [], [3, 2], [5]])
+def test_packed_attention_needs_its_sequences_ends(ends):
+    x = torch.ones(4, 1, 2).npu()
+    with pytest.raises(RuntimeError, match="where each sequence ends"):
+        torch_npu.npu_fusion_attention(
+            x, x, x, 1, "TND", actual_seq_qlen=ends, actual_seq_kvlen=[4]
+        )
+
+
 @pytest.mark.parametrize(
     "option",
     [
-        {"input_layout": "TND"},
+        {"input_layout": "NTD"},
         {"sparse_mode": 4},
         {"prefix": [1]},
         {"sink": torch.ones(1)},
@@ -115,6 +152,20 @@ def test_the_small_fused_ops():
     assert torch_npu.npu_rotary_mul(x, cos, sin, "interleave").tolist() == [[8, 21, 26, 43]]
     with pytest.raises(NotImplementedError, match="npu tensors"):
         torch_npu.npu_swiglu(x.cpu())
+
+
+@pytest.mark.parametrize("ops", [torch_npu, torch.ops.npu])
+def test_the_gelus_and_the_added_norm(ops):
+    def near(actual, *expected):
+        assert torch.cat(actual).flatten().tolist() == pytest.approx(expected, abs=2e-6)
+
+    x = torch.tensor([3.0, 1.0]).npu()
+    erf, tanh = 0.841345, 0.841192  # at 1
+    near([ops.npu_gelu(x[1:]), ops.npu_gelu(x[1:], approximate="tanh")], erf, tanh)
+    near([ops.npu_fast_gelu(x[1:])], 1 / (1 + math.exp(-1.702)))
+    near(ops.npu_geglu(x), 3 * tanh, tanh)
+    near(ops.npu_geglu(x.flip(0), 0, 0, activate_left=True), 3 * erf, erf)
+    near(ops.npu_add_rms_norm(x, x.flip(0), x, 9.0), 2.4, 0.8, 0.2, 4, 4)
 
 
 def test_a_fused_optimizer_keeps_its_gradients():

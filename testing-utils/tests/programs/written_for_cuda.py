@@ -53,10 +53,13 @@ with torch.cuda.stream(torch.cuda.Stream(device)), torch.cuda.device("cuda:1"):
         torch.ones(1).type("torch.cuda.FloatTensor"),
         torch.ones(1).new_zeros(1, device=1),
         torch.compile(lambda x: x.to("cuda") + torch.ones(1, device="cuda"))(torch.ones(1)),
+        torch.ones(1).cuda("cuda:1"),
+        nn.Linear(1, 1).cuda(device).weight,
+        torch.asarray([1], device="cuda"),
         within,
         loss,
     ]
 torch.cuda.synchronize()
 assert all(each.is_cuda and str(each.device) == "npu:1" for each in made)
-assert torch.cuda.max_memory_allocated(device) > 0
+assert torch.cuda.max_memory_allocated(device) == torch.cuda.memory.max_memory_allocated() > 0
 dist.destroy_process_group()

@@ -1,7 +1,8 @@
 """Run a command with an npu device, the installed ops and torch_npu, with or without a card.
 
 Without a card, the command and its child processes get the embedded device and a stand-in for
-torch_npu. The last line on stderr says what ran, and the exit status is the command's.
+torch_npu. The last lines on stderr give the findings, where a card would do otherwise, and say what
+ran. The exit status is the command's.
 """
 
 import argparse
@@ -9,7 +10,7 @@ import contextlib
 import os
 import sys
 
-from _npu_ops_startup.session import DEFAULT_DEVICES, CannotRun, Session, parse_devices
+from _npu_ops_startup.session import DEFAULT_DEVICES, CannotRun, Session, add_options, parse_devices
 
 from _npu_ops_cli.run.signals import run_to_end
 
@@ -20,6 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help=f"how many devices there are without a card (default: {DEFAULT_DEVICES})",
     )
+    add_options(parser.add_argument, "--")
     parser.add_argument("command", nargs=argparse.REMAINDER, metavar="COMMAND...")
 
 
@@ -39,6 +41,7 @@ def run(arguments: argparse.Namespace) -> int:
         return _fail("name a command, as in `npu-ops run python train.py`", 2)
     try:
         session = Session(None if arguments.devices is None else parse_devices(arguments.devices))
+        session.configure(arguments.strict, arguments.allow, arguments.report)
     except CannotRun as error:
         return _fail(error, 2)
     try:
@@ -46,5 +49,5 @@ def run(arguments: argparse.Namespace) -> int:
     except OSError as error:
         status = 127 if isinstance(error, FileNotFoundError) else 126
         return _fail(f"cannot run {command[0]}: {error.strerror}", status)
-    _say(session.summary())
+    _say("\n".join(session.finish()))
     return status

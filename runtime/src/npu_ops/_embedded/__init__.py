@@ -16,10 +16,7 @@ def _device_count(most: int) -> int:
         raise ImportError(
             f"NPU_OPS_DEVICES={reprlib.repr(setting)} is not a number from 1 to {most}."
         )
-    count = int(setting.lstrip("0"))
-    # As on a card, a launch script can narrow the devices down, and they are numbered from 0.
-    listed = {each.strip() for each in os.environ.get("ASCEND_RT_VISIBLE_DEVICES", "").split(",")}
-    return len(listed & set(map(str, range(count)))) or count
+    return int(setting.lstrip("0"))
 
 
 @functools.cache

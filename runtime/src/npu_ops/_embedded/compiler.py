@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from _npu_ops_startup.imports import after_import
 from npu_ops._embedded import npu
-from npu_ops._embedded.npu.devices import index_of
+from npu_ops._embedded.npu.devices import MOST, index_of
 from torch.utils._pytree import tree_leaves
 
 
@@ -56,7 +56,7 @@ def _describe_device(module: Any) -> None:
     members: dict[str, Any] = {name: staticmethod(getattr(npu, name)) for name in functions.split()}
     members |= {name: getattr(npu, name) for name in ("Event", "Stream", "device")}
     interface = type("NpuInterface", (module.DeviceInterface,), members)
-    for name in ("npu", *(f"npu:{index}" for index in range(npu.device_count()))):
+    for name in ("npu", *(f"npu:{index}" for index in range(MOST))):
         module.register_interface_for_device(name, interface)
 
 

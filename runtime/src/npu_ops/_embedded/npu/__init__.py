@@ -8,6 +8,8 @@ from typing import Any
 
 import torch
 from npu_ops._embedded.npu import amp as amp
+from npu_ops._embedded.npu import devices as _devices
+from npu_ops._embedded.npu import random as _random
 from npu_ops._embedded.npu.devices import *
 from npu_ops._embedded.npu.devices import native as _native
 from npu_ops._embedded.npu.markers import *
@@ -55,6 +57,9 @@ def get_autocast_dtype() -> torch.dtype:
 @functools.cache
 def _lazy_init() -> None:
     """torch calls this at the device's first use, so a program that has none is spared these."""
+    global default_generators
+    _devices.init()
+    default_generators = _random.default_generators[: _devices.device_count()]
     _native.park_daemon_threads_at_exit()
     # For callers in C++, such as TorchScript, which reach the autograd engine directly.
     torch.autograd.set_multithreading_enabled(False)

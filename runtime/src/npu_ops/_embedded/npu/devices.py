@@ -1,6 +1,7 @@
 """Which devices there are, and which is the current one."""
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,11 +27,14 @@ Device = torch.device | str | int | None
 
 native = _native.load("_device")
 
-# Dynamo cannot trace the extension, so the functions below reach it only when they must.
-_COUNT: int = native.device_count()
+MOST: int = native.device_count()
+# Settled at the first use. Dynamo cannot trace the extension, so the functions below reach it
+# only when they must.
+_count = 0
 
-# The stand-in for torch_npu replaces this with a chip's name.
+# The stand-in for torch_npu replaces these.
 name = "npu-ops embedded device"
+before_first_use: Callable[[], None] | None = None
 
 
 def index_of(device: Device) -> int:
@@ -43,7 +47,8 @@ def index_of(device: Device) -> int:
         device = device.index
     if device is None or device < 0:
         return current_device()
-    if device >= _COUNT:
+    if device >= device_count():
+        init()
         native.check_index(device)
     return device
 
@@ -57,21 +62,32 @@ def is_initialized() -> bool:
 
 
 def init() -> None:
-    """Do nothing: the device is ready once `npu_ops` is imported."""
+    """Settle which devices there are, as their first use does."""
+    global _count
+    if not _count:
+        if before_first_use:
+            before_first_use()
+        _count = device_count()
+        native.show_devices(_count)
 
 
 def device_count() -> int:
-    return _COUNT
+    if _count:
+        return _count
+    # As on a card, a program can narrow the devices down, and they are numbered from 0.
+    listed = {each.strip() for each in os.environ.get("ASCEND_RT_VISIBLE_DEVICES", "").split(",")}
+    return len(listed & {str(index) for index in range(MOST)}) or MOST
 
 
 def current_device() -> int:
-    return 0 if _COUNT == 1 else torch.accelerator.current_device_index()
+    return 0 if MOST == 1 or _count == 1 else torch.accelerator.current_device_index()
 
 
 def set_device(device: Device) -> None:
     """Choose the device that "npu" means on this thread."""
     index = index_of(device)
-    if _COUNT > 1:
+    init()
+    if _count > 1:
         native.set_device(index)
 
 

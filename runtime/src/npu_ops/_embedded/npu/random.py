@@ -3,7 +3,14 @@
 from collections.abc import Iterable
 
 import torch
-from npu_ops._embedded.npu.devices import Device, current_device, device_count, index_of, native
+from npu_ops._embedded.npu.devices import (
+    MOST,
+    Device,
+    current_device,
+    device_count,
+    index_of,
+    native,
+)
 
 __all__ = [
     "default_generators",
@@ -18,9 +25,7 @@ __all__ = [
     "set_rng_state_all",
 ]
 
-default_generators: tuple[torch.Generator, ...] = tuple(
-    map(native.default_generator, range(device_count()))
-)
+default_generators: tuple[torch.Generator, ...] = tuple(map(native.default_generator, range(MOST)))
 
 
 def manual_seed(seed: int) -> None:
@@ -53,7 +58,7 @@ def set_rng_state(new_state: torch.Tensor, device: Device = "npu") -> None:
 
 
 def get_rng_state_all() -> list[torch.Tensor]:
-    return [generator.get_state() for generator in default_generators]
+    return [get_rng_state(index) for index in range(device_count())]
 
 
 def set_rng_state_all(new_states: Iterable[torch.Tensor]) -> None:

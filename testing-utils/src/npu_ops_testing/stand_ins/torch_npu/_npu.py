@@ -4,7 +4,7 @@ import sys
 from typing import Any
 
 import torch
-from npu_ops._for_testing import name_embedded_devices
+from npu_ops._for_testing import embedded_devices
 from npu_ops_testing.stand_ins import add_module, lacking
 
 _CHIP = "Ascend910B3"
@@ -12,8 +12,9 @@ _SOC_VERSION = 222  # torch_npu's number for that chip
 
 npu: Any = torch.get_device_module("npu")
 
-name_embedded_devices(_CHIP)
+embedded_devices().name = _CHIP
 npu.native_device = "npu"
+torch.distributed.Backend.default_device_backend_map["npu"] = "hccl"
 
 sys.modules["torch_npu.npu"] = npu
 for _part in ("amp", "memory", "random", "streams"):

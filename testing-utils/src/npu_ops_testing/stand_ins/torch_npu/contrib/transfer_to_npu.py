@@ -8,6 +8,8 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from _npu_ops_startup.imports import after_import
+from npu_ops_testing._findings.record import notice
+from npu_ops_testing._findings.rules import NOT_TRANSLATED
 from torch.utils._device import DeviceContext, _device_constructors
 
 from .. import profiler
@@ -29,9 +31,18 @@ def _translate(value: Any) -> Any:
     return value
 
 
-def _translating(function: Callable[..., Any]) -> Callable[..., Any]:
+def _notice(call: str) -> None:
+    if not torch.compiler.is_compiling():  # it would break the graph
+        notice("transfer_to_npu", call)
+
+
+def _translating(function: Callable[..., Any], only_here: str = "") -> Callable[..., Any]:
+    """`only_here` names a function whose arguments the real transfer_to_npu leaves alone."""
+
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
+        if only_here and any(_translate(each) is not each for each in (*args, *kwargs.values())):
+            _notice(f'{only_here}("cuda")')
         if kwargs.get("device_ids"):
             kwargs["device_ids"] = [_translate(each) for each in kwargs["device_ids"]]
         return function(*map(_translate, args), **{k: _translate(v) for k, v in kwargs.items()})
@@ -39,9 +50,20 @@ def _translating(function: Callable[..., Any]) -> Callable[..., Any]:
     return call
 
 
+def _still_cudas(function: Callable[..., Any], name: str) -> Callable[..., Any]:
+    """For a function that the real transfer_to_npu does not replace at all."""
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        _notice(name)
+        return function(*args, **kwargs)
+
+    return call
+
+
 def _translate_arguments(owner: Any, names: Iterable[str]) -> None:
     for name in names:
-        setattr(owner, name, _translating(getattr(owner, name)))
+        setattr(owner, name, _translating(getattr(owner, name), name * (name in NOT_TRANSLATED)))
 
 
 def _translating_class(base: Any) -> type:
@@ -63,11 +85,15 @@ def _replace_cuda_module() -> None:
             continue
         if name in ("amp", "memory", "random"):
             for inner in member.__all__:
-                setattr(getattr(torch.cuda, name), inner, _translating(getattr(member, inner)))
+                function = _translating(getattr(member, inner))
+                if name == "memory":
+                    function = _still_cudas(function, f"torch.cuda.memory.{inner}")
+                setattr(getattr(torch.cuda, name), inner, function)
         elif name == "default_generators" or isinstance(member, type):
             setattr(torch.cuda, name, member)
         elif callable(member):
-            setattr(torch.cuda, name, _translating(member))
+            setattr(torch.cuda, name, member)
+            _translate_arguments(torch.cuda, [name])
     vars(torch.cuda.amp)["GradScaler"] = npu.amp.GradScaler
     vars(torch.cuda)["DoubleTensor"] = npu.FloatTensor  # as on a card, which has no float64
     _translate_arguments(npu.device, ["__init__"])
@@ -97,11 +123,13 @@ def _translate_tensors_and_modules() -> None:
         # A type that was imported before us is still CUDA's, and so is one given by its name.
         name = f"{dtype.__module__}.{dtype.__name__}" if isinstance(dtype, type) else dtype
         if isinstance(name, str) and name.startswith("torch.cuda."):
+            _notice(f"Tensor.type({name!r})")
             dtype = getattr(torch.cuda, name.removeprefix("torch.cuda."))
         return convert(self, dtype, *args, **kwargs)
 
     tensor.type = to_type
-    tensor.cuda, module.cuda = _translating(tensor.npu), _translating(module.npu)
+    tensor.cuda = _translating(tensor.npu, "Tensor.cuda")
+    module.cuda = _translating(module.npu, "Module.cuda")
     tensor.is_cuda = tensor.is_npu
     # A lazy module's parameters allow only the methods in this list.
     lazy = vars(torch.nn.parameter)["UninitializedTensorMixin"]
