@@ -62,11 +62,6 @@ c10::DataPtr AllocateBlock(size_t bytes, c10::Device label) {
   return {block->data, block, FreeBlock, label};
 }
 
-// Sizes are not split into pools, so everything is reported under "all".
-c10::CachingAllocator::StatArray AsStats(const Counter& counter) {
-  return {{{counter.current, counter.peak, counter.added, counter.removed}}};
-}
-
 struct NpuAllocator final : compat::DeviceAllocator {
   c10::DataPtr allocate(size_t bytes) override { return AllocateBlock(bytes, Npu()); }
   void copy_data(void* to, const void* from, size_t bytes) const override {
@@ -80,13 +75,13 @@ struct NpuAllocator final : compat::DeviceAllocator {
   c10::CachingDeviceAllocator::DeviceStats getDeviceStats(c10::DeviceIndex index) override {
     const Usage usage = BlockCache::Get(Resolve(index)).usage();
     c10::CachingDeviceAllocator::DeviceStats stats;
-    stats.allocation = stats.active = AsStats(usage.allocations);
-    stats.allocated_bytes = stats.active_bytes = stats.requested_bytes =
-        AsStats(usage.allocated_bytes);
-    stats.segment = AsStats(usage.segments);
-    stats.reserved_bytes = AsStats(usage.reserved_bytes);
-    stats.num_device_alloc = usage.segments.added;
-    stats.num_device_free = usage.segments.removed;
+    // Sizes are not split into pools, so everything is reported under "all", which comes first.
+    stats.allocation = stats.active = {usage.allocations};
+    stats.allocated_bytes = stats.active_bytes = stats.requested_bytes = {usage.allocated_bytes};
+    stats.segment = {usage.segments};
+    stats.reserved_bytes = {usage.reserved_bytes};
+    stats.num_device_alloc = usage.segments.allocated;
+    stats.num_device_free = usage.segments.freed;
     stats.num_alloc_retries = usage.retries;
     stats.num_ooms = usage.failures;
     return stats;

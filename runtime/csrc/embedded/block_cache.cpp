@@ -88,17 +88,6 @@ auto Counters(Usage& usage) {
 
 size_t PhysicalMemory() { return sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE); }
 
-void Counter::Add(size_t amount) {
-  current += amount;
-  added += amount;
-  peak = std::max(peak, current);
-}
-
-void Counter::Remove(size_t amount) {
-  current -= amount;
-  removed += amount;
-}
-
 template <Block::Links Block::* links>
 void BlockCache::List<links>::Push(Block* block) {
   block->*links = {nullptr, newest};
@@ -158,8 +147,8 @@ Block* BlockCache::Allocate(size_t bytes) {
     ++usage_.failures;
     return nullptr;
   }
-  usage_.segments.Add(1);
-  usage_.reserved_bytes.Add(block->capacity);
+  usage_.segments.increase(1);
+  usage_.reserved_bytes.increase(block->capacity);
   Lend(block, bytes);
   return block;
 }
@@ -169,12 +158,12 @@ void BlockCache::Free(Block* block) {
   CacheList evicted;
   {
     const std::lock_guard lock(mutex_);
-    usage_.allocations.Remove(1);
-    usage_.allocated_bytes.Remove(block->bytes);
+    usage_.allocations.decrease(1);
+    usage_.allocated_bytes.decrease(block->bytes);
     lent_bytes_ -= block->capacity;
     if (block->capacity > cache_limit_) {
-      usage_.segments.Remove(1);
-      usage_.reserved_bytes.Remove(block->capacity);
+      usage_.segments.decrease(1);
+      usage_.reserved_bytes.decrease(block->capacity);
       evicted.Push(block);
     } else {
       classes_[block->size_class].Push(block);
@@ -214,8 +203,8 @@ bool BlockCache::RefusesToGrow(size_t bytes) {
 void BlockCache::Lend(Block* block, size_t bytes) {
   ASAN_UNPOISON_MEMORY_REGION(block->data, bytes);
   block->bytes = bytes;
-  usage_.allocations.Add(1);
-  usage_.allocated_bytes.Add(bytes);
+  usage_.allocations.increase(1);
+  usage_.allocated_bytes.increase(bytes);
   lent_bytes_ += block->capacity;
   cache_limit_ = std::clamp(lent_bytes_, cache_limit_, highest_limit_);
 }
@@ -231,8 +220,8 @@ BlockCache::CacheList BlockCache::ShrinkTo(size_t bytes) {
   while (cached_bytes_ > bytes) {
     Block* block = cached_.oldest;
     Uncache(block);
-    usage_.segments.Remove(1);
-    usage_.reserved_bytes.Remove(block->capacity);
+    usage_.segments.decrease(1);
+    usage_.reserved_bytes.decrease(block->capacity);
     evicted.Push(block);
   }
   return evicted;
@@ -249,19 +238,19 @@ void BlockCache::Destroy(const CacheList& blocks) {
 bool BlockCache::CountForeign(size_t bytes) {
   const std::lock_guard lock(mutex_);
   if (RefusesToGrow(bytes)) return false;
-  usage_.allocations.Add(1);
-  usage_.allocated_bytes.Add(bytes);
-  usage_.segments.Add(1);
-  usage_.reserved_bytes.Add(bytes);
+  usage_.allocations.increase(1);
+  usage_.allocated_bytes.increase(bytes);
+  usage_.segments.increase(1);
+  usage_.reserved_bytes.increase(bytes);
   return true;
 }
 
 void BlockCache::ForgetForeign(size_t bytes) {
   const std::lock_guard lock(mutex_);
-  usage_.allocations.Remove(1);
-  usage_.allocated_bytes.Remove(bytes);
-  usage_.segments.Remove(1);
-  usage_.reserved_bytes.Remove(bytes);
+  usage_.allocations.decrease(1);
+  usage_.allocated_bytes.decrease(bytes);
+  usage_.segments.decrease(1);
+  usage_.reserved_bytes.decrease(bytes);
 }
 
 void BlockCache::SetQuota(size_t bytes) {
@@ -281,12 +270,12 @@ Usage BlockCache::usage() {
 
 void BlockCache::ResetPeaks() {
   const std::lock_guard lock(mutex_);
-  for (Counter* counter : Counters(usage_)) counter->peak = counter->current;
+  for (Stat* counter : Counters(usage_)) counter->reset_peak();
 }
 
 void BlockCache::ResetTotals() {
   const std::lock_guard lock(mutex_);
-  for (Counter* counter : Counters(usage_)) counter->added = counter->removed = 0;
+  for (Stat* counter : Counters(usage_)) counter->reset_accumulated();
   usage_.retries = usage_.failures = 0;
 }
 

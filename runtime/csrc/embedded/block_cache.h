@@ -1,6 +1,8 @@
 // Host memory in size classes, kept for reuse so that a new tensor takes no page faults.
 #pragma once
 
+#include <c10/core/Allocator.h>
+
 #include <array>
 #include <cstddef>
 #include <cstdint>
@@ -23,21 +25,13 @@ struct Block {
   Links in_cache = {};
 };
 
-struct Counter {
-  int64_t current = 0;
-  int64_t peak = 0;
-  int64_t added = 0;
-  int64_t removed = 0;
-
-  void Add(size_t amount);
-  void Remove(size_t amount);
-};
+using c10::CachingAllocator::Stat;
 
 struct Usage {
-  Counter allocations;
-  Counter allocated_bytes;  // as requested
-  Counter segments;
-  Counter reserved_bytes;  // capacity, live or cached
+  Stat allocations;
+  Stat allocated_bytes;  // as requested
+  Stat segments;
+  Stat reserved_bytes;  // capacity, live or cached
   int64_t retries = 0;
   int64_t failures = 0;
 };

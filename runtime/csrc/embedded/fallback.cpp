@@ -42,6 +42,8 @@ constexpr const char* kWidenedOps[] = {
     "_upsample_bicubic2d_aa_backward.grad_input",
     "_upsample_bilinear2d_aa.out",
     "_upsample_bilinear2d_aa_backward.grad_input",
+    "avg_pool3d.out",
+    "avg_pool3d_backward.grad_input",
 };
 
 // What nn.TransformerEncoder calls once it has packed a padded batch into a nested tensor.
@@ -138,13 +140,16 @@ torch::CppFunction FallbackKernel() {
 }
 
 void WidenedFallback(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
-  c10::IValue& input = *(stack->end() - op.schema().arguments().size());
+  const auto arguments = std::span(*stack).last(op.schema().arguments().size());
   const at::Tensor out = stack->back().toTensor();
-  if (!c10::isReducedFloatingType(out.scalar_type()) || input.toTensor().dtype() != out.dtype()) {
+  const auto differs = [&](const at::Tensor& t) { return t.dtype() != out.dtype(); };
+  if (!c10::isReducedFloatingType(out.scalar_type()) ||
+      AnyTensor({arguments.data(), arguments.size()}, differs)) {
     return Fallback<c10::DispatchKey::CPU>(op, stack);
   }
-  input = input.toTensor().to(at::kFloat);
-  stack->back() = out.to(at::kFloat);
+  for (c10::IValue& argument : arguments) {
+    argument = MapTensors(argument, [](const at::Tensor& t) { return t.to(at::kFloat); });
+  }
   Fallback<c10::DispatchKey::CPU>(op, stack);
   const at::Tensor wide = stack->back().toTensor();
   stack->back() = out.resize_(wide.sizes()).copy_(wide);

@@ -40,8 +40,8 @@ pybind11::object WrapDefaultGenerator(int index) {
 // torch.accelerator has these only from torch 2.9.
 pybind11::dict MemoryStatistics(int index) {
   const Usage usage = BlockCache::Get(Resolve(index)).usage();
-  const auto row = [](const Counter& counter) {
-    return pybind11::make_tuple(counter.current, counter.peak, counter.added, counter.removed);
+  const auto row = [](const Stat& counter) {
+    return pybind11::make_tuple(counter.current, counter.peak, counter.allocated, counter.freed);
   };
   using pybind11::arg;
   return pybind11::dict(arg("allocation") = row(usage.allocations),

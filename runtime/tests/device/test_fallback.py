@@ -148,10 +148,17 @@ def test_npu_indices_may_write_to_a_cpu_tensor():
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32])
-@pytest.mark.parametrize("mode", ["bilinear", "bicubic"])
-def test_antialiased_resizing_takes_half_precision(mode, dtype):
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x: functional.interpolate(x, (3, 4), mode="bilinear", antialias=True),
+        lambda x: functional.interpolate(x, (3, 4), mode="bicubic", antialias=True),
+        lambda x: functional.avg_pool3d(x, 2),
+    ],
+)
+def test_what_a_card_runs_in_half_precision_is_widened_for_the_cpu(call, dtype):
     def run(x):
-        result = functional.interpolate(x.requires_grad_(), (3, 4), mode=mode, antialias=True)
+        result = call(x.requires_grad_())
         return result, *torch.autograd.grad(result.sum(), x)
 
     x = torch.rand(1, 2, 7, 9).to(dtype)
