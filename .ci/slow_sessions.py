@@ -42,7 +42,7 @@ def contract_ascend(session: nox.Session) -> None:
     """Run the ops' own tests beside the real torch_npu, as far as the stand-in can model."""
     # With the queue on, one failed op would make later ones return wrong data silently.
     session.env["TASK_QUEUE_ENABLE"] = "0"
-    plugin = ["-p", "npu_ops_testing.cann._plugin"]
+    plugin = ["-p", "npu_ops_testing.cann._plugin", "--known-skips=.ci/ascend_skips.txt"]
     python_on_ascend(session, "-m", "pytest", "-q", *plugin, *OP_TESTS)
 
 

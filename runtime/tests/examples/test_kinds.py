@@ -1,5 +1,7 @@
 """The contract on each kind of op that the examples do not show."""
 
+import dataclasses
+
 import kinds  # noqa: F401
 import npu_ops
 import numpy as np
@@ -73,6 +75,17 @@ class TestWidest(ElementwiseContract):
         ordinary=(0.5, 2),
         domain=lambda *xs: sum((x.abs().log2().abs() > 30) & (x != 0) for x in xs) == 0,
     )
+
+    def test_the_contract_sees_two_equal_attributes_swapped(self):
+        def swapped(*operands, scale, times):
+            if operands[0].is_npu:
+                scale, times = float(times), round(scale)
+            return torch.ops.kinds.widest(*operands, scale, times)
+
+        equal = {"scale": 1.0, "times": 1}
+        self.op = dataclasses.replace(self.op, function=swapped, attributes=equal)
+        with pytest.raises(AssertionError, match="with scale="):
+            self.test_each_attribute_has_its_own_effect()
 
     def test_an_integer_attribute_too_large_for_float32_falls_back(self):
         operands = [torch.ones(2, device="npu")] * 8

@@ -1,12 +1,18 @@
-"""A pytest plugin that skips what the op contract asks of torch_npu and CANN, and not of us."""
+"""A pytest plugin that skips what the op contract asks of torch_npu and CANN, and not of us.
+
+A test that stops for something that the stand-in lacks, or leaves calls out, fails unless the file
+that `--known-skips` names has a line for it.
+"""
 
 import re
 from collections.abc import Generator
-from typing import Any
+from pathlib import Path
+from typing import Any, NoReturn
 
 import pytest
 import torch
 from npu_ops_testing import cann
+from npu_ops_testing.contract._compare import LEFT_TO_TORCH_NPU
 from torch.utils._pytree import tree_map_only
 
 _NOT_MODELLED = re.compile(r"the stand-in lacks \w+|\w+ not in libopapi\.so")
@@ -40,6 +46,10 @@ def _describe_on_cpu(tensor: torch.Tensor, **options: Any) -> str:
     return str(_describe(tensor.cpu(), **options))
 
 
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addoption("--known-skips", type=Path, help="a file with lines of `test_name: reason`")
+
+
 def pytest_configure() -> None:
     if cann.active():
         torch.testing.make_tensor = _make_tensor_on_cpu
@@ -57,11 +67,22 @@ def pytest_runtest_setup(item: pytest.Item) -> None:
         pytest.skip("float64 and complex numbers are left to torch_npu")
 
 
-@pytest.hookimpl(wrapper=True)
-def pytest_runtest_call() -> Generator[None, object, object]:
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_call(item: pytest.Function) -> Generator[None, object, object]:
     try:
         return (yield)
+    except pytest.skip.Exception as skip:
+        if skip.msg != LEFT_TO_TORCH_NPU:
+            raise
+        _skip_if_known(item, LEFT_TO_TORCH_NPU)
     except RuntimeError as error:
         if missing := _NOT_MODELLED.search(str(error)):
-            pytest.skip(missing[0])
+            _skip_if_known(item, missing[0])
         raise
+
+
+def _skip_if_known(item: pytest.Function, reason: str) -> NoReturn:
+    line, path = f"{item.originalname}: {reason}", item.config.getoption("known_skips")
+    if path is None or line not in path.read_text().splitlines():
+        pytest.fail(f"a skip that is not in {path or '--known-skips'}:\n{line}")
+    pytest.skip(reason)

@@ -12,6 +12,7 @@ pytest.register_assert_rewrite(
     *(f"{__name__}.{module.name}" for module in pkgutil.iter_modules(__path__))
 )
 
+from npu_ops_testing.contract._attributes import AttributeContract  # noqa: E402
 from npu_ops_testing.contract._autograd import AutogradContract  # noqa: E402
 from npu_ops_testing.contract._calls import CallContract  # noqa: E402
 from npu_ops_testing.contract._compare import launching  # noqa: E402
@@ -26,6 +27,12 @@ __all__ = ["Elementwise", "ElementwiseContract", "FillContract", "launching"]
 
 
 class ElementwiseContract(
-    CallContract, ValueContract, GradientContract, AutogradContract, OpInfoContract, CustomContract
+    CallContract,
+    ValueContract,
+    GradientContract,
+    AutogradContract,
+    OpInfoContract,
+    CustomContract,
+    AttributeContract,
 ):
     """Subclass it as `Test...`, and set `op`."""

@@ -1,7 +1,7 @@
 """Makes one call on the npu and on the CPU, and demands that nothing tells them apart."""
 
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -12,6 +12,24 @@ from npu_ops._for_testing import active_isa, as_tuple, set_isa
 from npu_ops_testing.contract._inputs import ordinary_range
 from npu_ops_testing.contract._judge import assert_results
 from npu_ops_testing.contract._op import Elementwise, find_op
+
+LEFT_TO_TORCH_NPU = "some calls are left to torch_npu"
+
+
+class _UnmadeCalls:
+    """A pytest plugin. A test that left a call out goes on to its others, and ends as a skip."""
+
+    count = 0
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_call(self) -> Generator[None, None, None]:
+        self.count = 0
+        yield
+        if self.count:
+            pytest.skip(LEFT_TO_TORCH_NPU)
+
+
+_unmade = _UnmadeCalls()
 
 
 class Contract:
@@ -25,6 +43,11 @@ class Contract:
         )
         yield
         ordinary_range.reset(token)
+
+    @pytest.fixture(autouse=True)
+    def _count_unmade_calls(self, pytestconfig: pytest.Config) -> None:
+        if not pytestconfig.pluginmanager.is_registered(_unmade):
+            pytestconfig.pluginmanager.register(_unmade)
 
     @pytest.fixture
     def isa(self, request: pytest.FixtureRequest) -> Iterator[str]:
@@ -120,7 +143,8 @@ def compare_with_cpu(
     if npu_ops.backend() == "ascend":
         dtypes = [ours.dtype for ours, _ in pairs if ours.device.type == "npu"]
         if falls_back or not has_kernel(op.result_type(before[: op.arity]), *dtypes):
-            return expected  # the call is torch_npu's, which makes no such promise
+            _unmade.count += 1  # the call is torch_npu's, which makes no such promise
+            return expected
     with npu_ops.trace() as trace:
         actual, actual_warnings = _attempt(call, arguments)
 

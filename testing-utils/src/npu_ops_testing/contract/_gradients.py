@@ -1,6 +1,7 @@
 """The values that the backward kernel gives."""
 
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 import npu_ops
@@ -39,6 +40,7 @@ from npu_ops_testing.contract._judge import (
     slack,
     widened,
 )
+from npu_ops_testing.contract._noise import noise
 
 
 def leaves_of(tensors: Tensors, **to: Any) -> list[torch.Tensor]:
@@ -74,32 +76,46 @@ class GradientContract(Contract):
         upstream = self._upstream(grad.to("cpu", dtype))
         return torch.autograd.grad(self.op.floats(*leaves), leaves, upstream)
 
-    def _exact_terms(self, grad: torch.Tensor, operands: Tensors) -> tuple[list[Array], list[Any]]:
-        """Each operand's gradient before any sum, and what it is allowed beside its bound."""
+    def _judge(
+        self, grad: torch.Tensor, operands: Tensors, check: Callable[[int, Array, Any], None]
+    ) -> None:
+        """`check` gets an operand's place, its exact gradient before any sum, and what that is
+        allowed beside its bound."""
 
         def terms(*arrays: Array) -> list[Array]:
             gradients = self._on_cpu(grad, [as_tensor(each) for each in arrays], torch.float64)
             return [each.numpy() for each in gradients]
 
         arrays = [each.detach().cpu().double().expand(grad.shape).numpy() for each in operands]
-        exact, step = terms(*arrays), self.op.gradient_ulps * compute_eps(grad.dtype)
-        return exact, slack(self.op, terms, arrays, exact, step)
+        eps = compute_eps(grad.dtype)
+        exact, step = terms(*arrays), self.op.gradient_ulps * eps
+        for at, allowance in enumerate(slack(self.op, terms, arrays, exact, step)):
+            try:
+                check(at, exact[at], allowance)
+            except AssertionError:
+                # Where torch's formula cannot keep the bound in this dtype, a kernel need not.
+                torchs = noise(lambda: terms(*arrays), eps)[at]
+                excused = np.where(torchs > np.abs(exact[at]) * step / 2, 4 * torchs, 0)
+                if not excused.any():
+                    raise
+                check(at, exact[at], allowance + excused)
 
     def _check_each(self, grad: torch.Tensor, operands: Tensors, gradients: Tensors) -> None:
         arrays = widened([grad, *operands], grad.dtype)
         assert inside(self.op, arrays[1:]).any(), "nothing is in the op's domain"
-        for actual, exact, allowance in zip(
-            gradients, *self._exact_terms(grad, operands), strict=True
-        ):
-            assert_bounded(self.op, actual, exact, allowance, self.op.gradient_ulps, arrays)
+
+        def check(at: int, exact: Array, allowance: Any) -> None:
+            assert_bounded(self.op, gradients[at], exact, allowance, self.op.gradient_ulps, arrays)
+
+        self._judge(grad, operands, check)
 
     def _check_sums(
         self, grad: torch.Tensor, operands: Tensors, gradients: Tensors, ulps: float
     ) -> None:
         """Terms may cancel, so the bound is in ULP of the sum of their magnitudes."""
-        for actual, terms, allowance in zip(
-            gradients, *self._exact_terms(grad, operands), strict=True
-        ):
+
+        def check(at: int, terms: Array, allowance: Any) -> None:
+            actual = gradients[at].cpu()
             exact, size, extra = (
                 as_tensor(each).sum_to_size(actual.shape)
                 for each in (terms, np.abs(terms), np.broadcast_to(allowance, terms.shape))
@@ -107,11 +123,12 @@ class GradientContract(Contract):
             info = torch.finfo(actual.dtype)
             eps = max(info.eps, compute_eps(grad.dtype), 1e-14)
             bound = ulps * eps * size.clamp(min=info.tiny).log2().floor().exp2() + extra
-            actual = actual.cpu()
             right = (actual == exact.to(actual.dtype)) | ((actual - exact).abs() <= bound)
             assert right.all(), (
                 f"{actual[~right][0]} for {exact[~right][0]}, from {[grad, *operands]}"
             )
+
+        self._judge(grad, operands, check)
 
     @each_isa
     @each_float
@@ -120,6 +137,18 @@ class GradientContract(Contract):
         grad, *operands = grid(ordinary_specials(dtype), self.op.arity + 1)
         grad = self._moderated(grad)
         self._check_each(grad, operands, self._on_kernel(grad, operands))
+
+    def test_each_gradient_alone_at_special_values(self) -> None:
+        """The checker objects if the kernel forgets to ask which ones are wanted."""
+        grad, *operands = grid(ordinary_specials(torch.float32), self.op.arity + 1)
+        grad, *operands = [each.to("npu") for each in (self._moderated(grad), *operands)]
+        gradients = []
+        for at in range(self.op.arity):
+            leaves = [x.detach().requires_grad_(at == place) for place, x in enumerate(operands)]
+            with launching(self.op.kernel, self._backward):
+                results = self.op.floats(*leaves)
+                gradients += torch.autograd.grad(results, leaves[at], self._upstream(grad))
+        self._check_each(grad, operands, gradients)
 
     @each_isa
     @each_float

@@ -59,17 +59,18 @@ def assert_bounded(
     ulps: float,
     arrays: Sequence[Array],
 ) -> None:
-    """`arrays` end with the operands. Only values in the op's domain are judged."""
+    """`arrays` end with the operands. Outside the op's domain, NaN must still be passed on."""
     actual = actual.detach().cpu().resolve_neg()
     exact = np.broadcast_to(exact, actual.shape)
     arrays = [np.broadcast_to(each, actual.shape) for each in arrays]
-    if op.cancels:
+    if np.any(allowance):
         with np.errstate(all="ignore"):
             nearest = np.clip(actual.double().numpy(), exact - allowance, exact + allowance)
         exact = np.where(np.isfinite(nearest) & (allowance != 0), nearest, exact)
     if op.domain is not None:
-        judged = inside(op, arrays[-op.arity :])
-        actual, exact = actual[torch.from_numpy(judged.copy())], exact[judged]
+        operands = arrays[-op.arity :]
+        judged = inside(op, operands) | np.isnan(operands).any(0) & np.isnan(exact)
+        actual, exact = actual[torch.from_numpy(np.asarray(judged))], exact[judged]
         arrays = [each[judged] for each in arrays]
     assert_within_ulps(actual, exact, ulps, operands=arrays)
 
