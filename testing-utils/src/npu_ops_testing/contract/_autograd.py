@@ -52,13 +52,14 @@ class AutogradContract(Contract):
         run: Callable[..., Any],
         *shapes: Sequence[int],
         launches: bool = True,
+        order: int = 1,
         tolerance: float = 1e-5,
     ) -> None:
         """`run` takes float32 operands, and gives any nest of tensors."""
         self._skip_without_gradient()
         operands = [positive(shape) for shape in self.op.each_operand(shapes)]
         expected = run(*(operand.cpu() for operand in operands))
-        with npu_ops.trace(strict=launches) as trace:
+        with npu_ops.trace(strict=launches and self.op.keeps_to_kernels(order)) as trace:
             actual = run(*operands)
         assert not launches or self.op.kernel in [launch.kernel for launch in trace.launches]
         torch.testing.assert_close(
@@ -92,7 +93,7 @@ class AutogradContract(Contract):
             [positive(s, torch.float64) for s in self.op.each_operand([[2, 3], [3]])]
         )
         in_place = [lambda x, *rest: self.op.in_place(x.clone(), *rest)] * self.op.has_in_place
-        with npu_ops.trace(strict=True) as trace:
+        with npu_ops.trace(strict=self.op.keeps_to_kernels(2)) as trace:
             for function in (self._total, *in_place):
                 assert torch.autograd.gradcheck(
                     function, leaves, check_forward_ad=True, check_batched_grad=True
@@ -108,7 +109,7 @@ class AutogradContract(Contract):
             )
             return torch.autograd.grad(sum(each.sum() for each in first), leaves)  # type: ignore[arg-type]
 
-        self._same_on_both(run, [2, 3], [3], tolerance=1e-4)
+        self._same_on_both(run, [2, 3], [3], order=2, tolerance=1e-4)
 
     @pytest.mark.parametrize("name", ["grad", "vmap", "jacrev", "jacfwd", "hessian"])
     def test_function_transforms(self, name: str) -> None:

@@ -28,7 +28,7 @@ class CustomContract(Contract):
 
     def test_one_compiled_graph_runs_the_kernels(self, operands: list[torch.Tensor]) -> None:
         def run(function: Any) -> tuple[list[Any], list[str]]:
-            with npu_ops.trace(strict=True) as trace:
+            with npu_ops.trace(strict=self.op.keeps_to_kernels(1)) as trace:
                 values = list(function(*operands))
                 if floats := [each for each in values if each.requires_grad]:
                     values += torch.autograd.grad(floats, operands, [x.detach() for x in floats])

@@ -142,12 +142,12 @@ class GradientContract(Contract):
         """The checker objects if the kernel forgets to ask which ones are wanted."""
         grad, *operands = grid(ordinary_specials(torch.float32), self.op.arity + 1)
         grad, *operands = [each.to("npu") for each in (self._moderated(grad), *operands)]
-        gradients = []
+        upstream = self._upstream(grad)
+        gradients: list[torch.Tensor] = []
         for at in range(self.op.arity):
             leaves = [x.detach().requires_grad_(at == place) for place, x in enumerate(operands)]
             with launching(self.op.kernel, self._backward):
-                results = self.op.floats(*leaves)
-                gradients += torch.autograd.grad(results, leaves[at], self._upstream(grad))
+                gradients += torch.autograd.grad(self.op.floats(*leaves), leaves[at], upstream)
         self._check_each(grad, operands, gradients)
 
     @each_isa

@@ -94,6 +94,10 @@ class Elementwise:
         # A custom op's backward starts from its operands, whatever its reference would keep.
         return self.saves_every_operand or self.description.custom
 
+    def keeps_to_kernels(self, order: int) -> bool:
+        """Whether derivatives of that order pass a strict trace, which a reference fails."""
+        return not self.description.custom or (order == 1 and self.description.backward is not None)
+
     @property
     def has_in_place(self) -> bool:
         return self._find_form(out=False) is not None
