@@ -74,7 +74,7 @@ torch::CppFunction MakeFillKernel(const Op& op, const c10::OperatorHandle& untyp
       at::Tensor filled;
       const char* reason = TryFill(*op.forward, request, filled);
       if (reason == nullptr) return filled;
-      TraceRefusal(handle, reason);
+      TraceFallback(handle, reason);
     }
     constexpr c10::DispatchKeySet kBelow(c10::DispatchKeySet::FULL_AFTER,
                                          c10::DispatchKey::BackendSelect);

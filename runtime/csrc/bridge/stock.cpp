@@ -10,18 +10,20 @@ void TraceRefusal(std::string_view name, std::string_view reason) {
   if (Tracing()) RecordRefusal(c10::str(name, " (", reason, ")"));
 }
 
-void TraceRefusal(const c10::OperatorHandle& handle, const char* reason) {
-  if (!Tracing()) return;
-  const std::string name = c10::toString(handle.operator_name());
+void TraceFallback(const std::string& name, std::string_view reason) {
   TraceRefusal(name, reason);
-  if (!CurrentDevice().IsEmbedded()) RecordFallback(name);
+  if (Tracing() && !CurrentDevice().IsEmbedded()) RecordFallback(name);
+}
+
+void TraceFallback(const c10::OperatorHandle& handle, const char* reason) {
+  if (Tracing()) TraceFallback(c10::toString(handle.operator_name()), reason);
 }
 
 void StockKernel::FallBack(const char* reason, c10::DispatchKeySet keys,
                            torch::jit::Stack* stack) const {
   // A stock kernel may call another overload of ours, which is still the same call.
   thread_local int depth = 0;
-  if (depth == 0) TraceRefusal(handle_, reason);
+  if (depth == 0) TraceFallback(handle_, reason);
   ++depth;
   const auto leave = c10::make_scope_exit([] { --depth; });
   Call(keys, stack);

@@ -10,8 +10,9 @@ namespace npu_ops {
 // Tells open traces that other code runs in place of a kernel, and why.
 void TraceRefusal(std::string_view name, std::string_view reason);
 
-// The same for a call that goes to the device's stock kernel.
-void TraceRefusal(const c10::OperatorHandle& handle, const char* reason);
+// The same for an aten op that then runs on the device's stock kernel.
+void TraceFallback(const std::string& name, std::string_view reason);
+void TraceFallback(const c10::OperatorHandle& handle, const char* reason);
 
 // The kernel that an overload had for a dispatch key when this was made.
 class StockKernel {

@@ -1,1 +1,2 @@
-target_sources(_core PRIVATE ascend.cpp checked.cpp host.cpp kernels.cpp module.cpp ops.cpp trace.cpp)
+target_sources(_core PRIVATE ascend.cpp checked.cpp fused_node.cpp host.cpp kernels.cpp module.cpp
+               ops.cpp signature.cpp trace.cpp)

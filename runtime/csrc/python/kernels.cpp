@@ -1,4 +1,5 @@
 // What npu_ops._kernels needs to load a kernel and launch it.
+#include <ATen/core/LegacyTypeDispatch.h>
 #include <pybind11/stl.h>
 
 #include "bridge/device.h"
@@ -37,6 +38,38 @@ const char* TryLaunch(const Kernel& kernel, at::ScalarType result_type, py::hand
   return TryKernel(kernel, result_type, sizes, read, written, values);
 }
 
+const char* WhyRefused(const Kernel& kernel, const std::vector<at::ScalarType>& types,
+                       c10::Device device) {
+  std::vector<NpuOpsDType> dtypes;
+  for (const at::ScalarType type : types) dtypes.push_back(ToDType(type).value());
+  const py::gil_scoped_release unlocked;
+  return CurrentBackend().Refusal(kernel, dtypes, device.index());
+}
+
+at::Tensor AllocateOutput(py::handle sizes, py::handle strides, at::ScalarType type,
+                          c10::Device device) {
+  return Allocate(Integers(sizes), c10::IntArrayRef(Integers(strides)), type, device);
+}
+
+// A view that begins at the index `starts`. Along its axis i, it takes steps of `steps[i]` along
+// the tensor's axis `axes[i]`.
+at::Tensor Window(at::Tensor tensor, py::handle sizes, py::handle starts, py::handle axes,
+                  py::handle steps) {
+  const at::AutoDispatchBelowADInplaceOrView guard;
+  if (HasDevice() && !CurrentDevice().IsPlain(tensor)) {
+    tensor =
+        Allocate(tensor.sizes(), std::nullopt, tensor.scalar_type(), tensor.device()).copy_(tensor);
+  }
+  const at::DimVector first = Integers(starts), along = Integers(axes);
+  at::DimVector strides = Integers(steps);
+  int64_t offset = tensor.storage_offset();
+  for (size_t i = 0; i < first.size(); ++i) offset += first[i] * tensor.stride(i);
+  for (size_t i = 0; i < strides.size(); ++i) {
+    if (strides[i] != 0) strides[i] *= tensor.stride(along[i]);
+  }
+  return tensor.as_strided(Integers(sizes), strides, offset);
+}
+
 }  // namespace
 
 void BindKernels(py::module_& module) {
@@ -54,6 +87,9 @@ void BindKernels(py::module_& module) {
       .def_property_readonly("siblings", Siblings, kImmortal);
   module.def("load_kernels", Load, kImmortal);
   module.def("loaded_kernels", [] { return loaded_kernels; }, kImmortal);
+  module.def("why_refused", WhyRefused);
+  module.def("allocate", AllocateOutput);
+  module.def("window", Window);
   module.def("try_launch", TryLaunch);
   module.def("kernel_may_read",
              [](py::handle inputs) { return KernelMayRead(FromPython(inputs)); });

@@ -5,6 +5,8 @@ PYBIND11_MODULE(_core, module) {
   BindTrace(module);
   BindKernels(module);
   BindOps(module);
+  BindSignature(module);
+  BindFusedNode(module);
   BindHost(module);
   BindChecked(module);
   BindAscend(module);

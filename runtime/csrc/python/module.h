@@ -8,6 +8,8 @@ namespace npu_ops::python {
 void BindTrace(pybind11::module_& module);
 void BindKernels(pybind11::module_& module);
 void BindOps(pybind11::module_& module);
+void BindSignature(pybind11::module_& module);
+void BindFusedNode(pybind11::module_& module);
 void BindHost(pybind11::module_& module);
 void BindChecked(pybind11::module_& module);
 void BindAscend(pybind11::module_& module);

@@ -28,7 +28,9 @@ py::dict Describe(const LaunchRecord& launch) {
 
 void BindTrace(py::module_& module) {
   module.def("open_tally", OpenTally);
-  module.def("trace_refusal", py::overload_cast<std::string_view, std::string_view>(TraceRefusal));
+  module.def("trace_refusal", TraceRefusal);
+  module.def("trace_fallback",
+             py::overload_cast<const std::string&, std::string_view>(TraceFallback));
   py::class_<Trace>(module, "Trace")
       .def(py::init())
       .def("close", &Trace::Close)

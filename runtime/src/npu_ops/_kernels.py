@@ -21,7 +21,7 @@ try_launch: Callable[
 ] = core.try_launch
 """Takes a kernel, its result type, a shape, and its inputs, outputs and attributes.
 
-The tensors must be just data, as `core.kernel_may_read` tells. Inputs broadcast to the shape, and an
-output that is smaller receives sums. An output is None if it is not wanted. Returns None, or with
-nothing written, why the kernel cannot run now.
+The tensors must be just data, as `core.kernel_may_read` tells. Inputs broadcast to the shape, and
+an output that is smaller receives sums. An output is None if it is not wanted. Returns None, or
+with nothing written, why the kernel cannot run now.
 """

@@ -12,6 +12,8 @@ from npu_ops._ops.description import Description
 from npu_ops._ops.gradients import Gradients, Request
 
 _imported: dict[str, "Op"] = {}
+generation = 0
+"""It changes whenever an op is imported."""
 
 torch.autograd.graph.Node.register(core.BackwardNode)
 
@@ -37,6 +39,8 @@ class Op:
         self.saves_result = description.saves_result
         self._backward = backward.register(description, gradients)
         _imported[description.name] = self
+        global generation
+        generation += 1
 
     def sample(self, *operands: torch.Tensor) -> tuple[torch.Tensor, ...]:
         """The op's results for these operands, with ordinary values for any scalar arguments."""

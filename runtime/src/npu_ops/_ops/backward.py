@@ -82,7 +82,7 @@ class Backward:
 
     def _launch(self, request: Request, gradients: Tensors) -> bool:
         inputs = [*request.upstream, *request.saved]
-        if not any(request.targets) or not core.kernel_may_read(inputs):
+        if self._kernel is None or not any(request.targets) or not core.kernel_may_read(inputs):
             return False
         upstream = [
             torch.zeros((), device="cpu") if each is None else each for each in request.upstream

@@ -1,0 +1,72 @@
+// What the kernels that npu_ops.fuse writes need, besides instructions and functions.
+#ifndef NPU_OPS_FORMULA_H_
+#define NPU_OPS_FORMULA_H_
+
+#include "npu_ops/arithmetic.h"
+#include "npu_ops/functions.h"
+
+namespace npu_ops {
+
+// The nearest number of a narrower type with that layout, ties to even. `dst` may be `x`.
+template <int Mantissa, int Bias, typename T>
+__aicore__ inline void RoundTo(const Tile<T>& tile, const AscendC::LocalTensor<T>& dst,
+                               const AscendC::LocalTensor<T>& x) {
+  using namespace AscendC;
+  using Signed = typename Float<T>::Signed;
+  using Unsigned = typename Float<T>::Unsigned;
+  constexpr Unsigned kDropped = Float<T>::kMantissa - Mantissa, kTop = Float<T>::kWidth - 1;
+  const int32_t n = tile.count;
+  const Temporary<T> rounded(tile);
+  const Mask mask(tile);
+  if constexpr (kDropped == 0) {
+    Muls(rounded, x, T{1}, n);
+  } else {
+    ShiftLeft(UnsignedBits(rounded), UnsignedBits(x), kTop - kDropped, n);
+    ShiftRight(UnsignedBits(rounded), UnsignedBits(rounded), kTop, n);
+    Add(Bits(rounded), Bits(rounded), Bits(x), n);
+    Adds(Bits(rounded), Bits(rounded), (Signed{1} << (kDropped - 1)) - 1, n);
+    ShiftRight(UnsignedBits(rounded), UnsignedBits(rounded), kDropped, n);
+    ShiftLeft(UnsignedBits(rounded), UnsignedBits(rounded), kDropped, n);
+  }
+  if constexpr (Bias != Float<T>::kBias) {
+    // What is beyond the narrow range overflows on the way up.
+    Muls(rounded, rounded, kPowerOfTwo<T, Float<T>::kBias - Bias>, n);
+    Muls(rounded, rounded, kPowerOfTwo<T, Bias - Float<T>::kBias>, n);
+    // The last bit of this is worth as much as that of a subnormal.
+    constexpr T kShifter = kPowerOfTwo<T, 1 - Bias + int{kDropped}>;
+    const Temporary<T> small(tile), sign(tile);
+    Abs(small, x, n);
+    Sub(Bits(sign), Bits(x), Bits(small), n);
+    CompareScalar(mask, small, kPowerOfTwo<T, 1 - Bias>, CMPMODE::LT, n);
+    Adds(small, small, kShifter, n);
+    Adds(small, small, -kShifter, n);
+    Add(Bits(small), Bits(small), Bits(sign), n);
+    Select(rounded, mask, small, rounded, kFromTensors, n);
+  }
+  Compare(mask, x, x, CMPMODE::EQ, n);
+  Select(dst, mask, rounded, x, kFromTensors, n);
+}
+
+// Runs another kernel's compute stage, which has one output, as a step of this one.
+template <typename Kernel, typename T, typename... Inputs>
+__aicore__ inline void RunAsStep(const Tile<T>& tile, const AscendC::LocalTensor<T>& dst,
+                                 const Inputs&... inputs) {
+  Tile<T> inner;
+  int32_t index = 0;
+  ((inner.input[index++] = inputs), ...);
+  inner.output[0] = dst;
+  inner.count = tile.count;
+  inner.wanted = 1;
+  inner.result_type = inner.format = sizeof(T) == 4 ? NPU_OPS_FLOAT32 : NPU_OPS_FLOAT64;
+#if !defined(NPU_OPS_HOST_ISA)
+  for (int32_t i = 0; i < NPU_OPS_MAX_SCRATCH; ++i) inner.scratch[i] = tile.scratch[i];
+  for (int32_t i = 0; i < NPU_OPS_MAX_MASKS; ++i) inner.mask[i] = tile.mask[i];
+  inner.scratch_taken = tile.scratch_taken;
+  inner.masks_taken = tile.masks_taken;
+#endif
+  Kernel::Compute(inner);
+}
+
+}  // namespace npu_ops
+
+#endif  // NPU_OPS_FORMULA_H_

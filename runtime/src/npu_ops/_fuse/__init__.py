@@ -1,0 +1,225 @@
+"""`npu_ops.fuse`. This file is all that a warm call passes through; the stages load at the first.
+
+In order, they are `tracing`, `reading` with `lowering`, `scheduling`, `printing`, `building` and
+`program`. `variant` and `gradients` drive them for a fused function, and `compiler` for a model.
+"""
+
+import copy
+import functools
+import inspect
+import operator
+import re
+import sys
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any, Generic, ParamSpec, TypeVar
+
+import torch
+from npu_ops import _ops
+from npu_ops._fuse.script import LOCK, MISS, OVERLAP, Untraceable
+from npu_ops._native import core
+from torch.utils._device import DeviceContext
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+MOST_VARIANTS = 32
+_TOO_MANY = (
+    f"it has {MOST_VARIANTS} variants. Pass what changes as a float argument, not as an int, a "
+    "global or an attribute, and write `s ** 0.5` for `math.sqrt(s)`"
+)
+_signature = core.signature
+
+
+def fuse(function: Callable[P, R]) -> "Fused[P, R]":
+    """Run a formula of torch ops on npu tensors as one kernel, and its gradients as another.
+
+    The function takes tensors and Python numbers, and must be pure but for updating its tensors in
+    place. Wherever kernels cannot serve, as on other devices, it runs as it is written.
+    """
+    if not callable(function):
+        raise TypeError(f"npu_ops.fuse takes a function, and not {type(function).__name__}")
+    return function if isinstance(function, Fused) else Fused(function)
+
+
+class Fused(Generic[P, R]):
+    """What `fuse` gives."""
+
+    __wrapped__: Callable[P, R]
+
+    def __init__(self, function: Callable[P, R]) -> None:
+        functools.update_wrapper(self, function, updated=())
+        name = getattr(function, "__name__", type(function).__name__)
+        self._name = "_".join(re.findall("[A-Za-z0-9]+", name))[:60] or "formula"
+        try:
+            self._parameters: inspect.Signature | None = inspect.signature(function)
+        except ValueError:  # for a builtin
+            self._parameters = None
+        kinds = (
+            [each.kind for each in self._parameters.parameters.values()]
+            if self._parameters
+            else None
+        )
+        simple = kinds is not None and all(
+            kind < inspect.Parameter.VAR_POSITIONAL for kind in kinds
+        )
+        self._arity = len(kinds or ()) if simple else -1
+        self._runners: dict[Any, list[Callable[..., Any]]] = {}
+        self._unfused: dict[Any, str] = {}
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        if torch.compiler.is_compiling():
+            return self.__wrapped__(*args, **kwargs)
+        values, keywords = (
+            (args, ()) if len(args) == self._arity and not kwargs else self._bind(args, kwargs)
+        )
+        key, sizes = _signature(values)
+        if key is not None:
+            key = key, keywords, _ops.generation, torch._C._len_torch_function_stack() and _modes()
+            for run in self._runners.get(key, ()):
+                if (result := run(values, sizes)) is not MISS:
+                    break
+            else:
+                result = self._first_call(key, values, keywords, sizes)
+            if result is not OVERLAP:
+                return result  # type: ignore[no-any-return]
+            sizes = "a tensor that it updates overlaps another, or has a private format"
+        if sizes and torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE) is None:
+            core.trace_refusal(self._name, sizes)
+        return self.__wrapped__(*args, **kwargs)
+
+    def explain(self, *args: Any, **kwargs: Any) -> None:
+        """Print such a call's kernels, what is left unfused, and the modelled time on a card."""
+        from npu_ops._fuse import explaining
+
+        print(explaining.explain(self._name, lambda: self._trace(*self._bind(args, kwargs))))
+
+    def source(self, *args: Any, **kwargs: Any) -> str:
+        """The C++ of the kernels for such a call. Raises ValueError if it would run unfused."""
+        from npu_ops._fuse import explaining
+
+        return explaining.source(self._name, lambda: self._trace(*self._bind(args, kwargs)))
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self if instance is None else _Method(self, instance)
+
+    def __reduce__(self) -> Any:
+        name = getattr(self, "__qualname__", "")
+        try:
+            found = operator.attrgetter(name)(sys.modules[self.__module__])
+        except (AttributeError, KeyError):
+            found = None
+        return name if found is self else (fuse, (self.__wrapped__,))
+
+    def __repr__(self) -> str:
+        return f"npu_ops.fuse({self.__wrapped__!r})"
+
+    def _bind(
+        self, args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> tuple[tuple[Any, ...], tuple[str, ...]]:
+        """All the values, defaults too, and the keywords of the last of them."""
+        if self._parameters is not None:
+            try:
+                bound = self._parameters.bind(*args, **kwargs)
+                bound.apply_defaults()
+                args, kwargs = bound.args, bound.kwargs
+            except TypeError:  # the function itself will say so
+                pass
+        return (*args, *kwargs.values()), tuple(kwargs)
+
+    def _trace(self, values: Sequence[Any], keywords: Sequence[str]) -> Any:
+        from npu_ops._fuse import tracing, variant
+
+        count = len(values) - len(keywords)
+        declared = list(self._parameters.parameters) if self._parameters else []
+        names = [*(*declared, *["x"] * count)[:count], *keywords]
+        return variant.trace(
+            self._name, tracing.Invocation(self.__wrapped__, values, keywords, names)
+        )
+
+    def _new_runner(self, key: Any, values: Sequence[Any], keywords: Sequence[str]) -> Any:
+        """Or why there is none just now. Raises Untraceable if there will be none."""
+        if key[-1] is None:
+            return "a mode has to see its ops"
+        if key in self._unfused:
+            raise Untraceable(self._unfused[key])
+        with LOCK:
+            runners = self._runners.setdefault(key, [])
+            if len(runners) >= MOST_VARIANTS:
+                raise Untraceable(_TOO_MANY)
+            made = self._trace(values, keywords).runner()
+            if callable(made):
+                self._runners[key] = [made, *runners]
+        return made
+
+    def _first_call(
+        self, key: Any, values: Sequence[Any], keywords: Sequence[str], sizes: Any
+    ) -> Any:
+        try:
+            reason, lasting = self._new_runner(key, values, keywords), False
+        except Untraceable as error:
+            reason, lasting = str(error), True
+        if callable(reason):
+            if (result := reason(values, sizes)) is not MISS:
+                return result
+            reason, lasting = "it changes what it reads. Make it pure", True
+        if reason:
+            core.trace_refusal(self._name, reason)
+        count = len(values) - len(keywords)
+        # If the call itself is at fault, this raises eager's error and nothing is remembered.
+        result = self.__wrapped__(
+            *values[:count], **dict(zip(keywords, values[count:], strict=True))
+        )
+        if lasting:
+            is_new = reason not in self._unfused.values()
+            self._unfused[key] = reason
+            if reason and is_new:
+                message = f"npu_ops: {self._name} runs unfused, because {reason}."
+                warnings.warn(message, RuntimeWarning, stacklevel=3)
+        return result
+
+
+class _Method:
+    """A fused function that is bound to an instance."""
+
+    def __init__(self, fused: Fused[..., Any], instance: Any) -> None:
+        self.__wrapped__, self.__self__ = fused, instance
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.__wrapped__(self.__self__, *args, **kwargs)
+
+    def explain(self, *args: Any, **kwargs: Any) -> None:
+        self.__wrapped__.explain(self.__self__, *args, **kwargs)
+
+    def source(self, *args: Any, **kwargs: Any) -> str:
+        return self.__wrapped__.source(self.__self__, *args, **kwargs)
+
+
+def _modes() -> Any:
+    """The default devices that are set, or None if any other mode has to see each op."""
+    modes = torch.overrides._get_current_function_mode_stack()
+    return (
+        tuple(each.device for each in modes)
+        if all(type(x) is DeviceContext for x in modes)
+        else None
+    )
+
+
+def can_lower(overload: Any) -> bool:
+    """Whether `fuse` makes kernels of that elementwise op of torch's, and leaves nothing of it."""
+    usual = {
+        "Tensor": torch.ones(2, 3, device="npu"),
+        "number": 0.25,
+        "float": 0.25,
+        "int": 2,
+        "bool": False,
+    }
+    required = [each for each in overload._schema.arguments if not each.has_default_value()]
+    if any(str(each.real_type) not in usual for each in required) or overload._schema.is_mutable:
+        return False
+    given = {each.name: copy.copy(usual[str(each.real_type)]) for each in required}
+    try:
+        traced = Fused(overload)._trace(tuple(given.values()), tuple(given))
+    except Untraceable:
+        return False
+    return bool(traced.forward.launches) and not any(traced.reader.reasons.values())

@@ -1,0 +1,138 @@
+"""Builds generated kernels into libraries in the kernel cache, and loads them."""
+
+import atexit
+import functools
+import hashlib
+import os
+import shlex
+import shutil
+import subprocess
+import tempfile
+import threading
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+from npu_ops import _cache, _kernels
+from npu_ops._backend import backend
+from npu_ops._fuse.script import Untraceable
+from npu_ops._native import LIBRARY, core
+
+ON_HOST = backend() == "host"
+
+_INCLUDE = LIBRARY.with_name("include")
+# As npu_ops_add_op() has them. Only explicit multiply-adds are fused.
+_FLAGS = ["-std=c++17", "-shared", "-fPIC", "-s", "-w", "-fvisibility=hidden", "-ffp-contract=off"]
+_AVX2 = ["-mavx2", "-mfma", "-mf16c"]
+_ISA_FLAGS = {"avx2": _AVX2, "avx512": [*_AVX2, *(f"-mavx512{x}" for x in ("f", "bw", "dq", "vl"))]}
+
+_loaded: dict["Order", _kernels.Kernel] = {}
+_lock = threading.Lock()
+
+
+class Order(NamedTuple):
+    """A library of one kernel, which is `npu_ops::fused::Kernel` in `source`."""
+
+    name: str
+    source: str
+    loop: tuple[str, torch.dtype] | None
+    """The instruction set and result type of its host loop. Without, it is for a card."""
+
+
+def order(name: str, source: str, result_type: torch.dtype, on_host: bool) -> Order:
+    return Order(name, source, (core.active_isa(), result_type) if on_host else None)
+
+
+def kernels(orders: Sequence[Order]) -> list[_kernels.Kernel]:
+    """Those that are neither loaded nor cached are built side by side. Raises Untraceable."""
+    with _lock:
+        if missing := [each for each in dict.fromkeys(orders) if each not in _loaded]:
+            with ThreadPoolExecutor(os.cpu_count(), initializer=_unpin) as pool:
+                for each, library in zip(missing, pool.map(_library, missing), strict=True):
+                    try:
+                        (_loaded[each],) = _kernels.load(library, each.source)
+                    except RuntimeError as error:
+                        raise Untraceable(f"{error} Or set NPU_OPS_CACHE_DIR") from None
+        return [_loaded[each] for each in orders]
+
+
+def _unpin() -> None:
+    """A compiler would inherit the one core of a thread that OpenMP has pinned."""
+    os.sched_setaffinity(0, range(os.sysconf("SC_NPROCESSORS_CONF")))
+
+
+def _options(wanted: Order) -> list[str]:
+    if wanted.loop is None:
+        return ["-O0", "-DNPU_OPS_ONLY_STAGE"]
+    isa, result_type = wanted.loop
+    return [
+        *("-O2", "-fno-math-errno", "-fno-trapping-math", *_ISA_FLAGS.get(isa, [])),
+        *(f"-DNPU_OPS_HOST_ISA={isa}", f"-DNPU_OPS_IS_{isa}"),
+        f"-DNPU_OPS_ONLY_TYPE=NPU_OPS_{str(result_type).removeprefix('torch.').upper()}",
+    ]
+
+
+def _library(wanted: Order) -> Path:
+    compiler = shlex.split(os.environ.get("CXX") or "g++")
+    found = shutil.which(compiler[0])
+    if found is None:
+        raise Untraceable(f"there is no compiler {compiler[0]}. Install g++, or set CXX")
+    program = Path(found).resolve()
+    built_by = [compiler, str(program), program.stat().st_size, program.stat().st_mtime]
+    entry = _cache.Entry(
+        f"fused_{wanted.name}", wanted.source, _options(wanted), built_by, _headers()
+    )
+    if entry.read() is None:
+        with _cache.turn(entry.name):
+            if entry.read() is None and not entry.write(binary := _compile(compiler, wanted)):
+                (kept := _scratch(os.getpid()) / entry.file_name).write_bytes(binary)
+                return kept
+    return Path(_cache.folder() or "", entry.file_name).absolute()
+
+
+def _compile(compiler: list[str], wanted: Order) -> bytes:
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "kernel.h").write_text(wanted.source, encoding="utf-8")
+        Path(folder, "bindings.cpp").write_text(
+            '#include "npu_ops/bindings.h"\n#include "kernel.h"\n'
+            f'NPU_OPS_EXPORT(NPU_OPS_KERNEL("{wanted.name}", npu_ops::fused::Kernel))\n'
+        )
+        includes = [f"-I{_INCLUDE}", f"-I{_INCLUDE}/npu_ops/checked"]
+        files = [f"{folder}/bindings.cpp", "-o", f"{folder}/kernel.so"]
+        done = subprocess.run(
+            [*compiler, *_FLAGS, *_options(wanted), *includes, *files],
+            capture_output=True,
+            text=True,
+            errors="replace",
+            check=False,
+        )
+        if done.returncode:
+            errors = [line for line in done.stderr.splitlines() if "error" in line]
+            said = errors[0] if errors else f"status {done.returncode}"
+            raise Untraceable(f"{compiler[0]} failed ({said}). It needs g++ 11 or later: set CXX")
+        return Path(folder, "kernel.so").read_bytes()
+
+
+@functools.cache
+def _headers() -> str:
+    digest = hashlib.sha256(
+        repr([_FLAGS, os.uname().machine, os.confstr("CS_GNU_LIBC_VERSION")]).encode()
+    )
+    for path in sorted(_INCLUDE.rglob("*.h")):
+        digest.update(path.read_bytes())
+    return digest.hexdigest()
+
+
+@functools.cache
+def _scratch(owner: int) -> Path:
+    """For libraries that the cache cannot take. A card's first-use check opens them again."""
+    folder = tempfile.mkdtemp(prefix="npu-ops-")
+
+    @atexit.register
+    def remove() -> None:
+        if os.getpid() == owner:  # and not a fork of it
+            shutil.rmtree(folder, ignore_errors=True)
+
+    return Path(folder)

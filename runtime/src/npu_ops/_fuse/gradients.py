@@ -1,0 +1,150 @@
+"""A variant's backward programs: one for each set of upstream gradients and of wanted ones."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+from npu_ops._fuse.inputs import Argument
+from npu_ops._fuse.plain import PlainGradients
+from npu_ops._fuse.program import Program
+from npu_ops._fuse.reading import Reader
+from npu_ops._fuse.scheduling import Schedule
+from npu_ops._fuse.script import LOCK, MISS, Untraceable, as_tuple
+from npu_ops._fuse.sizes import Sizes
+from npu_ops._fuse.tracing import Invocation, Trace, isolated
+from npu_ops._fuse.values import Buffer, Call, Sum, post_order, sources
+from npu_ops._native import core
+from torch import fx
+
+torch.autograd.graph.Node.register(core.FusedNode)
+
+Flags = tuple[bool, ...]
+
+
+class _Plan(NamedTuple):
+    program: Program
+    given: dict[Buffer, str]
+    gradients: list[Buffer | None]
+
+
+class Gradients:
+    """`depends` has the upstream gradients of each node of the backward pass."""
+
+    def __init__(
+        self,
+        name: str,
+        call: Invocation,
+        traced: Trace,
+        reader: Reader,
+        depends: dict[fx.Node, set[fx.Node]],
+        arguments: dict[Argument, Buffer],
+        forward: Schedule,
+    ) -> None:
+        self._name, self._traced, self._reader, self._depends = (
+            f"{name}_backward",
+            traced,
+            reader,
+            depends,
+        )
+        inputs = traced.inputs
+        self._script, self._symbols = inputs.script, list(inputs.sizes.values)
+        self._upstream = {
+            node: role for node, role in inputs.roles.items() if isinstance(role, int)
+        }
+        self._differentiated = [each for each in arguments if each.real.requires_grad]
+        self._programs: dict[tuple[Flags, Flags], list[Callable[..., Any]]] = {}
+
+        everything = (True,) * len(self._differentiated)
+        gradients = [each for each in self._buffers(reader, everything, set()) if each]
+        costly = set(filter(_is_costly, forward.buffers))
+        unless_kept = post_order(gradients, lambda each: () if each in costly else sources(each))
+        self.kept = [each for each in unless_kept if each in costly]
+        """What the forward pass made, and backward does not make again."""
+        # A higher order runs the function again, on whatever the gradients depend on.
+        needed = set(post_order(gradients, sources))
+        self._saved = {each: buffer for each, buffer in arguments.items() if buffer in needed}
+        if any(each.real.is_inference() for each in self._saved):
+            raise Untraceable("backward would save an inference tensor. Clone that first")
+        is_random = any(isinstance(each, Call) and each.keeps_its_turn for each in forward.buffers)
+        self._plain = PlainGradients(name, call, traced, list(self._saved), is_random)
+        self.whole = self._plan(
+            inputs.sizes.values, (True,) * len(self._upstream), everything
+        ).program
+
+    def before(self) -> list[str]:
+        """Lines for the start of a forward call."""
+        return [f"context = {self._plain.context()}"]
+
+    def recording(self, kept: list[str]) -> str:
+        """The line that gives a forward call's results their node."""
+        constant = self._script.constant
+        bound = f"{constant(self.run)}, {as_tuple(self._symbols)}, context"
+        arguments = [
+            f"{constant(functools.partial)}({bound})",
+            as_tuple(each.variable for each in self._differentiated),
+            as_tuple([*(each.variable for each in self._saved), *kept]),
+            as_tuple(f"result{index}" for index in self._upstream.values()),
+        ]
+        return f"{constant(core.record_fused)}({', '.join(arguments)})"
+
+    def run(
+        self,
+        numbers: tuple[Any, ...],
+        context: Any,
+        saved: list[Any],
+        upstream: list[Any],
+        wanted: Flags,
+    ) -> Any:
+        reason = "a higher order, a transform or a mode has to see its ops"
+        if not torch.is_grad_enabled() and core.kernel_may_read(saved + upstream):
+            key = tuple([each is not None for each in upstream]), wanted
+            for program in self._programs.get(key, ()):
+                if (gradients := program(numbers, saved, upstream)) is not MISS:
+                    return gradients
+            with LOCK, isolated():
+                plan = self._plan(dict(zip(self._symbols, numbers, strict=True)), *key)
+                if not (reason := plan.program.refusal() or ""):
+                    self._programs.setdefault(key, []).append(program := self._function(plan))
+            if not reason:
+                return program(numbers, saved, upstream)
+        core.trace_refusal(self._name, reason)
+        sizes = Sizes(self._script, dict(zip(self._symbols, numbers, strict=True)))
+        return self._plain.run(sizes, context, saved, upstream, wanted)
+
+    def _buffers(self, reader: Reader, wanted: Flags, zeros: set[fx.Node]) -> list[Buffer | None]:
+        def gradient(node: fx.Node) -> Buffer:
+            # Each has an output to itself, as it would if its argument were broadcast.
+            return reader.store(node) if reader.is_computed(node) else reader.buffer(node)
+
+        pairs = zip(self._traced.gradients, wanted, strict=True)
+        return [gradient(x) if x and want and x not in zeros else None for x, want in pairs]
+
+    def _plan(self, numbers: dict[str, Any], present: Flags, wanted: Flags) -> _Plan:
+        sizes = Sizes(self._script.sibling(), numbers)
+        sizes.script.define(as_tuple(self._symbols), "numbers")
+        missing = {node for node, there in zip(self._upstream, present, strict=True) if not there}
+        zeros = {node for node, own in self._depends.items() if own <= missing}
+        reader = self._reader.without(sizes, list(self._depends), zeros)
+        gradients = self._buffers(reader, wanted, zeros)
+        given = {x: f"saved[{at}]" for at, x in enumerate([*self._saved.values(), *self.kept])}
+        for index, node in enumerate(self._upstream):
+            if node not in missing:
+                given[reader.buffer(node)] = f"upstream[{index}]"
+        schedule = Schedule(sizes, reader.lowering.compute, filter(None, gradients), given)
+        return _Plan(Program(sizes, schedule, self._name), given, gradients)
+
+    def _function(self, plan: _Plan) -> Callable[..., Any]:
+        program, given, gradients = plan
+        lines = program.lines(given, [each for each in gradients if each])
+        lines.append(f"return {as_tuple(program.name(x) if x else 'None' for x in gradients)}")
+        return program.sizes.script.function(["numbers", "saved", "upstream"], lines)
+
+
+def _is_costly(buffer: Buffer) -> bool:
+    """A sum, or a tensor that one of torch's ops computed, alone or among others."""
+    if not isinstance(buffer, Call) or not buffer.dtype:
+        return isinstance(buffer, Sum)
+    return not buffer.is_view or any(
+        isinstance(x, Call) and not x.dtype and not x.is_view for x in buffer.reads
+    )

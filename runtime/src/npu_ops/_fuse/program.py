@@ -1,0 +1,173 @@
+"""A schedule as lines of Python, which allocate, launch and call."""
+
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import sympy
+import torch
+from npu_ops import _kernels
+from npu_ops._fuse import building, printing
+from npu_ops._fuse.scheduling import Launch, Schedule, reads
+from npu_ops._fuse.script import Untraceable, as_tuple
+from npu_ops._fuse.sizes import ZERO, Shape, Sizes, code
+from npu_ops._fuse.values import Buffer, Call, Store, Window
+from npu_ops._native import core
+
+_NOTHING = torch.zeros((), device="cpu")  # for a kernel that only fills, since each has an input
+
+
+@contextlib.contextmanager
+def as_traced() -> Iterator[None]:
+    """What autograd, autocast and modes do to a call is already in its graph."""
+    with torch.no_grad(), torch._C._DisableAutocast(), torch._C.DisableTorchFunction():
+        yield
+
+
+def dtypes(launch: Launch) -> list[torch.dtype]:
+    buffers = [*reads(launch), *(each.store for each in launch.outputs)]
+    return [each.dtype for each in buffers if each.dtype and each.device != _NOTHING.device]
+
+
+def result_type(launch: Launch, compute: torch.dtype) -> torch.dtype:
+    """The host's loop reads and writes this dtype in place, beside the one that it computes in."""
+    halves = [each for each in dtypes(launch) if each in (torch.float16, torch.bfloat16)]
+    return halves[0] if halves and compute == torch.float32 else compute
+
+
+def window_arguments(buffer: Buffer, window: Window, space: Shape) -> list[Sequence[Any]]:
+    """What `core.window` takes after the tensor. An axis that does not move has the size 1."""
+    moves = {axis: (space[axis], source, step) for axis, source, step in window.moves}
+    rows = [moves.get(axis, (1, 0, ZERO)) for axis in range(-len(space), 0)]
+    starts = [window.start(axis) for axis in range(-len(buffer.shape), 0)]
+    return [[row[0] for row in rows], starts, [row[1] for row in rows], [row[2] for row in rows]]
+
+
+class Program:
+    """The kernels of a schedule are called `name`, then `name_2` and so on."""
+
+    def __init__(self, sizes: Sizes, schedule: Schedule, name: str | None) -> None:
+        self.sizes, self.schedule = sizes, schedule
+        self.launches = [task for task in schedule.tasks if isinstance(task, Launch)]
+        self.kernel_names = [
+            f"{name}{f'_{count}' * (count > 1)}" if name else _name_by_steps(launch)
+            for count, launch in enumerate(self.launches, 1)
+        ]
+        self._kernels: list[_kernels.Kernel] = []
+        self._names: dict[Buffer, str] = {}
+
+    def orders(self, on_host: bool) -> list[building.Order]:
+        return [
+            building.order(
+                name,
+                printing.header({"Kernel": launch.stage}, "fused"),
+                result_type(launch, self.schedule.compute),
+                on_host,
+            )
+            for name, launch in zip(self.kernel_names, self.launches, strict=True)
+        ]
+
+    def refusal(self) -> str | None:
+        """Builds the kernels, and gives the reason if the backend cannot run one of them now."""
+        try:
+            self._kernels = building.kernels(self.orders(building.ON_HOST))
+        except Untraceable as error:
+            return str(error)
+        for kernel, launch in zip(self._kernels, self.launches, strict=True):
+            types = [result_type(launch, self.schedule.compute), *dtypes(launch)]
+            if reason := core.why_refused(kernel, types, launch.outputs[0].store.device):
+                return str(reason)
+        return None
+
+    def lines(
+        self, given: Mapping[Buffer, str], kept: Sequence[Buffer], for_function: bool = True
+    ) -> list[str]:
+        """Afterwards `name()` finds those in `kept`. A fused function keeps its arguments too, and
+        tells traces why it calls torch."""
+        self._names = dict(given)
+        tasks, kernels = self.schedule.tasks, iter(self._kernels)
+        last_use = {buffer: index for index, task in enumerate(tasks) for buffer in reads(task)}
+        lasting = {*(given if for_function else ()), *kept, *self.schedule.copied}
+        lines: list[str] = []
+        for index, task in enumerate(tasks):
+            if isinstance(task, Call):
+                lines += self._call(task, reports=for_function)
+            else:
+                lines += self._launch(task, next(kernels))
+            ended = [each for each in dict.fromkeys(reads(task)) if last_use[each] == index]
+            lines += [f"del {self.name(each)}" for each in ended if each not in lasting]
+        for store in self.schedule.copied:
+            assert store.into is not None
+            for write in store.writes:
+                if any(each.write is write for launch in self.launches for each in launch.outputs):
+                    to, new = (
+                        self._view(x, write.window, write.space) for x in (store.into, store)
+                    )
+                    lines.append(f"{to}.data.copy_({new})")
+        if any(isinstance(task, Call) for task in tasks) or self.schedule.copied:
+            return [f"with {self._constant(as_traced)}():", *(f"  {line}" for line in lines)]
+        return lines
+
+    def name(self, buffer: Buffer) -> str:
+        return self._names.setdefault(buffer, f"t{len(self._names)}")
+
+    def _constant(self, value: Any) -> str:
+        return self.sizes.script.constant(value)
+
+    def _argument(self, value: Any) -> str:
+        if isinstance(value, Buffer):
+            return self.name(value)
+        if isinstance(value, sympy.Basic):
+            return code(value)
+        if isinstance(value, list):
+            return f"[{', '.join(map(self._argument, value))}]"
+        if isinstance(value, tuple):
+            return as_tuple(map(self._argument, value))
+        if isinstance(value, dict):
+            pairs = (f"{self._constant(key)}: {self._argument(x)}" for key, x in value.items())
+            return f"{{{', '.join(pairs)}}}"
+        return self._constant(value)
+
+    def _call(self, call: Call, reports: bool) -> Iterator[str]:
+        if reports and call.reason:
+            report = self._argument((call.target.name(), call.reason))
+            yield f"{self._constant(core.trace_fallback)}{report}"
+        arguments = list(map(self._argument, call.arguments))
+        arguments += [f"**{self._argument(call.keywords)}"] * bool(call.keywords)
+        yield f"{self.name(call)} = {self._constant(call.target)}({', '.join(arguments)})"
+
+    def _launch(self, launch: Launch, kernel: _kernels.Kernel) -> Iterator[str]:
+        for store in dict.fromkeys(each.store for each in launch.outputs):
+            if store.into and store not in self.schedule.copied:
+                self._names[store] = self.name(store.into)
+            elif store not in self._names:
+                yield f"{self.name(store)} = {self.allocation(store)}"
+        space, stage = launch.space, launch.stage
+        arguments = [
+            self._constant(kernel),
+            self._constant(result_type(launch, self.schedule.compute)),
+            self._argument(space),
+            as_tuple(
+                [self._view(x.buffer, x.window, space) for x in stage.inputs]
+                or [self._constant(_NOTHING)]
+            ),
+            as_tuple(self._view(each.store, each.write.window, space) for each in launch.outputs),
+            as_tuple(str(each.code) for each in stage.attributes),
+        ]
+        launching = f"{self._constant(_kernels.try_launch)}({', '.join(arguments)})"
+        yield f"if why := {launching}: raise RuntimeError('npu_ops.fuse: ' + why)"
+
+    def allocation(self, store: Store) -> str:
+        layout = self._argument((store.shape, store.strides, store.dtype, store.device))
+        return f"{self._constant(core.allocate)}{layout}"
+
+    def _view(self, buffer: Buffer, window: Window, space: Shape) -> str:
+        whole = window == Window.whole(buffer.shape) and len(buffer.shape) <= len(space)
+        if whole and all(self.sizes.same(buffer.shape[at], space[at]) for at, _, _ in window.moves):
+            return self.name(buffer)
+        arguments = self._argument((buffer, *window_arguments(buffer, window, space)))
+        return f"{self._constant(core.window)}{arguments}"
+
+
+def _name_by_steps(launch: Launch) -> str:
+    return printing.identifier("_".join(["fused", *dict.fromkeys(launch.stage.step_names)]))

@@ -1,0 +1,157 @@
+"""A function as it was traced for one kind of call, with its forward program."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from npu_ops._fuse import building
+from npu_ops._fuse.gradients import Gradients
+from npu_ops._fuse.inputs import Argument
+from npu_ops._fuse.lowering import Lowering, example
+from npu_ops._fuse.program import Program
+from npu_ops._fuse.reading import Reader, has_effect
+from npu_ops._fuse.scheduling import Schedule
+from npu_ops._fuse.script import LOCK, OVERLAP, Untraceable, as_tuple
+from npu_ops._fuse.sizes import code, expression
+from npu_ops._fuse.tracing import Invocation, Returned, Trace, isolated
+from npu_ops._fuse.values import Store
+from npu_ops._native import core
+from torch import fx
+from torch.utils._pytree import tree_leaves, tree_structure, tree_unflatten
+
+
+def trace(name: str, call: Invocation) -> "Variant":
+    """If torch cannot take the floats as symbols, they are pinned. Raises Untraceable."""
+    has_floats = any(isinstance(each, float) for each in call.values)
+    for pins_floats in [False, True][: 1 + has_floats]:
+        try:
+            with LOCK, isolated() as in_inference_mode:
+                return Variant(name, call, Trace(call, pins_floats), in_inference_mode)
+        except Exception as error:
+            failure = error
+    if isinstance(failure, Untraceable):
+        raise failure
+    said = str(failure).strip().partition("\n")[0][:200]
+    raise Untraceable(
+        f"torch cannot trace it ({type(failure).__name__}: {said}). Move outside it whatever "
+        "reads a tensor's values, such as `.item()`, an `if` on a tensor or indexing by a mask"
+    ) from failure
+
+
+class Variant:
+    def __init__(self, name: str, call: Invocation, traced: Trace, in_inference_mode: bool) -> None:
+        self.traced, self._in_inference_mode = traced, in_inference_mode
+        inputs, graph = traced.inputs, traced.module.graph
+        self._arguments = list(inputs.arguments.values())
+        depends = _upstream_of_each(graph, inputs.roles)
+        copies = graph.find_nodes(op="call_function", target=torch.ops.aten.copy_.default)
+        self.forward_nodes = [x for x in graph.nodes if x not in depends and x not in copies]
+        self.backward_nodes = list(depends)
+        self.reader = reader = self._read(graph)
+        inputs.add_torchs_guards()
+
+        given = {role: node for node, role in inputs.roles.items() if isinstance(role, Argument)}
+        self._given = {role: reader.buffer(node) for role, node in given.items()}
+        self._results = [reader.result(node) for node in traced.results]
+        self._updates = dict(self._update(node, recorded=bool(depends)) for node in copies)
+        effects = [reader.buffer(node) for node in self.forward_nodes if has_effect(node)]
+        roots = [*effects, *self._results, *self._updates.values()]
+        schedule = Schedule(inputs.sizes, reader.lowering.compute, roots)
+        self.forward = Program(inputs.sizes, schedule, name)
+        self.gradients = None
+        if depends:
+            self.gradients = Gradients(name, call, traced, reader, depends, self._given, schedule)
+        for each in self._arguments:
+            del each.real
+
+    @property
+    def programs(self) -> list[Program]:
+        """The forward one, and any backward one for all the gradients."""
+        return [self.forward, self.gradients.whole] if self.gradients else [self.forward]
+
+    def _read(self, graph: fx.Graph) -> Reader:
+        inputs = self.traced.inputs
+        tensors = [
+            each for each in tree_leaves(example(list(graph.nodes))) if torch.is_tensor(each)
+        ]
+        wide = building.ON_HOST and any(x.dtype == torch.float64 and not x.is_cpu for x in tensors)
+        varying = inputs.varying or bool(inputs.pinned_floats())
+        lowering = Lowering(inputs.sizes, torch.float64 if wide else torch.float32, varying)
+        reader = Reader(
+            lowering, {x: getattr(role, "name", "grad") for x, role in inputs.roles.items()}
+        )
+        reader.read(self.forward_nodes)
+        lowering.of_gradients = True
+        reader.read(self.backward_nodes)
+        return reader
+
+    def _update(self, copy: fx.Node, recorded: bool) -> tuple[Argument, Store]:
+        target, source = copy.all_input_nodes[0], copy.all_input_nodes[-1]
+        argument = self.traced.inputs.roles[target]
+        assert isinstance(argument, Argument)
+        if recorded:
+            raise Untraceable("it updates an argument, and gives a result that needs a gradient")
+        if argument.real.is_inference() and not self._in_inference_mode:
+            raise Untraceable("it updates an inference tensor")
+        if argument.real.is_cpu or not argument.real.is_floating_point():
+            raise Untraceable("it updates integers, or a tensor on the CPU. Do that outside it")
+        return argument, self.reader.store(source, into=self._given[argument])
+
+    def runner(self) -> Callable[..., Any] | str:
+        """The function of a call's values and sizes, or why the backend cannot run it now."""
+        building.kernels([order for x in self.programs for order in x.orders(building.ON_HOST)])
+        if reason := self.forward.refusal():
+            return reason
+        script, gradients = self.traced.inputs.script, self.gradients
+        constant, lines = script.constant, []
+        if self._updates:
+            written, read = (
+                as_tuple(x.variable for x in xs) for xs in (self._updates, self._arguments)
+            )
+            check = f"{constant(core.may_overwrite)}({written}, {read})"
+            lines.append(f"if not {check}: return {constant(OVERLAP)}")
+        lines += gradients.before() if gradients else []
+        given = {buffer: argument.variable for argument, buffer in self._given.items()}
+        lines += self.forward.lines(given, [*self._results, *(gradients.kept if gradients else [])])
+        for index, buffer in enumerate(self._results):
+            own = self.forward.name(buffer) + ".detach()" * (not isinstance(buffer, Store))
+            lines.append(f"result{index} = {own}")
+        if bumps := [x.variable for x in self._updates for _ in range(self.traced.versions[x])]:
+            lines.append(f"{constant(torch.autograd.graph.increment_version)}({as_tuple(bumps)})")
+        if gradients:
+            lines.append(gradients.recording([self.forward.name(each) for each in gradients.kept]))
+        return script.function(["values", "sizes"], [*lines, f"return {self._returning()}"])
+
+    def _returning(self) -> str:
+        leaves = [_shown(each) if each else "None" for each in self.traced.returned]
+        structure, constant = self.traced.structure, self.traced.inputs.script.constant
+        if structure.is_leaf():
+            return leaves[0]
+        if structure == tree_structure(tuple(leaves)):
+            return as_tuple(leaves)
+        return f"{constant(tree_unflatten)}({as_tuple(leaves)}, {constant(structure)})"
+
+
+def _shown(returned: Returned) -> str:
+    source, view = returned
+    name = source.variable if isinstance(source, Argument) else f"result{source}"
+    if view is None:
+        return name
+    shape, strides = (
+        as_tuple(code(expression(x)) for x in xs) for xs in (view.shape, view.stride())
+    )
+    offset = f"{name}.storage_offset() + {code(expression(view.storage_offset()))}"
+    return (
+        f"{name}{'.detach()' * (not view.requires_grad)}.as_strided({shape}, {strides}, {offset})"
+    )
+
+
+def _upstream_of_each(graph: fx.Graph, roles: dict[fx.Node, Any]) -> dict[fx.Node, set[fx.Node]]:
+    """For each tensor of the backward pass, the upstream gradients that it depends on."""
+    depends: dict[fx.Node, set[fx.Node]] = {}
+    for node in graph.nodes:
+        own = {node} if isinstance(roles.get(node), int) else set()
+        own = own.union(*(depends.get(each, ()) for each in node.all_input_nodes))
+        if own and node.op != "output" and any(map(torch.is_tensor, tree_leaves(example(node)))):
+            depends[node] = own
+    return depends

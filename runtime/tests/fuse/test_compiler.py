@@ -1,0 +1,81 @@
+"""torch.compile(model, backend="npu_ops")."""
+
+import copy
+
+import npu_ops
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+from torch.testing import assert_close
+
+
+class Layer(nn.Module):
+    def __init__(self, width):
+        super().__init__()
+        self.scale = nn.Parameter(torch.rand(width))
+        self.up, self.down = nn.Linear(width, 4 * width), nn.Linear(2 * width, width, bias=False)
+
+    def forward(self, x):
+        normed = self.scale * (x * torch.rsqrt(x.pow(2).mean(-1, keepdim=True) + 1e-6))
+        gate, value = self.up(normed).chunk(2, -1)
+        return x + self.down(F.silu(gate) * value)
+
+
+@pytest.fixture(autouse=True)
+def _forget_compiled_graphs():
+    torch.compiler.reset()
+
+
+def step(model, x):
+    with npu_ops.trace(strict=True) as trace:
+        result = model(x)
+        gradients = torch.autograd.grad(result, list(model.parameters()), x)
+    return (result, gradients), trace
+
+
+def test_layers_share_kernels_and_other_shapes_build_nothing(builds):
+    model = nn.Sequential(*(Layer(8) for _ in range(4))).npu()
+    compiled = torch.compile(copy.deepcopy(model), backend="npu_ops", dynamic=True, fullgraph=True)
+    built = []
+    for shape in (3, 5, 8), (6, 7, 8):
+        x = torch.randn(shape, device="npu")
+        (actual, ours), (expected, eager) = step(compiled, x), step(model, x)
+        assert_close(actual, expected, rtol=1e-4, atol=1e-4)
+        built.append(builds())
+    assert built[0] == built[1]
+    assert len(built[0]) < len(ours.launches) / 2
+    assert len(ours.launches + ours.fallbacks) < 0.6 * len(eager.launches + eager.fallbacks)
+
+
+def test_an_op_alone_stays_torchs():
+    compiled = torch.compile(lambda x: ((x @ x).tanh() @ x).exp().neg(), backend="npu_ops")
+    x = torch.randn(4, 4, device="npu")
+    with npu_ops.trace() as trace:
+        result = compiled(x)
+    assert_close(result, ((x @ x).tanh() @ x).exp().neg())
+    assert [launch.kernel for launch in trace.launches] == ["fused_exp_mul"]
+    assert [name.partition(".")[0] for name in trace.fallbacks] == [
+        "aten::mm",
+        "aten::tanh",
+        "aten::mm",
+    ]
+
+
+def test_updates_random_numbers_and_other_devices():
+    def function(x, total):
+        total += x.exp() * 2
+        return F.dropout(x * 3 + 1), x.cpu() * 2 + 1
+
+    compiled, found = torch.compile(function, backend="npu_ops", fullgraph=True), []
+    for each in compiled, function:
+        torch.manual_seed(0)
+        x, total = torch.randn(50, device="npu"), torch.ones(50, device="npu")
+        with npu_ops.trace() as trace:
+            found.append((each(x, total), total))
+        assert bool(trace.launches) == (each is compiled)
+    assert_close(*found)
+    assert compiled(torch.zeros(2), torch.zeros(2))[1].tolist() == [1, 1]
+    with npu_ops.disabled(), npu_ops.trace() as trace:
+        compiled(x, total)
+    assert trace.launches == []

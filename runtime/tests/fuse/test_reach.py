@@ -1,0 +1,158 @@
+"""What a function reaches besides its arguments is compared at every call."""
+
+import copy
+import dataclasses
+import functools
+import io
+import pickle
+import types
+
+import npu_ops
+import pytest
+import torch
+from npu_ops import fuse
+from torch import nn
+
+SCALE = 2.0
+SETTINGS = {"scale": 2.0, "step": 0}
+CONFIG = types.SimpleNamespace(inner=types.SimpleNamespace(scales=[1.0, 2.0]), step=0)
+
+
+@dataclasses.dataclass(slots=True)
+class Slotted:
+    hidden: float = 2.0
+
+    @property
+    def scale(self):
+        return self.hidden
+
+
+SLOTTED = Slotted()
+
+
+def helper(config):
+    return config.inner.scales[-1]
+
+
+def closing():
+    scale = 2.0
+
+    def assign(value):
+        nonlocal scale
+        scale = value
+
+    return lambda: scale, assign
+
+
+GETTER, SETTER = closing()
+PARTIAL = functools.partial(lambda scale: scale, scale=2.0)
+
+WAYS = {
+    "global": (lambda x: x * SCALE, lambda s: globals().update(SCALE=s)),
+    "key": (lambda x: x * SETTINGS["scale"], lambda s: SETTINGS.update(scale=s)),
+    "helper": (lambda x: x * helper(CONFIG), lambda s: CONFIG.inner.scales.append(s)),
+    "property": (lambda x: x * SLOTTED.scale, lambda s: setattr(SLOTTED, "hidden", s)),
+    "closure": (lambda x: x * GETTER(), SETTER),
+    "partial": (lambda x: x * PARTIAL(), lambda s: PARTIAL.keywords.update(scale=s)),
+    "getattr": (
+        lambda x: x * getattr(CONFIG.inner, "gain", 2.0),
+        lambda s: setattr(CONFIG.inner, "gain", s),
+    ),
+}
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_a_change_is_seen_and_builds_nothing(way, builds):
+    function, assign = WAYS[way]
+    fused, x = fuse(function), torch.ones(2, device="npu")
+    fused(x)
+    for scale in 3.0, 0.0, -0.0, 2.0:
+        assign(scale)
+        with npu_ops.trace(strict=True):
+            assert repr(fused(x).tolist()) == repr([scale] * 2)
+    assert len(builds()) <= 1 + (way == "getattr")
+
+
+def test_what_is_not_read_may_change():
+    fused, x = fuse(lambda x: x * SETTINGS["scale"] * helper(CONFIG)), torch.ones(2, device="npu")
+    for step in range(40):
+        SETTINGS["step"] = CONFIG.step = step
+        fused(x)
+    assert sum(map(len, fused._runners.values())) == 1
+
+
+class Gate(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.weight = nn.Parameter(torch.randn(4))
+        self.activation = nn.Sequential(nn.LeakyReLU(0.1))
+        self.extra = fuse(torch.tanh)
+
+    @fuse
+    def forward(self, x):
+        return self.extra(self.activation(x * self.weight)) * (2 if self.training else 1)
+
+
+def same_as_on_the_cpu(model):
+    twin, x = copy.deepcopy(model).cpu(), torch.randn(3, 4)
+    with npu_ops.trace(strict=True) as trace:
+        result = model(x.npu())
+        (gradient,) = torch.autograd.grad(result, model.weight, x.npu())
+    assert [launch.kernel for launch in trace.launches] == ["forward", "forward_backward"]
+    expected = twin(x)
+    torch.testing.assert_close(
+        (result, gradient),
+        (expected, *torch.autograd.grad(expected, twin.weight, x)),
+        check_device=False,
+    )
+
+
+def test_a_methods_parameters_are_live_and_its_settings_are_guarded():
+    model = Gate().npu()
+    same_as_on_the_cpu(model)
+    model.weight = nn.Parameter(torch.randn(4).npu())
+    same_as_on_the_cpu(model)
+    model.activation[0].negative_slope = 0.5
+    same_as_on_the_cpu(model)
+    same_as_on_the_cpu(Gate().npu().eval())
+    assert "weight_in" in model.forward.source(torch.randn(3, 4).npu())
+
+
+def test_a_model_can_be_pickled_and_saved():
+    model = Gate().npu()
+    model(torch.randn(3, 4).npu())
+    file = io.BytesIO()
+    torch.save(model, file)
+    same_as_on_the_cpu(torch.load(io.BytesIO(file.getvalue()), weights_only=False))
+    assert pickle.loads(pickle.dumps(Gate.forward)) is Gate.forward
+
+
+def test_a_second_order_gradient_reaches_a_parameter():
+    model, x = Gate(), torch.randn(3, 4, requires_grad=True)
+    found = []
+    for each, operand in (model, x), (copy.deepcopy(model).npu(), x.npu()):
+        (first,) = torch.autograd.grad(each(operand).sum(), operand, create_graph=True)
+        found.append(torch.autograd.grad(first.square().sum(), each.weight))
+    torch.testing.assert_close(*found, check_device=False)
+
+
+def test_a_tensor_that_cannot_be_followed_is_refused():
+    weight = torch.ones(2, device="npu", requires_grad=True)
+
+    class Scale(torch.autograd.Function):
+        forward = staticmethod(lambda context, x, w: x * w)
+        backward = staticmethod(lambda context, grad: (grad, grad))
+
+    cached = functools.cache(lambda: weight * 1)
+    cached()
+    for function in lambda x: Scale.apply(x, weight), lambda x: x * cached():
+        with pytest.warns(RuntimeWarning, match="Pass that as an argument"):
+            result = fuse(function)(weight.detach())
+        assert torch.autograd.grad(result.sum(), weight)[0].tolist() == [1, 1]
+
+
+def test_a_tensors_gradient_is_not_taken_for_none():
+    weight = torch.ones(2, device="npu", requires_grad=True)
+    weight.grad = torch.ones(2, device="npu")
+    with pytest.warns(RuntimeWarning, match="`grad`"):
+        assert fuse(lambda w: w * 1 if w.grad is None else w + w.grad)(weight).tolist() == [2, 2]
