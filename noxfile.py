@@ -90,6 +90,13 @@ def test_checked(session: nox.Session) -> None:
     pytest(session, "checked", "runtime/tests/checked", *session.posargs)
 
 
+@nox.session(name="test-fuse")
+def test_fuse(session: nox.Session) -> None:
+    """Test npu_ops.fuse and the torch.compile backend, on host and checked."""
+    install(session, PACKAGES)
+    pytest_on_both(session, "runtime/tests/fuse", *session.posargs)
+
+
 @nox.session(name="test-ascend")
 def test_ascend(session: nox.Session) -> None:
     """Test beside the real torch_npu, over a stand-in for CANN unless there is a card."""

@@ -19,6 +19,7 @@ GROUPS = (
     "scale",
     "sizes",
     "steps",
+    "fuse",
 )
 
 
@@ -50,7 +51,7 @@ def run(arguments: argparse.Namespace) -> int:
     import npu_ops
     from npu_ops._ops import import_installed
 
-    from _npu_ops_cli.bench import report, rows, steps, timing
+    from _npu_ops_cli.bench import fused, report, rows, steps, timing
 
     if npu_ops.backend() == "off":
         return _usage_error("NPU_OPS_BACKEND=off leaves nothing to measure")
@@ -59,29 +60,30 @@ def run(arguments: argparse.Namespace) -> int:
     installed = {op.name: op for op in import_installed()}
     if unknown := [name for name in arguments.ops if name not in installed]:
         return _usage_error(f"no op named {unknown[0]}; installed: {', '.join(installed)}")
-    if not installed:
-        return _usage_error("no op is installed")
     groups = {*arguments.only, *(["sizes"] if arguments.plot else [])}
     if arguments.plot:
         report.check_can_plot(arguments.plot)
 
     ops = [installed[name] for name in arguments.ops or installed]
-    planned = [
+    whole = {steps.GROUP: steps.plan, fused.GROUP: fused.plan}
+    if not installed and groups.isdisjoint(whole):
+        return _usage_error("no op is installed")
+    measures: list[Callable[[], timing.Result]] = [
         functools.partial(timing.measure, row)
         for group in GROUPS
-        if group in groups - {steps.GROUP}
+        if group in groups - whole.keys()
         for op in ops
         for row in rows.plan(group, op)
     ]
     # They belong to no op, so naming ops leaves them out unless --only asks for them.
-    whole = steps.GROUP in groups and not (arguments.ops and arguments.only is GROUPS)
-    measures: list[Callable[[], timing.Result]] = [*planned, *(steps.plan() if whole else [])]
+    if not arguments.ops or arguments.only is not GROUPS:
+        measures += [each for group, plan in whole.items() if group in groups for each in plan()]
     print(report.heading())
     results = []
     for number, measure in enumerate(measures, 1):
         results.append(measure())
         print(f"{f'[{number}/{len(measures)}]':>9} {report.line(results[-1])}", flush=True)
-    print(report.summary(results))
+    print(*fused.summary(results), report.summary(results), sep="\n")
     if arguments.json:
         report.write_json(results, arguments.json)
     if arguments.plot:

@@ -14,8 +14,8 @@ Call = Callable[[], Any]
 Operands = Sequence[torch.Tensor]
 
 OURS, EAGER, COMPILED, ARRAYS = "ours", "torch eager", "torch.compile", "NumPy/SciPy"
-LIMIT, EAGER_INTO, STOCK = "streaming limit", "torch eager, out=", "torch_npu"
-UNCOMPILED = "ours, eager"
+LIMIT, STOCK = "streaming limit", "torch_npu"
+UNCOMPILED, FUSED = "ours, eager", "npu_ops.fuse"
 
 
 def declared(op: Op, name: str, default: Any = None) -> Any:
@@ -140,7 +140,7 @@ class Work:
             COMPILED: self._compiled,
             ARRAYS: self._arrays,
             LIMIT: self._limit,
-            EAGER_INTO: self._eager_into,
+            FUSED: lambda: self._bind(npu_ops.fuse(self.in_torch), self.on_device),
         }
         return {name: call for name in names if (call := makers[name]()) is not None}
 
@@ -169,8 +169,3 @@ class Work:
         if len(self.operands) == 1:
             return functools.partial(out.copy_, self.operands[0])
         return functools.partial(torch.add, *self.operands[:2], out=out)
-
-    def _eager_into(self) -> Call:
-        if not takes_out(self.op):
-            return self._limit()
-        return functools.partial(self.function, *self.operands, out=self.function(*self.operands))

@@ -10,7 +10,7 @@ import npu_ops
 import torch
 from npu_ops._native import core
 
-from _npu_ops_cli.bench.contenders import EAGER, EAGER_INTO, OURS
+from _npu_ops_cli.bench.contenders import OURS
 from _npu_ops_cli.bench.timing import Result
 
 
@@ -39,8 +39,10 @@ def line(result: Result) -> str:
     notes = []
     if result.target is not None:
         notes.append(f"target {result.target:.2f}" + (" MISSED" if _misses(result) else ""))
-    if EAGER_INTO in result.seconds:
-        notes.append(f"allocator {result.seconds[EAGER] / result.seconds[EAGER_INTO]:.1f}x")
+    for name, seconds in result.seconds.items():
+        if name not in (OURS, result.baseline):
+            notes.append(f"{name} {seconds / result.seconds[OURS]:.2f}x")
+    notes += [f"{name} modelled {gain:.2f}x" for name, gain in result.modelled_gains.items()]
     if result.peak_memory is not None:
         notes.append(f"peak memory {result.peak_memory:.2f}x")
     if not result.stable:

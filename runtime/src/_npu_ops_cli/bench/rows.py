@@ -12,7 +12,7 @@ from _npu_ops_cli.bench.contenders import (
     ARRAYS,
     COMPILED,
     EAGER,
-    EAGER_INTO,
+    FUSED,
     LIMIT,
     UNCOMPILED,
     Work,
@@ -21,7 +21,14 @@ from _npu_ops_cli.bench.contenders import (
 
 BEST_PEER = (EAGER, COMPILED, ARRAYS)
 _LEVEL = 0.95
-_TARGETS = {"stream": 0.9, "cache": _LEVEL, "allocate": 4, "train": 1.5, "layout": _LEVEL}
+_AT_LIMIT = 0.9  # for a row that memory or the cache bounds
+_TARGETS = {
+    "stream": _AT_LIMIT,
+    "cache": _LEVEL,
+    "allocate": _AT_LIMIT,
+    "train": 1.5,
+    "layout": _LEVEL,
+}
 
 
 @dataclass(frozen=True)
@@ -99,11 +106,12 @@ def plan(group: str, op: Op) -> Iterator[Row]:
     if group == "stream":
         yield row("2^25, existing output", _flat(op, 2**25, into=True), [LIMIT], target, [EAGER])
     elif group == "cache":
-        for dtype in (torch.float32, torch.float16, torch.bfloat16):
+        yield row("2^20, float32", _flat(op, 2**20), [LIMIT], _AT_LIMIT, BEST_PEER)
+        for dtype in (torch.float16, torch.bfloat16):
             name = str(dtype).removeprefix("torch.")
             yield row(f"2^20, {name}", _flat(op, 2**20, dtype), BEST_PEER, target)
     elif group == "allocate":
-        yield row("2^25, allocating", _flat(op, 2**25), [EAGER], target, [EAGER_INTO])
+        yield row("2^25, allocating", _flat(op, 2**25), [LIMIT], target, [EAGER])
     elif group == "broadcast" and (shapes := declared(op, "BROADCAST")):
 
         def make() -> Work:
@@ -120,6 +128,7 @@ def plan(group: str, op: Op) -> Iterator[Row]:
                 declared(op, "TARGETS", {}).get(group, 2),
             )
             yield row("2^22, the same, compiled", work, [COMPILED], _LEVEL)
+            yield row("2^22, the same, generated", work, [FUSED], None)
         else:
             yield row("2^22, forward and backward", work, [EAGER], target)
     elif group == "compile" and target and npu_ops.backend() == "host":

@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import statistics
 import time
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import npu_ops
 import torch
@@ -36,6 +36,8 @@ class Result:
     target: float | None
     peak_memory: float | None
     """With backward: over the bytes of the operands, the result and all the gradients."""
+    modelled_gains: dict[str, float] = field(default_factory=dict)
+    """For a fused formula, by dtype: its time op by op on a card, over ours."""
 
 
 def _sample(name: str, call: Call, repeats: int) -> float:

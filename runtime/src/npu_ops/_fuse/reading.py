@@ -6,10 +6,10 @@ from collections.abc import Collection, Iterable
 from typing import Any
 
 import torch
-from npu_ops._fuse import layout_rows, steps, sums
+from npu_ops._fuse import layout_rows, sums
 from npu_ops._fuse.lowering import Lowering, constant_of, example, name_of
 from npu_ops._fuse.sizes import SYMBOLIC, Sizes, expression
-from npu_ops._fuse.values import Buffer, Call, Store, Unfusable, Value, Window, literal, load
+from npu_ops._fuse.values import Buffer, Call, Store, Unfusable, Window, literal, load
 from torch import fx
 
 _aten = torch.ops.aten
@@ -127,14 +127,8 @@ class Reader:
         store = Store(**self._layout(node), into=into)
         if not _is_dense(self.sizes, store):
             store.strides = sums.dense_strides(store.shape)
-        for write in sums.writes(
-            self.sizes, self.value(node), store.shape, Window.whole(store.shape)
-        ):
-            value: Value = write.value
-            rounding = steps.ROUNDINGS.get(node.meta["val"].dtype)
-            if rounding and not write.sums and steps.is_step(value, rounding):
-                value = value.operands[0]  # storing rounds
-            store.writes = [*store.writes, write._replace(value=value)]
+        whole = Window.whole(store.shape)
+        store.writes = list(sums.writes(self.sizes, self.value(node), store.shape, whole))
         return store
 
     def _layout(self, node: fx.Node) -> dict[str, Any]:

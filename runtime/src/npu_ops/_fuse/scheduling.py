@@ -173,7 +173,7 @@ class Schedule:
         return Output(store, write)
 
     def _worth_keeping(self, group: list[Output]) -> list[Value]:
-        """Values that later launches use, and would read more than two tensors to compute again."""
+        """Values that later launches use, and would read several tensors to compute again."""
         space, roots = group[0].write.space, [each.write.value for each in group]
         inside = list(
             post_order(roots, lambda each: () if self._recall(each, space) else each.operands)
@@ -189,7 +189,7 @@ class Schedule:
         return [
             value
             for value in inside
-            if self._large and len(reading[value]) > 2 and value not in written
+            if self._large and len(reading[value]) > 1 and value not in written
             if not self._computed.issuperset(self._users[value])
         ]
 
@@ -212,7 +212,12 @@ class Schedule:
                 found = raw_step(value.instruction, [now[each] for each in value.operands])
             now[value] = found or value
         self._originals = {new: old for old, new in now.items()}
-        return printing.stage([now[each] for each in roots], self.compute)
+        outputs = [now[each] for each in roots]
+        for index, (output, value) in enumerate(zip(group, outputs, strict=True)):
+            rounding = steps.ROUNDINGS.get(output.store.dtype or self.compute)
+            if rounding and steps.is_step(value, rounding) and not output.write.sums:
+                outputs[index] = value.operands[0]  # storing rounds
+        return printing.stage(outputs, self.compute)
 
     def _emit(self, launch: Launch) -> None:
         self.tasks.append(launch)
@@ -221,8 +226,8 @@ class Schedule:
             store, (value, space, window) = output.store, output.write
             if all(each.store is not store for each in self._pending):
                 self._undone.pop(store, None)
-            # A narrower tensor holds the value as eager would, but a cast may have been left to it.
-            exact = store.dtype == self.compute
+            # A model's half tensors are read again as eager's are. A formula's stay in float32.
+            exact = store.dtype == self.compute or self._large
             worth = isinstance(value, Step) and value.instruction != steps.FILL
             if exact and worth and not output.write.sums and not store.into:
                 self._stored[value].append((space, load(store, window)))
