@@ -36,7 +36,7 @@ def fill_in(folder, repository):
     ("name", "on_host"),
     [
         ("rsqrt", "not (2_to_the_32 or opinfo or baseline)"),
-        ("mine::softsign", "not (2_to_the_32 or baseline or accuracy or every_half)"),
+        ("mine::softsign", "not (2_to_the_32 or baseline or avx2 or all_exponents or every_half)"),
     ],
 )
 def test_outside_the_repository_it_builds_on_the_installed_runtime_and_passes(
