@@ -5,7 +5,7 @@ import multiprocessing.util
 import os
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
@@ -23,28 +23,27 @@ _FLOAT64 = {7}
 _CHANNELS_LAST = {2, 3}
 
 
+@functools.cache
 def short(dtype: torch.dtype) -> str:
     return str(dtype).removeprefix("torch.")
 
 
-def _tensors(value: Any) -> Iterator[torch.Tensor]:
-    if isinstance(value, list):
-        for each in value:
-            yield from _tensors(each)
-    elif isinstance(value, torch.Tensor) and value.device.type == "npu":
-        yield value
-
-
-def _bytes(tensors: list[torch.Tensor]) -> int:
-    return sum(each.nbytes for each in tensors if not each.is_nested)
+def _tensors(values: Iterable[Any]) -> list[torch.Tensor]:
+    """Those that are on the device, in lists of any depth too."""
+    found = []
+    for value in values:
+        if type(value) is list:
+            found += _tensors(value)
+        elif isinstance(value, torch.Tensor) and not (value.is_cpu or value.is_nested):
+            found.append(value)
+    return found
 
 
 def _fallback(op: str, arguments: _Arguments) -> Callable[[list[Any]], None]:
     """A card copies every tensor argument to the host, and every result back."""
-    given = list(_tensors(list(arguments.values())))
+    given = _tensors(arguments.values())
     finding = notice(rules.FALLBACK, f"{op}, {short(given[0].dtype)}" if given else op)
-    size = _bytes(given)
-    return lambda results: add_copied(finding, size + _bytes(list(_tensors(results))))
+    return lambda results: add_copied(finding, sum([x.nbytes for x in given + _tensors(results)]))
 
 
 def _conversion(arguments: _Arguments) -> None:
@@ -91,7 +90,7 @@ def _collective(op: str, arguments: _Arguments) -> None:
         kind = dist.ReduceOp.RedOpType(arguments["reduce_op"]).name
         if kind in ("BAND", "BOR", "BXOR"):
             notice("hccl-reduction", f"by {kind} ({name})")
-        dtypes = {each.dtype for each in _tensors(list(arguments.values()))}
+        dtypes = {each.dtype for each in _tensors(arguments.values())}
         if dtypes & {torch.float64, torch.complex128}:
             notice("hccl-reduction", f"in float64 ({name})")
 

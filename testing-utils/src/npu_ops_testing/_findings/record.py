@@ -23,7 +23,8 @@ STRICT_VARIABLE = "_NPU_OPS_STRICT"
 ALLOW_VARIABLE = "_NPU_OPS_ALLOW"
 
 _SUFFIX = ".findings"
-_COUNTERS = b"[%20d,%20d,"
+_WIDTH = 20
+_CALLS, _COPIED = range(2)
 _NOT_THE_USERS = (*map(sysconfig.get_path, ("stdlib", "scripts")), "<frozen", "<eval_with_key")
 
 
@@ -40,21 +41,20 @@ class _Counts:
         os.write(descriptor, b"\n")
         self._text = mmap.mmap(descriptor, 0)
         os.close(descriptor)
-        self._rows: dict[Finding, list[int]] = {}
+        self._starts: dict[Finding, int] = {}
         self._lock = threading.RLock()
 
-    def add(self, finding: Finding, calls: int, copied: int) -> None:
+    def add(self, finding: Finding, counter: int, amount: int) -> None:
         with self._lock:
-            if finding not in self._rows:
+            if (start := self._starts.get(finding)) is None:
                 start = len(self._text)
-                line = _COUNTERS % (0, 0) + json.dumps(finding).encode() + b"]\n"
+                line = b"[%*d,%*d,%s]\n" % (_WIDTH, 0, _WIDTH, 0, json.dumps(finding).encode())
                 self._text.resize(start + len(line))
                 self._text[start:] = line
-                self._rows[finding] = [start, 0, 0]
-            row = self._rows[finding]
-            row[1:] = row[1] + calls, row[2] + copied
-            counters = _COUNTERS % (row[1], row[2])
-            self._text[row[0] : row[0] + len(counters)] = counters
+                self._starts[finding] = start
+            start += 1 + counter * (_WIDTH + 1)
+            field = slice(start, start + _WIDTH)
+            self._text[field] = b"%*d" % (_WIDTH, int(self._text[field]) + amount)
 
 
 @functools.cache
@@ -90,10 +90,11 @@ def _distance(file: str) -> int:
 def _place() -> tuple[str, int]:
     """The innermost line of the code that is nearest to the user."""
     frame = best = sys._getframe()
-    while _distance(best.f_code.co_filename) and frame.f_back:
-        frame = frame.f_back
-        if _distance(frame.f_code.co_filename) < _distance(best.f_code.co_filename):
-            best = frame
+    least = _distance(best.f_code.co_filename)
+    while least and (outer := frame.f_back):
+        frame = outer
+        if (distance := _distance(frame.f_code.co_filename)) < least:
+            best, least = frame, distance
     return best.f_code.co_filename, best.f_lineno
 
 
@@ -106,7 +107,7 @@ def notice(rule: str, detail: str = "") -> Finding:
     """Count a finding at the user's line. In a strict run, raise it too."""
     finding = Finding(rule, detail, *_place())
     if counts := _counts():
-        counts.add(finding, 1, 0)
+        counts.add(finding, _CALLS, 1)
     if STRICT_VARIABLE in os.environ and not is_allowed(finding):
         verdict, message, source = RULES[rule]
         name = name_of(rule, detail)
@@ -119,4 +120,4 @@ def notice(rule: str, detail: str = "") -> Finding:
 
 def add_copied(finding: Finding, size: int) -> None:
     if counts := _counts():
-        counts.add(finding, 0, size)
+        counts.add(finding, _COPIED, size)
