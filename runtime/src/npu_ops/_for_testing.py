@@ -5,6 +5,7 @@ The two wheels are released apart, so these stay as they are within a minor vers
 
 from typing import Any
 
+from npu_ops._fuse import can_lower
 from npu_ops._native import core as _core
 from npu_ops._ops import Op, import_installed, imported
 from npu_ops._ops.aten import describe as describe_aten_op
@@ -21,6 +22,7 @@ __all__ = [
     "active_isa",
     "as_tuple",
     "available_isas",
+    "can_lower",
     "describe_aten_op",
     "describe_custom_op",
     "embedded_devices",

@@ -70,6 +70,7 @@ def test_a_fallback_has_its_line_count_bytes_and_advice():
     assert (lgamma["count"], lgamma["bytes_copied"]) == (3, 3 * 3 * 20)
     assert (lgamma["message"], lgamma["advice"]) == ("aten::lgamma, float16", None)
     assert "npu-ops-hypot" in hypot["advice"]
+    assert "npu_ops.fuse" in findings(torch.fmax, ones(1), ones(1))[0]["advice"]
 
 
 def transformer():

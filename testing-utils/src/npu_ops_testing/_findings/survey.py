@@ -27,6 +27,18 @@ def family(overload: str) -> str:
     return overload.partition(".")[0].removesuffix("_")
 
 
+def _forms(overload: str) -> list[Any]:
+    """The overloads that take the same inputs, so `max(x)` is not mistaken for `max(x, y)`."""
+
+    def inputs(op: Any) -> list[str]:
+        return [str(each.type) for each in op._schema.arguments if not each.is_out]
+
+    name, _, suffix = overload.removeprefix("aten::").partition(".")
+    wanted = inputs(getattr(getattr(torch.ops.aten, name), suffix or "default"))
+    packet = getattr(torch.ops.aten, family(name))
+    return [op for each in packet.overloads() if inputs(op := getattr(packet, each)) == wanted]
+
+
 def take() -> dict[str, Any]:
     """Call this before any of our ops is imported, since they would pass for torch_npu's."""
     version = importlib.import_module("torch_npu").__version__
@@ -44,14 +56,15 @@ def take() -> dict[str, Any]:
         "autocast": sorted(overloads_with("AutocastPrivateUse1")),
     }
 
-    from npu_ops._for_testing import import_installed
+    from npu_ops._for_testing import can_lower, import_installed
 
     wheels = {
         name: op.package.replace("_", "-")
         for op in import_installed()
         if (name := family(op.aten.name())) in families
     }
-    return {**found, "wheels": wheels, "fusable": []}
+    fusable = {family(name) for name in fallbacks if any(map(can_lower, _forms(name)))}
+    return {**found, "wheels": wheels, "fusable": sorted(fusable)}
 
 
 if __name__ == "__main__":
