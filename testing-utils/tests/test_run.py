@@ -72,12 +72,14 @@ def test_a_command_whose_reader_has_left_is_silent():
     assert (done.returncode, done.stderr) == (128 + signal.SIGPIPE, b"")
 
 
-@pytest.mark.parametrize("send", [os.kill, os.killpg])
-def test_each_signal_reaches_the_command_once(send):
+@pytest.mark.parametrize(
+    ("send", "first"), [(os.kill, ""), (os.killpg, ""), (os.killpg, "os.setpgrp()")]
+)
+def test_each_signal_reaches_the_command_once(send, first):
     # Real-time signals queue, so a second copy cannot hide in the first.
     sent = [signal.SIGRTMIN, signal.SIGINT, signal.SIGALRM, signal.SIGRTMIN]
     program = (
-        "import signal as s\n"
+        f"import os, signal as s; {first}\n"
         "s.pthread_sigmask(s.SIG_BLOCK, wanted := [s.SIGRTMIN, s.SIGINT, s.SIGALRM, s.SIGRTMAX])\n"
         "while not print(flush=True): print(s.sigwait(wanted) + 0, end='')"
     )

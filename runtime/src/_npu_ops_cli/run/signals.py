@@ -5,6 +5,7 @@ A signal does not say whether it was sent to that group, and so has reached the 
 idle third member of the group is asked: Linux signals a group's newest members first.
 """
 
+import os
 import signal
 import subprocess
 import sys
@@ -47,7 +48,10 @@ def run_to_end(command: list[str], environment: dict[str, str]) -> int:
         with subprocess.Popen(idle, bufsize=0, stdin=pipe, stdout=pipe) as witness:
             while child.poll() is None:
                 received = signal.sigwaitinfo(_AWAITED)
-                if received.si_signo != signal.SIGCHLD and not _also_received(witness, received):
+                if received.si_signo == signal.SIGCHLD:
+                    continue
+                # Some commands, such as `timeout`, leave the group.
+                if not _also_received(witness, received) or os.getpgid(child.pid) != os.getpgrp():
                     child.send_signal(received.si_signo)
         while signal.sigtimedwait(_AWAITED, 0):
             pass
