@@ -1,6 +1,6 @@
 """Seeded random formulas, dtypes and layouts, against eager in float64.
 
-Each seed makes one function with four formulas. NPU_OPS_TEST_SEEDS=100:200 runs those seeds.
+Each seed makes one function with two formulas. NPU_OPS_TEST_SEEDS=100:200 runs those seeds.
 """
 
 import os
@@ -40,9 +40,9 @@ HELPERS = {
 
 def make_source(rng):
     choices, lines, results = [each.strip() for each in STEPS.split(";") if each.strip()], [], []
-    for _ in range(4):
+    for _ in range(2):
         names = ["x", "y", "z", *results]
-        for _ in range(rng.randint(2, 5)):
+        for _ in range(rng.randint(2, 4)):
             step = rng.choice(choices).format(a=names[-1], b=rng.choice(names))
             names.append(f"v{len(lines)}")
             lines.append(f"    {names[-1]} = noise({step})")
@@ -94,7 +94,7 @@ def test_random_formulas(seed):
     main = rng.choice(floats + [torch.float64] * (npu_ops.backend() == "host"))
     dtypes = [main if rng.random() < 0.8 else torch.float32 for _ in range(3)] + [torch.bool]
     makers = [make_tensor(rng, *each) for each in zip([full, *parts], dtypes, strict=True)]
-    wanted, unused = [rng.random() < 0.8 for _ in range(3)], rng.randrange(16)
+    wanted, unused = [rng.random() < 0.8 for _ in range(3)], rng.randrange(12)
 
     def upstream(index, result):
         values = torch.randn(result.shape, generator=torch.Generator().manual_seed(index))

@@ -10,7 +10,7 @@ import torch
 from npu_ops import _ops
 from npu_ops._fuse import layout_rows, rows, steps, sums, views
 from npu_ops._fuse.sizes import SYMBOLIC, Sizes, code, expression
-from npu_ops._fuse.values import Load, Number, Unfusable, Value, attribute, literal, post_order
+from npu_ops._fuse.values import Load, Number, Unfusable, Value, attribute, buffers_under, literal, post_order
 from torch import fx
 from torch._decomp import decomposition_table
 from torch._dispatch.python import enable_python_dispatcher
@@ -189,8 +189,9 @@ class Lowering:
             if source.is_floating_point():
                 raise Unfusable("it needs exact integer arithmetic")
             self._require_exact(result, [value])
-        # Only a cast that the user wrote rounds.
-        if result.is_floating_point() and (self._decomposed or self.of_gradients):
+        # A decomposition's own casts do not round, nor those that would keep a sum from going last.
+        waits = any(getattr(each, "of_gradients", False) for each in buffers_under([value]))
+        if result.is_floating_point() and (self._decomposed or waits):
             return value  # type: ignore[no-any-return]
         return self._rounded(value, source, result.dtype)
 

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable
 from typing import Any
 
 import torch
-from npu_ops._fuse import layout_rows, sums
+from npu_ops._fuse import layout_rows, steps, sums
 from npu_ops._fuse.lowering import Lowering, constant_of, example, name_of
 from npu_ops._fuse.sizes import SYMBOLIC, Sizes, expression
 from npu_ops._fuse.values import Buffer, Call, Store, Unfusable, Window, literal, load
@@ -127,8 +127,12 @@ class Reader:
         store = Store(**self._layout(node), into=into)
         if not _is_dense(self.sizes, store):
             store.strides = sums.dense_strides(store.shape)
-        whole = Window.whole(store.shape)
-        store.writes = list(sums.writes(self.sizes, self.value(node), store.shape, whole))
+        value, place = self.value(node), (store.shape, Window.whole(store.shape))
+        store.writes = list(sums.writes(self.sizes, value, *place))
+        rounding = steps.ROUNDINGS.get(node.meta["val"].dtype)
+        if rounding and steps.is_step(value, rounding):  # which storing a sum does anyway
+            unrounded = list(sums.writes(self.sizes, value.operands[0], *place))
+            store.writes = unrounded if unrounded[0].sums else store.writes
         return store
 
     def _layout(self, node: fx.Node) -> dict[str, Any]:
