@@ -1,3 +1,22 @@
+// How a core's UB is divided, for z = hypot(x, y) with x of [16384, 64] in float16 and y of
+// [16384, 1] in float32, in tiles of 128 rows:
+//
+//   in queue, twice    | x: 8,192 halves | y: 128 floats |
+//   out queue, twice   | z: 8,192 floats |
+//   work               | y: 8,192 lanes | x: a chunk | masks | temporaries, a chunk each |
+//
+// Each operand has a slot in a queue's buffer, which its copies use, and a route from there:
+// - z is float32 in lane order, so the compute stage writes its slot: kDirect.
+// - x is in lane order too, and is widened a chunk at a time: kCast.
+// - y has one value for each row, so it is spread over a whole tile of lanes first: kHeld. That
+//   passes through 128 blocks of "spare" floats, which borrow the temporaries' space.
+//
+// The queues and y's lanes take 129 KiB whatever the chunk is. Of an A2's 184, that leaves too
+// little for x and two temporaries at 32 KiB each, so the tile is computed as two chunks of 4,096
+// lanes.
+//
+// Two tensors that one instruction reads should lie 256 bytes apart, modulo 512, or they share
+// banks. The profile says which to start late, or "stagger".
 #include "planner/buffers.h"
 
 #include <algorithm>
@@ -67,7 +86,7 @@ class Divider {
       : problem_(problem), layout_(layout), tiling_(layout.tiling), masks_(problem.profile.masks) {}
 
   void AddInput(int index) {
-    pipeline::Operand& input = layout_.operands[index];
+    pipeline::Placement& input = layout_.operands[index];
     Passage& passage = layout_.passages[index];
     const Staging& staging = passage.staging;
     if (input.route == kScalar) return AddChunk(input.values, Staggered(index));
@@ -100,7 +119,7 @@ class Divider {
   }
 
   void AddOutput(int index) {
-    const pipeline::Operand& output = layout_.operands[index];
+    const pipeline::Placement& output = layout_.operands[index];
     Passage& passage = layout_.passages[index];
     Sums& sums = layout_.sums[index - layout_.inputs];
     const auto summed = [&](int k) { return SumsAlong(tiling_, sums.axes, k); };
@@ -183,7 +202,7 @@ class Divider {
   }
 
   void AddRoute(int index, bool held, Space& queue, int32_t slot_bytes, int32_t values_bytes) {
-    pipeline::Operand& operand = layout_.operands[index];
+    pipeline::Placement& operand = layout_.operands[index];
     const int32_t staged = held ? layout_.passages[index].staging.elements : tiling_.lanes;
     slot_bytes = std::max(slot_bytes, RoundUp(staged, kRepeatLanes) * operand.element_bytes);
     if (!held && operand.dtype == NPU_OPS_FLOAT32) {

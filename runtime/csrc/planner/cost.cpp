@@ -24,7 +24,7 @@ constexpr int kScalarWaitCycles = 100, kScalarReadCycles = 10, kCoreBytesPerCycl
 // The blocks that an operand touches in one repeat.
 struct Footprint {
   Footprint() = default;
-  Footprint(const Access& access, int repeat)
+  Footprint(const Traversal& access, int repeat)
       : first(access.address / kBlock + repeat * access.strides.repeat),
         stride(access.strides.block) {
     for (int i = 0; i < (stride == 0 ? 1 : kBlocksInRepeat); ++i) {
@@ -57,14 +57,15 @@ double RepeatFactor(std::span<const Footprint> reads, const Footprint& write) {
 }
 
 double ConflictFactor(const Instruction& instruction) {
-  Access sources[3];
+  Traversal sources[3];
   size_t count = 0;
   const auto access = [&](int i) {
-    return Access{instruction.tensors[i].address, instruction.strides(i)};
+    return Traversal{instruction.tensors[i].address, instruction.strides(i)};
   };
   // MulAddDst's rate in the table already allows for reading its destination.
   const Row& row = instruction.row();
-  if ((row.form == Form::kBinaryInto || row.form == Form::kScalarInto) && row.cycles == 1) {
+  if ((row.signature == Signature::kBinaryInto || row.signature == Signature::kScalarInto) &&
+      row.cycles == 1) {
     sources[count++] = access(0);
   }
   for (int i = 1; i < instruction.tensor_count(); ++i) {
@@ -86,13 +87,13 @@ int Size(const NpuOpsLocal& tensor) { return ElementSize(NpuOpsDType(tensor.dtyp
 
 }  // namespace
 
-double ConflictFactor(std::span<const Access> sources, const Access& destination) {
+double ConflictFactor(std::span<const Traversal> sources, const Traversal& destination) {
   // The same operand twice is read once, and so is one that every repeat shares.
-  Access distinct[3];
+  Traversal distinct[3];
   int count = 0;
   bool dense = destination.strides == Strides{};
-  for (const Access& source : sources.first(std::min(sources.size(), std::size(distinct)))) {
-    const auto same = [&](const Access& other) {
+  for (const Traversal& source : sources.first(std::min(sources.size(), std::size(distinct)))) {
+    const auto same = [&](const Traversal& other) {
       return other.address == source.address && other.strides == source.strides;
     };
     if (source.strides.repeat == 0 || std::any_of(distinct, distinct + count, same)) continue;

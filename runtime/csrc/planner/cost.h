@@ -10,14 +10,14 @@
 namespace npu_ops::planner {
 
 // A vector instruction's operand in UB.
-struct Access {
+struct Traversal {
   int64_t address;
   Strides strides = {};
 };
 
 // How many times as long bank conflicts make a repeat: 1 without any, 2 for two sources that clash.
 // Dense operands have none if all start on 256 bytes and the two sources differ by 256 modulo 512.
-double ConflictFactor(std::span<const Access> sources, const Access& destination);
+double ConflictFactor(std::span<const Traversal> sources, const Traversal& destination);
 
 // One vector instruction, from its start to the barrier after it.
 int64_t InstructionCycles(const Chip& chip, NpuOpsOpcode opcode, int64_t repeats,

@@ -83,7 +83,7 @@ class Estimator {
 
   void PriceCopies() {
     for (int i = 0; i < problem_.operands(); ++i) {
-      const pipeline::Operand& operand = layout_.operands[i];
+      const pipeline::Placement& operand = layout_.operands[i];
       if (!IsInMemory(operand)) continue;
       const Staging& staging = layout_.passages[i].staging;
       const CopyShape shape(staging, operand.element_bytes, typical_.extents);
@@ -159,7 +159,7 @@ class Estimator {
   const Chip& chip_;
   const Layout& layout_;
   const Tiling& tiling_;
-  const pipeline::Step step_;
+  const pipeline::StepView step_;
   const double tiles_;
   Place typical_ = {};
   double rounding_ = 1;  // the average tile's size over the typical one's

@@ -21,13 +21,13 @@ inline constexpr uint32_t kComparable = kFloats | 1 << NPU_OPS_INT32;
 inline constexpr uint32_t kAny = ~0u;
 }  // namespace types
 
-enum class Form { kUnary, kBinary, kScalar, kBinaryInto, kScalarInto, kOwn };
+enum class Signature { kUnary, kBinary, kScalar, kBinaryInto, kScalarInto, kOwn };
 enum class Precision { kExact, kUlp0, kUlp1 };
 
 // A row of npu_ops/instruction_table.h.
 struct Row {
   const char* name = nullptr;
-  Form form = Form::kOwn;
+  Signature signature = Signature::kOwn;
   uint32_t dtypes = 0;
   int cycles = 0;
   Precision precision = Precision::kExact;
@@ -37,7 +37,7 @@ struct Row {
 inline constexpr auto kRows = [] {
   std::array<Row, NPU_OPS_OP_COPY_IN> rows;
 #define NPU_OPS_ROW(Name, OPCODE, number, form, dtypes, cycles, precision) \
-  rows[number] = {#Name, Form::k##form, types::k##dtypes, cycles, Precision::k##precision};
+  rows[number] = {#Name, Signature::k##form, types::k##dtypes, cycles, Precision::k##precision};
   NPU_OPS_INSTRUCTIONS(NPU_OPS_ROW)
 #undef NPU_OPS_ROW
   rows[NPU_OPS_OP_SELECT_SCALAR] = rows[NPU_OPS_OP_SELECT];
@@ -91,7 +91,9 @@ struct Instruction {
       case NPU_OPS_OP_SELECT:
         return 4;
       default:
-        return row().form == Form::kBinary || row().form == Form::kBinaryInto ? 3 : 2;
+        return row().signature == Signature::kBinary || row().signature == Signature::kBinaryInto
+                   ? 3
+                   : 2;
     }
   }
 

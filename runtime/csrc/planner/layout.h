@@ -39,7 +39,7 @@ struct Choice {
 struct Layout {
   pipeline::Buffers buffers;
   float attributes[pipeline::AttributeRoom(NPU_OPS_MAX_ATTRIBUTES)];
-  pipeline::Operand operands[kMaxOperands];
+  pipeline::Placement operands[kMaxOperands];
   pipeline::Cut cuts[pipeline::kMaxAxes];
   pipeline::Tiling tiling;
   pipeline::Passage passages[kMaxOperands];
@@ -57,7 +57,7 @@ struct Layout {
   const int64_t* StridesOf(int operand) const { return strides + operand * pipeline::kMaxAxes; }
   int64_t TilesOfBusiestCore() const;
 
-  pipeline::Step View() const {
+  pipeline::StepView View() const {
     return {&buffers, attributes, operands, inputs,  outputs,           cuts,
             &tiling,  passages,   sums,     strides, pipeline::kMaxAxes};
   }

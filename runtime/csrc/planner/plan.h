@@ -25,7 +25,7 @@ std::string EntryName(const Kernel& kernel, int entry);
 // A fill has only the first.
 inline int EntryCount(const Kernel& kernel) { return kernel.fills ? 1 : int{kEntries}; }
 
-// The whole text for the run-time compiler. It includes "kernel_operator.h" and nothing else.
+// The text for the run-time compiler, once npu_ops/_source.py has put the runtime's headers in it.
 // Define NPU_OPS_NO_L2_HINT to have an A2 leave every copy in L2.
 NPU_OPS_API std::string Source(const Kernel& kernel);
 

@@ -72,7 +72,8 @@ struct Recorder {
     if (!instruction.is_vector()) return false;
     const Row& row = instruction.row();
     saw_guarded |= row.precision == Precision::kUlp0;
-    const bool reads_destination = row.form == Form::kBinaryInto || row.form == Form::kScalarInto;
+    const bool reads_destination =
+        row.signature == Signature::kBinaryInto || row.signature == Signature::kScalarInto;
     std::vector<int> sources;
     for (int i = 0; i < instruction.tensor_count(); ++i) {
       const int range = RangeOf(instruction.tensors[i]);

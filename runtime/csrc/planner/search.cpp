@@ -1,3 +1,21 @@
+// A layout is a tile's shape, an order of loops over the tiles, and a sharing among cores. There
+// are too many to try, so this proposes a few dozen, and estimate.cpp prices each.
+//
+// Take the gradient of x / y, with x of [4096, 1024] and y of [1024], whose gradient is a sum over
+// the rows. Axis 0 has 1,024 elements, and axis 1 has 4,096.
+//
+// 1. Shapes. Growing from the inside out gives whole rows: 24 x 1,024, which is too much for UB,
+// and
+//    shrinks by an eighth at a time to a few rows. y is broadcast along axis 1, so tiles that take
+//    only 64 or 256 lanes of axis 0 and then grow along axis 1 are tried as well.
+// 2. Loops. With a tile of 16 x 256, axis 0 has 4 pieces and axis 1 has 256. Looping over axis 1
+//    first keeps y and its sum in UB for a "run" of 256 tiles. The other order would write a
+//    partial sum for every tile, which the limit on the workspace may forbid.
+// 3. Cores. A run belongs to one core, so those 4 "groups" of tiles would leave 44 of 48 cores
+// idle.
+//    Each group is therefore also tried in 12 "parts", whose partial sums a second step adds up.
+//
+// A contiguous launch has none of these choices, only the length of its pieces.
 #include "planner/search.h"
 
 #include <algorithm>

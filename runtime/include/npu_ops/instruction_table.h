@@ -5,9 +5,8 @@
 // Columns:
 //   name       in Ascend C
 //   opcode     and its number, which is part of the op ABI: append, never renumber
-//   form       Unary (dst, a), Binary (dst, a, b), Scalar (dst, a, scalar); BinaryInto and
-//   ScalarInto
-//              also read dst; Own has a signature and rules written out for it
+//   signature  Unary (dst, a), Binary (dst, a, b) or Scalar (dst, a, scalar). BinaryInto and
+//              ScalarInto also read dst. Own has it, and its rules, written out
 //   types      the set of element types, from planner/instruction.h
 //   cycles     for a repeat of 256 bytes, without a bank conflict
 //   precision  Exact, or the bound in the name of the 950's algorithm that keeps subnormals

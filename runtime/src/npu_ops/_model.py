@@ -8,7 +8,7 @@ import torch
 from npu_ops._checked import Chip
 from npu_ops._native import core
 
-Operand = torch.Tensor | float | None
+Input = torch.Tensor | float | None
 
 # In the order of NpuOpsDType. Complex and 8-bit floats are left out: no kernel computes in them.
 DTYPES = (
@@ -84,7 +84,7 @@ def _distinct_bytes(tensor: torch.Tensor) -> int:
 def simulate(
     kernel: Any,
     dtype: torch.dtype,
-    inputs: Sequence[Operand],
+    inputs: Sequence[Input],
     outputs: Sequence[torch.Tensor | None],
     chip: Chip,
     *,

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from npu_ops import _kernels
-from npu_ops._ops import Op, custom, source
+from npu_ops import _kernels, _source
+from npu_ops._ops import Op, custom
 from npu_ops._ops import aten as aten_ops
 from npu_ops._ops.description import Description
 from npu_ops._ops.gradients import Formula, from_formulas
@@ -122,7 +122,7 @@ def _load(package: str) -> list[Any]:
     # An editable install keeps the built files apart from the Python ones.
     folder = next((each for each in folders if (each / "libkernels.so").exists()), folders[0])
     try:
-        return _kernels.load(folder / "libkernels.so", source.read(folder))
+        return _kernels.load(folder / "libkernels.so", _source.read(folder))
     except (OSError, RuntimeError, UnicodeError) as error:
         runtime = metadata.version("npu-ops-runtime")
         raise ImportError(f"npu-ops-runtime {runtime} cannot load {package}: {error}") from None

@@ -8,8 +8,8 @@ import npu_ops_oneslike  # noqa: F401
 import npu_ops_sqrt  # noqa: F401
 import pytest
 import torch
-from npu_ops import _ops
-from npu_ops._ops import aten, source
+from npu_ops import _ops, _source
+from npu_ops._ops import aten
 from npu_ops.authoring import define_custom_op, define_op
 from npu_ops_testing._card_language import find_faults
 from torch._subclasses import FakeTensorMode
@@ -117,7 +117,7 @@ struct Kernel : npu_ops::Elementwise {{
   }}
 }};
 """)
-    return types.SimpleNamespace(source=source.read(folder), type_name="Kernel", fills=False)
+    return types.SimpleNamespace(source=_source.read(folder), type_name="Kernel", fills=False)
 
 
 def test_an_ops_own_headers_are_inlined_once_each(tmp_path):

@@ -7,8 +7,8 @@
 namespace npu_ops::checked {
 namespace {
 
-using planner::Form;
 using planner::Precision;
+using planner::Signature;
 using simd::Load;
 using simd::Register;
 using simd::Vec;
@@ -119,7 +119,7 @@ void Select(const Lanes lanes, Register scalar) {
   });
 }
 
-template <typename Row, Form kForm, Precision kPrecision, typename T>
+template <typename Row, Signature kSignature, Precision kPrecision, typename T>
 void RunRow(const Lanes& lanes, T s) {
   using V = Vec<T>;
   const Rounding rounding = lanes.rounding;
@@ -140,13 +140,14 @@ void RunRow(const Lanes& lanes, T s) {
       return flushes ? Flush(result) : result;
     }
   };
-  if constexpr (kForm == Form::kUnary) Map<T, 1>(lanes, of);
-  if constexpr (kForm == Form::kBinary) Map<T, 1, 2>(lanes, of);
-  if constexpr (kForm == Form::kScalar) Map<T, 1>(lanes, [=](V a) { return Row::Of(a, s); });
-  if constexpr (kForm == Form::kBinaryInto) {
+  if constexpr (kSignature == Signature::kUnary) Map<T, 1>(lanes, of);
+  if constexpr (kSignature == Signature::kBinary) Map<T, 1, 2>(lanes, of);
+  if constexpr (kSignature == Signature::kScalar)
+    Map<T, 1>(lanes, [=](V a) { return Row::Of(a, s); });
+  if constexpr (kSignature == Signature::kBinaryInto) {
     Map<T, 0, 1, 2>(lanes, [=](V d, V a, V b) { return Row::Of(d, a, b, fma); });
   }
-  if constexpr (kForm == Form::kScalarInto) {
+  if constexpr (kSignature == Signature::kScalarInto) {
     Map<T, 0, 1>(lanes, [=](V d, V a) { return Row::Of(d, a, s, fma); });
   }
 }
@@ -155,11 +156,11 @@ template <typename T, NpuOpsDType kDType>
 void RunAs(const Lanes& lanes) {
   const T s = Load<T>(&lanes.scalar);
   switch (lanes.opcode) {
-#define NPU_OPS_CASE(Name, OPCODE, number, form, dtypes, cycles, precision)           \
-  case number:                                                                        \
-    if constexpr (planner::types::k##dtypes >> kDType & 1) {                          \
-      RunRow<npu_ops::lanes::Name, Form::k##form, Precision::k##precision>(lanes, s); \
-    }                                                                                 \
+#define NPU_OPS_CASE(Name, OPCODE, number, form, dtypes, cycles, precision)                \
+  case number:                                                                             \
+    if constexpr (planner::types::k##dtypes >> kDType & 1) {                               \
+      RunRow<npu_ops::lanes::Name, Signature::k##form, Precision::k##precision>(lanes, s); \
+    }                                                                                      \
     return;
 #define NPU_OPS_Unary NPU_OPS_CASE
 #define NPU_OPS_Binary NPU_OPS_CASE

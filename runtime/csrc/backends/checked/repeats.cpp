@@ -11,7 +11,7 @@
 namespace npu_ops::checked {
 namespace {
 
-using planner::Form;
+using planner::Signature;
 using planner::Strides;
 
 // The bytes of each repeat that the mask lets through.
@@ -80,7 +80,7 @@ void VectorUnit::RunRepeated(const Instruction& instruction) {
   const planner::Row& row = instruction.row();
   const Masked masked(instruction);
   const int tensors = instruction.tensor_count();
-  if (row.form == Form::kOwn && instruction.opcode != NPU_OPS_OP_DUPLICATE) {
+  if (row.signature == Signature::kOwn && instruction.opcode != NPU_OPS_OP_DUPLICATE) {
     Violate(rule::kRange, "the checker has no repeat form of ", row.name);
   }
   RequireRange("the number of repeats", instruction.count, 0, kMostRepeats);

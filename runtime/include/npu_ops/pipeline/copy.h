@@ -28,7 +28,7 @@ struct CopyShape {
   }
 };
 
-__aicore__ inline int64_t TileOffset(const Step& step, int32_t index, const Place& place) {
+__aicore__ inline int64_t TileOffset(const StepView& step, int32_t index, const Place& place) {
   const uint32_t summed = step.SummedAxes(index);
   int64_t offset = summed == 0 ? 0 : place.part * step.sums[index - step.inputs].part_stride;
   for (int32_t axis = 0; axis < step.tiling->rank; ++axis) {
@@ -40,9 +40,9 @@ __aicore__ inline int64_t TileOffset(const Step& step, int32_t index, const Plac
 }
 
 template <bool kInwards>
-__aicore__ inline void CopyTile(const Step& step, int32_t index, const Place& place,
+__aicore__ inline void CopyTile(const StepView& step, int32_t index, const Place& place,
                                 const Bytes& buffer) {
-  const Operand& operand = step.operands[index];
+  const Placement& operand = step.operands[index];
   const Staging& staging = step.passages[index].staging;
   const int64_t* strides = step.StridesOf(index);
   const TileAxis* axes = step.tiling->axes;

@@ -22,7 +22,7 @@ struct Queues {
   }
 };
 
-__aicore__ inline bool IsInMemory(const Operand& operand) { return operand.route > kScalar; }
+__aicore__ inline bool IsInMemory(const Placement& operand) { return operand.route > kScalar; }
 
 template <typename Kernel>
 class ChunkRunner {
@@ -31,7 +31,7 @@ class ChunkRunner {
     const Buffers& buffers = *step_.buffers;
     if (buffers.ramp != kNone) BuildRamp(work.Ramp(), buffers.chunk);
     for (int32_t i = 0; i < step_.inputs; ++i) {
-      const Operand& input = step_.operands[i];
+      const Placement& input = step_.operands[i];
       if (input.route != kScalar) continue;
       AscendC::Duplicate(As<uint32_t>(work.Chunk(input.values)),
                          static_cast<uint32_t>(input.address), buffers.chunk);
@@ -59,7 +59,7 @@ class ChunkRunner {
                              uint32_t adding) {
     tile_.count = count;
     for (int32_t i = 0; i < step_.inputs; ++i) {
-      const Operand& input = step_.operands[i];
+      const Placement& input = step_.operands[i];
       if (input.route == kAbsent) continue;
       tile_.input[i] = ChunkOf(input, in, first);
       if (input.route != kCast) continue;
@@ -77,7 +77,7 @@ class ChunkRunner {
       Kernel::Compute(tile_);
     }
     for (int32_t i = 0; i < step_.outputs; ++i) {
-      const Operand& output = step_.Output(i);
+      const Placement& output = step_.Output(i);
       if (output.route != kCast) continue;
       Narrow(work_, Slot(out, output)[first * output.element_bytes], tile_.output[i], output.dtype,
              count);
@@ -85,7 +85,7 @@ class ChunkRunner {
   }
 
  private:
-  __aicore__ inline Floats ChunkOf(const Operand& operand, const Bytes& buffer,
+  __aicore__ inline Floats ChunkOf(const Placement& operand, const Bytes& buffer,
                                    int32_t first) const {
     const Floats lanes =
         operand.route == kDirect ? As<float>(Slot(buffer, operand)) : work_.From(operand.values);
@@ -94,7 +94,7 @@ class ChunkRunner {
   }
 
   const Work& work_;
-  const Step& step_;
+  const StepView& step_;
   Tile<float> tile_;
   Guard guard_;
 };

@@ -12,13 +12,13 @@ __aicore__ inline AscendC::DataCopyExtParams OneRow(int32_t bytes) {
   return {1, static_cast<uint32_t>(bytes), 0, 0, 0};
 }
 
-__aicore__ inline void CopyPieceIn(const Step& step, int64_t piece, Queues& queues) {
+__aicore__ inline void CopyPieceIn(const StepView& step, int64_t piece, Queues& queues) {
   const int64_t start = Start(*step.cuts, piece);
   const int32_t extent = Extent(*step.cuts, piece);
   const AscendC::DataCopyPadExtParams<uint8_t> unpadded{false, 0, 0, 0};
   const Bytes in = queues.in.AllocTensor<uint8_t>();
   for (int32_t i = 0; i < step.inputs; ++i) {
-    const Operand& input = step.operands[i];
+    const Placement& input = step.operands[i];
     if (!IsInMemory(input)) continue;
     AscendC::DataCopyPad(Slot(in, input), GlobalBytes(input, start * input.element_bytes),
                          OneRow(extent * input.element_bytes), unpadded);
@@ -26,12 +26,12 @@ __aicore__ inline void CopyPieceIn(const Step& step, int64_t piece, Queues& queu
   queues.in.EnQue(in);
 }
 
-__aicore__ inline void CopyPieceOut(const Step& step, int64_t piece, Queues& queues) {
+__aicore__ inline void CopyPieceOut(const StepView& step, int64_t piece, Queues& queues) {
   const int64_t start = Start(*step.cuts, piece);
   const int32_t extent = Extent(*step.cuts, piece);
   Bytes out = queues.out.DeQue<uint8_t>();
   for (int32_t i = 0; i < step.outputs; ++i) {
-    const Operand& output = step.Output(i);
+    const Placement& output = step.Output(i);
     if (!IsInMemory(output)) continue;
     AscendC::DataCopyPad(GlobalBytes(output, start * output.element_bytes), Slot(out, output),
                          OneRow(extent * output.element_bytes));
@@ -40,7 +40,7 @@ __aicore__ inline void CopyPieceOut(const Step& step, int64_t piece, Queues& que
 }
 
 template <typename Kernel>
-__aicore__ inline void RunPieces(const Step& step, int64_t core, int64_t cores,
+__aicore__ inline void RunPieces(const StepView& step, int64_t core, int64_t cores,
                                  AscendC::TPipe& pipe) {
   Queues queues(pipe, *step.buffers);
   CopyPieceIn(step, core, queues);
@@ -62,11 +62,11 @@ __aicore__ inline void RunPieces(const Step& step, int64_t core, int64_t cores,
 
 // Writes the pattern to UB once and copies it out again and again. The cut counts bytes.
 template <typename Kernel>
-__aicore__ inline void FillPieces(const Step& step, int64_t core, int64_t cores,
+__aicore__ inline void FillPieces(const StepView& step, int64_t core, int64_t cores,
                                   AscendC::TPipe& pipe) {
   AscendC::TBuf<AscendC::TPosition::VECOUT> buffer;
   pipe.InitBuffer(buffer, step.buffers->work_bytes);
-  const Operand& output = step.Output(0);
+  const Placement& output = step.Output(0);
   Kernel::Fill(buffer.Get<uint32_t>(), static_cast<NpuOpsDType>(output.dtype),
                step.buffers->work_bytes / 4);
   const AscendC::TEventID filled = pipe.FetchEventID(AscendC::HardEvent::V_MTE3);
@@ -79,7 +79,7 @@ __aicore__ inline void FillPieces(const Step& step, int64_t core, int64_t cores,
 }
 
 template <typename Kernel>
-__aicore__ inline void RunDense(const Step& step) {
+__aicore__ inline void RunDense(const StepView& step) {
   AscendC::TPipe pipe;
   const int64_t core = AscendC::GetBlockIdx(), cores = AscendC::GetBlockNum();
   if constexpr (Kernel::kFills) {

@@ -19,7 +19,7 @@ __aicore__ inline void ToBlocks(const Floats& to, const Floats& from, int32_t co
 
 __aicore__ inline void Hold(const Work& work, int32_t index, const Bytes& buffer) {
   const Tiling& tiling = *work.step.tiling;
-  const Operand& input = work.step.operands[index];
+  const Placement& input = work.step.operands[index];
   const Passage& passage = work.step.passages[index];
   const Bytes slot = Slot(buffer, input);
   const Floats lanes = work.From(input.values);
@@ -50,7 +50,7 @@ __aicore__ inline void Hold(const Work& work, int32_t index, const Bytes& buffer
 // `results` are an output's lanes, or its sums.
 __aicore__ inline void Release(const Work& work, int32_t index, const Floats& results,
                                const Bytes& buffer) {
-  const Operand& output = work.step.operands[index];
+  const Placement& output = work.step.operands[index];
   const Passage& passage = work.step.passages[index];
   const Bytes slot = Slot(buffer, output);
   const int32_t staged = RoundUp(passage.staging.elements, kRepeatLanes);

@@ -71,7 +71,7 @@ enum Route : uint8_t {
 };
 
 // One input or output. This is all that a dense launch needs of it.
-struct Operand {
+struct Placement {
   uint64_t address;  // or a scalar's bits
   Offset slot, values;
   uint8_t route, dtype, element_bytes;
@@ -138,7 +138,7 @@ template <typename Kernel>
 struct Common {
   Buffers buffers;
   float attributes[AttributeRoom(Kernel::kAttributes)];
-  Operand operands[Kernel::kInputs + Kernel::kOutputs];  // the inputs first
+  Placement operands[Kernel::kInputs + Kernel::kOutputs];  // the inputs first
 };
 
 // The parameter for operands that are all contiguous or scalars, and for a fill.
@@ -161,10 +161,10 @@ struct Tiled {
 };
 
 // Either parameter, whatever its kernel and its room for axes.
-struct Step {
+struct StepView {
   const Buffers* buffers;
   const float* attributes;
-  const Operand* operands;
+  const Placement* operands;
   int32_t inputs, outputs;
   const Cut* cuts;
 
@@ -174,7 +174,9 @@ struct Step {
   const int64_t* strides = nullptr;
   int32_t axes = 0;
 
-  __aicore__ inline const Operand& Output(int32_t index) const { return operands[inputs + index]; }
+  __aicore__ inline const Placement& Output(int32_t index) const {
+    return operands[inputs + index];
+  }
   __aicore__ inline const int64_t* StridesOf(int32_t operand) const {
     return strides + operand * axes;
   }
@@ -184,19 +186,19 @@ struct Step {
 };
 
 template <typename Kernel>
-__aicore__ inline Step StepOf(const Common<Kernel>& common, const Cut* cuts) {
+__aicore__ inline StepView ViewOf(const Common<Kernel>& common, const Cut* cuts) {
   return {&common.buffers, common.attributes, common.operands,
           Kernel::kInputs, Kernel::kOutputs,  cuts};
 }
 
 template <typename Kernel>
-__aicore__ inline Step StepOf(const Dense<Kernel>& parameter) {
-  return StepOf(parameter.common, &parameter.cut);
+__aicore__ inline StepView ViewOf(const Dense<Kernel>& parameter) {
+  return ViewOf(parameter.common, &parameter.cut);
 }
 
 template <typename Kernel, int32_t kAxes>
-__aicore__ inline Step StepOf(const Tiled<Kernel, kAxes>& parameter) {
-  Step step = StepOf(parameter.common, parameter.cuts);
+__aicore__ inline StepView ViewOf(const Tiled<Kernel, kAxes>& parameter) {
+  StepView step = ViewOf(parameter.common, parameter.cuts);
   step.tiling = &parameter.tiling;
   step.passages = parameter.passages;
   step.sums = parameter.sums;

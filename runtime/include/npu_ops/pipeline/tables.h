@@ -149,7 +149,7 @@ class TableBuilder {
   }
 
   const Work& work_;
-  const Step& step_;
+  const StepView& step_;
   const Tiling& tiling_;
   const int32_t piece_;
 };

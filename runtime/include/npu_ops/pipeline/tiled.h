@@ -12,7 +12,7 @@ namespace npu_ops::pipeline {
 template <typename Kernel>
 class TiledCore {
  public:
-  __aicore__ inline TiledCore(const Step& step, AscendC::TPipe& pipe)
+  __aicore__ inline TiledCore(const StepView& step, AscendC::TPipe& pipe)
       : step_(step), queues_(pipe, *step.buffers), work_{step, queues_.work.Get<uint8_t>()} {}
 
   __aicore__ inline void Run() {
@@ -103,14 +103,14 @@ class TiledCore {
     Release(work_, step_.inputs + output, results, out);
   }
 
-  const Step& step_;
+  const StepView& step_;
   Queues queues_;
   const Work work_;
   uint64_t run_tiles_[Kernel::kOutputs];
 };
 
 template <typename Kernel>
-__aicore__ inline void RunTiled(const Step& step) {
+__aicore__ inline void RunTiled(const StepView& step) {
   AscendC::TPipe pipe;
   TiledCore<Kernel>(step, pipe).Run();
 }

@@ -20,7 +20,7 @@ struct Place {
 
 class Walk {
  public:
-  __aicore__ inline Walk(const Step& step, int64_t core, int64_t cores)
+  __aicore__ inline Walk(const StepView& step, int64_t core, int64_t cores)
       : step_(step), tiling_(*step.tiling) {
     const int64_t parts = tiling_.groups * tiling_.parts;
     part_ = ShareStart(parts, core, cores);
@@ -76,7 +76,7 @@ class Walk {
     }
   }
 
-  const Step& step_;
+  const StepView& step_;
   const Tiling& tiling_;
   int64_t tile_, end_, part_, part_end_;
   Place place_;

@@ -23,11 +23,11 @@ __aicore__ inline AscendC::LocalTensor<T> First(AscendC::LocalTensor<T> tensor, 
 
 __aicore__ inline bool Has(uint32_t bits, int32_t index) { return (bits >> index & 1) != 0; }
 
-__aicore__ inline Bytes Slot(const Bytes& buffer, const Operand& operand) {
+__aicore__ inline Bytes Slot(const Bytes& buffer, const Placement& operand) {
   return buffer[operand.slot * kBlockBytes];
 }
 
-__aicore__ inline AscendC::GlobalTensor<uint8_t> GlobalBytes(const Operand& operand,
+__aicore__ inline AscendC::GlobalTensor<uint8_t> GlobalBytes(const Placement& operand,
                                                              int64_t offset) {
   AscendC::GlobalTensor<uint8_t> tensor;
   tensor.SetGlobalBuffer(reinterpret_cast<__gm__ uint8_t*>(operand.address + offset));
@@ -55,7 +55,7 @@ __aicore__ inline int32_t TemporaryPitch(int32_t chunk) {
 
 // The pipeline borrows the compute stage's temporaries and masks between its runs.
 struct Work {
-  const Step& step;
+  const StepView& step;
   Bytes buffer;
 
   __aicore__ inline int32_t ChunkLanes() const { return step.buffers->chunk; }

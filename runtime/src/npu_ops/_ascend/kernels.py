@@ -5,7 +5,7 @@ import warnings
 from dataclasses import dataclass
 from typing import Any
 
-from npu_ops import _cache
+from npu_ops import _cache, _source
 from npu_ops._ascend import cache, first_run, target
 from npu_ops._native import core
 
@@ -69,7 +69,7 @@ def _warn_once(topic: str, message: str) -> None:
 
 def cache_entry(kernel: Any) -> cache.Entry:
     here = target.current()
-    source = core.device_source(kernel)
+    source = _source.for_card(core.device_source(kernel))
     return cache.Entry(kernel.name, source, here.options, here.chip, here.cann, here.packages)
 
 
@@ -152,8 +152,9 @@ def _has_plainer(build: _Build) -> bool:
 def _compile(kernel: Any, l2_hint: bool) -> _Build:
     here = target.current()
     options = here.options if l2_hint else [*here.options, _NO_L2_HINT]
+    source = _source.for_card(core.device_source(kernel))
     try:
-        binary, log = core.ascend.compile(core.device_source(kernel), "kernel.asc", options)
+        binary, log = core.ascend.compile(source, "kernel.asc", options)
     except core.ascend.CannError as error:
         binary, log = None, str(error).encode()
     fault = "" if binary is not None else "did not compile"
