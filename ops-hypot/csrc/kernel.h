@@ -1,6 +1,6 @@
 // hypot(x, y) = sqrt(x^2 + y^2), and its gradients.
 //
-// Each kernel has a short path for a chunk in which nothing can leave the range. The careful path
+// Each kernel has a short path for a tile in which nothing can leave the range. The careful path
 // behind it scales the other lanes by a power of two, and does the same arithmetic on these.
 #pragma once
 
@@ -48,7 +48,7 @@ __aicore__ inline void ScaledRoot(const LocalTensor<T>& root, const LocalTensor<
   Mul(second, y, scale, n);
   Mul(second, second, second, n);
   Add(root, root, second, n);
-  Sqrt(root, root, n);
+  SqrtInRange(root, root, n);
 }
 
 // Two roundings under the root and one after it stay within 1.5 ULP.
@@ -62,13 +62,14 @@ struct Forward : Elementwise {
     SumSquares(tile, out, tile.input[0], tile.input[1]);
     if (tile.result_type == NPU_OPS_FLOAT16) {
       Compare(ordinary, out, out, CMPMODE::EQ, tile.count);  // its range is far inside float32's
+      const bool all_numbers = All(ordinary, tile.count);
+      SqrtInRange(out, out, tile.count);
+      if (all_numbers) return;
     } else {
       MarkInRange(tile, ordinary, out, kLeastSum<T>);
-    }
-    if (All(ordinary, tile.count)) return Sqrt(out, out, tile.count);
-    if (tile.result_type == NPU_OPS_FLOAT16) {
-      Sqrt(out, out, tile.count);
-    } else {
+      if (AllButZeroPairs(tile, ordinary, tile.input[0], tile.input[1])) {
+        return SqrtInRange(out, out, tile.count);
+      }
       RootWithinRange(tile);
     }
     LetInfinityBeatNan(tile);
@@ -116,11 +117,13 @@ struct Backward : Elementwise {
     SumSquares(tile, sum, tile.input[1], tile.input[2]);
     MarkInRange(tile, ordinary, sum, kLeastSum<T>);
     if (tile.result_type != NPU_OPS_FLOAT16) KeepModerate(tile, ordinary, grad);
-    if (!All(ordinary, n)) return ComputeCarefully(tile, sum, ordinary);
+    if (!AllButZeroPairs(tile, ordinary, tile.input[1], tile.input[2])) {
+      return ComputeCarefully(tile, sum, ordinary);
+    }
 
     const auto& ratio = sum;
-    Sqrt(ratio, sum, n);
-    Div(ratio, grad, ratio, n);
+    SqrtInRange(ratio, sum, n);
+    DivInRange(ratio, grad, ratio, n);
     if (tile.Wants(0)) Mul(tile.output[0], ratio, tile.input[1], n);
     if (tile.Wants(1)) Mul(tile.output[1], ratio, tile.input[2], n);
   }

@@ -1,18 +1,18 @@
 // How a core's UB is divided, for z = hypot(x, y) with x of [16384, 64] in float16 and y of
-// [16384, 1] in float32, in tiles of 128 rows:
+// [16384, 1] in float32, in slabs of 128 rows:
 //
 //   in queue, twice    | x: 8,192 halves | y: 128 floats |
 //   out queue, twice   | z: 8,192 floats |
-//   work               | y: 8,192 lanes | x: a chunk | masks | temporaries, a chunk each |
+//   work               | y: 8,192 lanes | x: a tile | masks | temporaries, a tile each |
 //
 // Each operand has a slot in a queue's buffer, which its copies use, and a route from there:
 // - z is float32 in lane order, so the compute stage writes its slot: kDirect.
-// - x is in lane order too, and is widened a chunk at a time: kCast.
-// - y has one value for each row, so it is spread over a whole tile of lanes first: kHeld. That
+// - x is in lane order too, and is widened a tile at a time: kCast.
+// - y has one value for each row, so it is spread over a whole slab of lanes first: kHeld. That
 //   passes through 128 blocks of "spare" floats, which borrow the temporaries' space.
 //
-// The queues and y's lanes take 129 KiB whatever the chunk is. Of an A2's 184, that leaves too
-// little for x and two temporaries at 32 KiB each, so the tile is computed as two chunks of 4,096
+// The queues and y's lanes take 129 KiB whatever the tile is. Of an A2's 184, that leaves too
+// little for x and two temporaries at 32 KiB each, so the slab is computed as two tiles of 4,096
 // lanes.
 //
 // Two tensors that one instruction reads should lie 256 bytes apart, modulo 512, or they share
@@ -31,11 +31,10 @@ namespace {
 using namespace pipeline;
 
 // Below this, starting an instruction would take longer than running it.
-constexpr int32_t kShortestChunk = 256;
-constexpr int32_t kLongestChunk = 248 * kRepeatLanes;
+constexpr int32_t kShortestTile = 256;
+constexpr int32_t kLongestTile = 248 * kRepeatLanes;
 constexpr int32_t kBankCycle = 2 * kStaggerBytes;
 constexpr int32_t kMaskUnit = 8 * kBlockBytes;  // lanes whose bits fill a block
-constexpr int kTilesWorthFilling = 3;
 
 int32_t FloatBytes(int32_t count) { return 4 * RoundUp(count, kRepeatLanes); }
 
@@ -63,15 +62,15 @@ struct Space {
 template <typename Repeats>
 Period ChoosePeriod(const Tiling& tiling, bool is_input, Repeats repeats) {
   Period best{};
-  for (int16_t k = 0; k < tiling.tile_rank; ++k) {
+  for (int16_t k = 0; k < tiling.slab_rank; ++k) {
     const int32_t seed = std::lcm<int32_t>(tiling.axes[k].pitch, kBlockLanes);
     if (!repeats(k) || seed >= tiling.axes[k].extent * tiling.axes[k].pitch) continue;
-    if (k + 1 < tiling.tile_rank) {
+    if (k + 1 < tiling.slab_rank) {
       const int32_t pitch = tiling.axes[k + 1].pitch;
       const bool maskable =
           is_input && k == 0 && pitch >= kRepeatLanes && RowsInStep(pitch) * pitch <= kWidestPitch;
       if (pitch % kBlockLanes != 0 && !maskable) continue;
-      if (tiling.axes[tiling.tile_rank - 1].pitch % pitch != 0) continue;
+      if (tiling.axes[tiling.slab_rank - 1].pitch % pitch != 0) continue;
     }
     const Period period{uint16_t(seed), k};
     if (SeedLanes(tiling, period) < SeedLanes(tiling, best)) best = period;
@@ -79,7 +78,7 @@ Period ChoosePeriod(const Tiling& tiling, bool is_input, Repeats repeats) {
   return best;
 }
 
-// First takes what scales with the tile, then makes chunks as long as the rest allows.
+// First takes what scales with the slab, then makes tiles as long as the rest allows.
 class Divider {
  public:
   Divider(const Problem& problem, Layout& layout)
@@ -89,7 +88,7 @@ class Divider {
     pipeline::Placement& input = layout_.operands[index];
     Passage& passage = layout_.passages[index];
     const Staging& staging = passage.staging;
-    if (input.route == kScalar) return AddChunk(input.values, Staggered(index));
+    if (input.route == kScalar) return AddTile(input.values, Staggered(index));
     const int widening = WideningScratch(input.dtype);
     helpers_ = std::max(helpers_, widening);
     masks_ = std::max<int>(masks_, widening > 0);
@@ -100,7 +99,7 @@ class Divider {
     // The slot may already hold the seeds, or one value for each seed of one block.
     const int32_t block = period.seed != 0 && tiling_.axes[period.axis].pitch == 1 ? 8 : 1;
     bool in_order = true;
-    for (int k = 0; k < tiling_.tile_rank; ++k) {
+    for (int k = 0; k < tiling_.slab_rank; ++k) {
       in_order &= period.seed != 0 && k == period.axis
                       ? SeedExtent(tiling_, period, k) == block
                       : staging.pitch[k] * block == SeedPitch(tiling_, period, k);
@@ -125,20 +124,23 @@ class Divider {
     const auto summed = [&](int k) { return SumsAlong(tiling_, sums.axes, k); };
     passage.period = ChoosePeriod(tiling_, false, summed);
     sums.terms = 1;
-    for (int k = 0; k < tiling_.tile_rank; ++k) {
+    for (int k = 0; k < tiling_.slab_rank; ++k) {
       if (!summed(k)) continue;
       sums.terms *= SeedExtent(tiling_, passage.period, k);
-      TileAxis& axis = tiling_.axes[k];
+      SlabAxis& axis = tiling_.axes[k];
       if (layout_.cuts[axis.axis].size % axis.extent != 0 && axis.mask == kNone) AddMask(axis);
     }
 
     // The sums end up dense if they are gathered, and otherwise stay in their lanes.
     bool in_order = true;
     sums.kept = 1;
-    for (int k = 0; k < tiling_.tile_rank; ++k) {
+    sums.by_blocks = passage.period.seed != 0 && summed(0) && sums.terms == kBlockLanes &&
+                     passage.period.axis == 0;
+    for (int k = 0; k < tiling_.slab_rank; ++k) {
       if (summed(k)) continue;
       const int32_t pitch = sums.terms > 1 ? sums.kept : tiling_.axes[k].pitch;
       in_order &= passage.staging.pitch[k] == pitch;
+      sums.by_blocks = sums.by_blocks && tiling_.axes[k].pitch == pitch * tiling_.axes[1].pitch;
       sums.kept += (tiling_.axes[k].extent - 1) * pitch;
     }
     int32_t source_bytes =
@@ -149,16 +151,19 @@ class Divider {
     sums.fold_table = sums.addend = sums.total = sums.carry = kNone;
     if (sums.terms > 1) {
       sums.kept = RoundUp(sums.kept, kBlockLanes);
-      sums.fold_table = AddTable(sums.terms * sums.kept);
-      NeedSpare(std::max(FloatBytes(sums.terms * sums.kept), source_bytes));
+      const int32_t folded = sums.by_blocks ? tiling_.lanes / kBlockLanes : sums.terms * sums.kept;
+      if (!sums.by_blocks) sums.fold_table = AddTable(folded);
+      NeedSpare(std::max(FloatBytes(folded), source_bytes));
     }
-    if (layout_.runs[index] > 1) AddChunk(sums.addend, Staggered(index));
-    if (layout_.runs[index] > kBatchTiles) {
+    if (layout_.runs[index] > 1) AddTile(sums.addend, Staggered(index));
+    if (layout_.runs[index] > kBatchSlabs) {
       sums.total = work_.Take(std::max(FloatBytes(sums.kept), source_bytes), Staggered(index));
       sums.carry = work_.Take(FloatBytes(sums.kept), !Staggered(index));
       masks_ = std::max(masks_, 1);
     }
-    if (sums.terms > 1) source_bytes = 4 * GatherSourceLanes(tiling_.lanes, sums.terms * sums.kept);
+    if (sums.fold_table != kNone) {
+      source_bytes = 4 * GatherSourceLanes(tiling_.lanes, sums.terms * sums.kept);
+    }
     AddRoute(index, !in_order || sums.axes != 0, out_, 0, source_bytes);
   }
 
@@ -171,33 +176,32 @@ class Divider {
     buffers.mask_count = profile.masks;
     buffers.staggered = profile.staggered_temporaries;
     buffers.ramp = kNone;
-    if (ramp_) AddChunk(buffers.ramp, false);
-    tiling_.fills_padding =
-        profile.branches && layout_.TilesOfBusiestCore() >= kTilesWorthFilling && HasPadding();
+    if (ramp_) AddTile(buffers.ramp, false);
+    buffers.fills_padding = profile.branches && HasPadding();
 
     const int32_t room = problem_.chip.buffer_bytes - 2 * (buffers.in_bytes + buffers.out_bytes);
     const int32_t lanes = RoundUp(tiling_.lanes, kRepeatLanes);
     if (work_.used > room) return false;
-    for (int32_t chunks = CeilDiv(lanes, kLongestChunk);; ++chunks) {
-      buffers.chunk = chunks == 1 ? lanes : RoundUp(CeilDiv(lanes, chunks), chunk_unit_);
-      buffers.work_bytes = PlaceChunks(work_);
+    for (int32_t tiles = CeilDiv(lanes, kLongestTile);; ++tiles) {
+      buffers.tile = tiles == 1 ? lanes : RoundUp(CeilDiv(lanes, tiles), tile_unit_);
+      buffers.work_bytes = PlaceTiles(work_);
       if (buffers.work_bytes <= room) return true;
-      if (buffers.chunk <= kShortestChunk) return false;
+      if (buffers.tile <= kShortestTile) return false;
     }
   }
 
  private:
-  struct Chunk {
+  struct Claim {
     Offset* offset;
     bool staggered;
   };
 
   bool Staggered(int index) const { return Has(problem_.profile.staggered_operands, index); }
 
-  // Whether some lanes of a whole tile hold no element.
+  // Whether some lanes of some slab hold no element.
   bool HasPadding() const {
     int32_t elements = 1;
-    for (int k = 0; k < tiling_.tile_rank; ++k) elements *= tiling_.axes[k].extent;
+    for (int k = 0; k < tiling_.slab_rank; ++k) elements *= tiling_.axes[k].last;
     return elements != RoundUp(tiling_.lanes, kRepeatLanes);
   }
 
@@ -211,7 +215,7 @@ class Divider {
     }
     operand.slot = queue.Take(slot_bytes);
     operand.route = held ? kHeld : kCast;
-    if (!held) return AddChunk(operand.values, Staggered(index));
+    if (!held) return AddTile(operand.values, Staggered(index));
     // A batch is added to far more often than the compute stage writes it.
     const bool is_batch = index >= layout_.inputs && layout_.runs[index] > 1;
     operand.values =
@@ -223,23 +227,22 @@ class Divider {
     return work_.Take(FloatBytes(count));
   }
 
-  void AddMask(TileAxis& axis) {
+  void AddMask(SlabAxis& axis) {
     axis.mask = AddTable(MaskBytes(tiling_.lanes) / 4);
-    chunk_unit_ = kMaskUnit;
+    tile_unit_ = kMaskUnit;
   }
 
-  void AddChunk(Offset& offset, bool staggered) { chunks_.push_back({&offset, staggered}); }
+  void AddTile(Offset& offset, bool staggered) { claims_.push_back({&offset, staggered}); }
   void NeedSpare(int32_t bytes) { spare_bytes_ = std::max(spare_bytes_, bytes); }
 
   // Returns the size of the work buffer.
-  int32_t PlaceChunks(Space work) {
+  int32_t PlaceTiles(Space work) {
     Buffers& buffers = layout_.buffers;
-    for (const Chunk& chunk : chunks_)
-      *chunk.offset = work.Take(4 * buffers.chunk, chunk.staggered);
-    buffers.masks = work.Take(masks_ * MaskBytes(buffers.chunk));
-    const int32_t guard_bytes = 4 * buffers.chunk + 2 * MaskBytes(buffers.chunk);
+    for (const Claim& claim : claims_) *claim.offset = work.Take(4 * buffers.tile, claim.staggered);
+    buffers.masks = work.Take(masks_ * MaskBytes(buffers.tile));
+    const int32_t guard_bytes = 4 * buffers.tile + 2 * MaskBytes(buffers.tile);
     buffers.guard = problem_.profile.guarded ? work.Take(guard_bytes) : kNone;
-    const int32_t pitch = TemporaryPitch(buffers.chunk);
+    const int32_t pitch = TemporaryPitch(buffers.tile);
     constexpr int32_t kPieceUnit = 4 * kTablePieces * kMaskUnit;
     const int32_t bytes = std::max({buffers.temporary_count * pitch,
                                     helpers_ * pitch + spare_bytes_, builds_ ? kPieceUnit : 0});
@@ -254,10 +257,10 @@ class Divider {
   Layout& layout_;
   Tiling& tiling_;
   Space in_, out_, work_;
-  std::vector<Chunk> chunks_;
+  std::vector<Claim> claims_;  // for a tile each
   int helpers_ = 0;  // the temporaries that the pipeline itself uses beside the spare floats
   int masks_;
-  int32_t spare_bytes_ = 0, chunk_unit_ = kBankCycle / 4;
+  int32_t spare_bytes_ = 0, tile_unit_ = kBankCycle / 4;
   bool ramp_ = false, builds_ = false;
 };
 

@@ -14,28 +14,34 @@ namespace npu_ops::planner {
 struct Architecture {
   int architecture;      // for --npu-arch=dav-N and __NPU_ARCH__
   int32_t buffer_bytes;  // of UB, without the 8 KiB that CANN keeps
-  int64_t l2_bytes;
-  uint32_t dtypes;  // a bit for each NpuOpsDType that the pipeline can convert
+  uint32_t dtypes;       // a bit for each NpuOpsDType that the pipeline can convert
 
   bool nan_is_unequal;      // whether Compare's NE is true for NaN
   bool flushes_subnormals;  // in Div, Sqrt, Ln and Exp, unless they are configured not to
   bool select_has_barriers;
 
-  double bytes_per_second;       // the memory's limit
-  double copy_bytes_per_second;  // what long copies reach
-  int line_bytes;                // the alignment at which a copy runs best
+  // Fitted to Huawei's samples.
+  double bytes_per_second;  // of long copies
+  int line_bytes;           // the alignment at which a copy runs best
   double copy_start_cycles;
   int instruction_start_cycles;
-  int repeat_cycles;  // times those in the table of instructions
-  bool has_bank_conflicts;
+  // If so, an instruction is a loop of loads and stores, which share two ports and meet in no bank.
+  bool computes_in_registers;
+
+  // Fitted to its stock kernels, which were timed whole and after L2 was flushed.
+  double launch_seconds;
+  double cold_slowdown;  // of the copies
+  double write_share;    // of a write's time, that is paid although L2 takes it
+  double l2_share;       // of L2, that holds the launch's data
 };
 
 // A copy with fewer `cores` stands for a launch that may use only so many.
 struct Chip : Architecture {
   const char* name;
-  const char* soc_names[3];  // how aclrtGetSocName's answer starts
+  const char* soc_names[2];  // how aclrtGetSocName's answer starts
   int cores;
   double hertz;
+  int64_t l2_bytes;
 
   bool Converts(NpuOpsDType dtype) const { return dtypes >> dtype & 1; }
 
@@ -49,7 +55,7 @@ struct Chip : Architecture {
 // The default first.
 NPU_OPS_API std::span<const Chip> Chips();
 
-// Null if unsupported. A chip whose rates Huawei does not publish gets its nearest relative's, so
+// Null if unsupported. One row stands for every 950, so
 // on a card take the number of cores from the device.
 NPU_OPS_API const Chip* FindChip(std::string_view soc_name);
 

@@ -2,6 +2,7 @@
 
 #include <bit>
 #include <cmath>
+#include <span>
 
 #include "launch/launch.h"
 #include "npu_ops/checked/modes.h"
@@ -18,8 +19,19 @@ constexpr double kReadWriteConflict = 1.75, kRowCycles = 0.5;
 constexpr int kGatheredPerCycle = 5, kCompareRepeats = 252;
 constexpr int kBankGroups = 16, kBankBytes = 64 << 10, kBlocksInRepeat = kRepeat / kBlock;
 
+// Scalar instructions, here and in Bookkeeping, are counted on a CPU that runs the pipeline over
+// Huawei's headers.
+constexpr int kCountFormInstructions = 22, kRepeatFormInstructions = 50;
+
 // Assumed: no measurement is published.
 constexpr int kScalarWaitCycles = 100, kScalarReadCycles = 10, kCoreBytesPerCycle = 64;
+constexpr double kScalarInstructionCycles = 0.76;
+
+// A vector instruction's operand in UB.
+struct Traversal {
+  int64_t address;
+  Strides strides = {};
+};
 
 // The blocks that an operand touches in one repeat.
 struct Footprint {
@@ -56,37 +68,8 @@ double RepeatFactor(std::span<const Footprint> reads, const Footprint& write) {
   return factor;
 }
 
-double ConflictFactor(const Instruction& instruction) {
-  Traversal sources[3];
-  size_t count = 0;
-  const auto access = [&](int i) {
-    return Traversal{instruction.tensors[i].address, instruction.strides(i)};
-  };
-  // MulAddDst's rate in the table already allows for reading its destination.
-  const Row& row = instruction.row();
-  if ((row.signature == Signature::kBinaryInto || row.signature == Signature::kScalarInto) &&
-      row.cycles == 1) {
-    sources[count++] = access(0);
-  }
-  for (int i = 1; i < instruction.tensor_count(); ++i) {
-    if (i != instruction.mask_index()) sources[count++] = access(i);
-  }
-  // Compare writes so little that it is taken to follow its source.
-  return ConflictFactor({sources, count}, instruction.compares() ? sources[0] : access(0));
-}
-
-// What a 950 adds to keep subnormals, counted in Huawei's routines. Each is assumed to take a
-// cycle.
-int FurtherInstructions(const Instruction& instruction) {
-  if (instruction.row().precision == Precision::kExact || instruction.scalar == 0) return 0;
-  if (instruction.opcode == NPU_OPS_OP_DIV) return 135;
-  return instruction.opcode == NPU_OPS_OP_SQRT ? 25 : 6;
-}
-
-int Size(const NpuOpsLocal& tensor) { return ElementSize(NpuOpsDType(tensor.dtype)); }
-
-}  // namespace
-
+// How many times as long bank conflicts make a repeat: 1 without any, 2 for two sources that clash.
+// Dense operands have none if all start on 256 bytes and the two sources differ by 256 modulo 512.
 double ConflictFactor(std::span<const Traversal> sources, const Traversal& destination) {
   // The same operand twice is read once, and so is one that every repeat shares.
   Traversal distinct[3];
@@ -112,58 +95,123 @@ double ConflictFactor(std::span<const Traversal> sources, const Traversal& desti
   return total / period;
 }
 
-int64_t InstructionCycles(const Chip& chip, NpuOpsOpcode opcode, int64_t repeats,
-                          bool whole_repeats, double conflict_factor) {
-  int64_t starts = 1;
-  double work = repeats * kRows[opcode].cycles * chip.repeat_cycles;
-  if (chip.has_bank_conflicts) work *= conflict_factor;
-  if (opcode == NPU_OPS_OP_GATHER) work = double(repeats) * 64 / kGatheredPerCycle;
-  if (opcode == NPU_OPS_OP_COMPARE || opcode == NPU_OPS_OP_COMPARE_SCALAR) {
-    starts += repeats / kCompareRepeats;
+double ConflictFactor(const Instruction& instruction) {
+  Traversal sources[3];
+  size_t count = 0;
+  const auto access = [&](int i) {
+    return Traversal{instruction.tensors[i].address, instruction.strides(i)};
+  };
+  // MulAddDst's rate in the table already allows for reading its destination.
+  const Row& row = instruction.row();
+  if ((row.signature == Signature::kBinaryInto || row.signature == Signature::kScalarInto) &&
+      row.cycles == 1) {
+    sources[count++] = access(0);
   }
+  for (int i = 1; i < instruction.tensor_count(); ++i) {
+    if (i != instruction.mask_index()) sources[count++] = access(i);
+  }
+  // Compare writes so little that it is taken to follow its source.
+  return ConflictFactor({sources, count}, instruction.compares() ? sources[0] : access(0));
+}
+
+// What a 950 adds to keep subnormals, counted in Huawei's routines. Each is assumed to take a
+// cycle.
+int FurtherInstructions(const Instruction& instruction) {
+  if (instruction.row().precision == Precision::kExact || instruction.scalar != kKeepsSubnormals)
+    return 0;
+  if (instruction.opcode == NPU_OPS_OP_DIV) return 135;
+  return instruction.opcode == NPU_OPS_OP_SQRT ? 25 : 6;
+}
+
+int Size(const NpuOpsLocal& tensor) { return ElementSize(NpuOpsDType(tensor.dtype)); }
+
+double RepeatCycles(const Chip& chip, const Instruction& instruction) {
+  const Row& row = instruction.row();
+  const int32_t opcode = instruction.opcode;
+  if (chip.computes_in_registers) {
+    const bool reads_destination =
+        row.signature == Signature::kBinaryInto || row.signature == Signature::kScalarInto;
+    const int ports = (instruction.tensor_count() + reads_destination + 1) / 2;
+    const int arithmetic = row.precision == Precision::kExact ? 1 : 4;
+    if (opcode == NPU_OPS_OP_GATHER || instruction.strides(1).block != 1) return ports + 1;
+    return std::max(ports, arithmetic) + FurtherInstructions(instruction);
+  }
+  if (opcode == NPU_OPS_OP_GATHER) return 64.0 / kGatheredPerCycle;
+  // A Cast's operands advance at different rates, so no conflict lasts.
+  if (opcode == NPU_OPS_OP_CAST) return row.cycles;
+  if (opcode == NPU_OPS_OP_BRCB) return ConflictFactor({}, {0, instruction.strides(0)});
+  return row.cycles * ConflictFactor(instruction);
+}
+
+Price PriceOfVector(const Chip& chip, const Instruction& instruction) {
+  const int32_t opcode = instruction.opcode;
+  const bool has_repeats = instruction.repeated || opcode == NPU_OPS_OP_BRCB;
+  const int size = std::max(Size(instruction.data()),
+                            opcode == NPU_OPS_OP_CAST ? Size(instruction.tensors[1]) : 0);
+  const int64_t bytes = instruction.count * (has_repeats ? kRepeat : size);
+  const int64_t repeats = CeilDiv(bytes, kRepeat);
+  int64_t starts = instruction.compares() ? 1 + repeats / kCompareRepeats : 1;
+  double work = repeats * RepeatCycles(chip, instruction);
   // First a Duplicate of one repeat and a load of the mask register, each behind a barrier.
-  if ((opcode == NPU_OPS_OP_SELECT || opcode == NPU_OPS_OP_SELECT_SCALAR) &&
-      chip.select_has_barriers) {
+  if (instruction.selects() && chip.select_has_barriers) {
     starts += 2;
     work += 1;
   }
-  return starts * chip.instruction_start_cycles + int64_t(std::ceil(work)) +
-         (whole_repeats ? 0 : kPartialRepeatCycles);
+  // A loop of registers masks every repeat alike.
+  const bool is_partial = bytes % kRepeat != 0 && !chip.computes_in_registers;
+  if (is_partial || opcode == NPU_OPS_OP_BLOCK_SUM) work += kPartialRepeatCycles;
+  const int issue =
+      has_repeats || opcode == NPU_OPS_OP_GATHER ? kRepeatFormInstructions : kCountFormInstructions;
+  return {opcode, starts * chip.instruction_start_cycles + int64_t(std::ceil(work)),
+          issue * (instruction.selects() ? 2 : 1), false};
 }
 
-int64_t VectorCycles(const Chip& chip, const Instruction& instruction) {
-  const auto opcode = NpuOpsOpcode(instruction.opcode);
-  const int64_t count = instruction.count;
-  switch (opcode) {
-    case NPU_OPS_OP_WAIT_FLAG:
-      return instruction.parameters[0] == PIPE_V && instruction.parameters[1] == PIPE_S
-                 ? kScalarWaitCycles
-                 : 0;
-    case NPU_OPS_OP_GET_VALUE:
-      return kScalarReadCycles;
-    case NPU_OPS_OP_ALL: {  // as npu_ops/masks.h does it
-      const int64_t repeats = CeilDiv(count, 8 * kRepeat);
-      return InstructionCycles(chip, NPU_OPS_OP_COMPARE_SCALAR, repeats) + kScalarWaitCycles +
-             repeats * kScalarReadCycles;
-    }
-    case NPU_OPS_OP_GATHER:
-      return InstructionCycles(chip, opcode, CeilDiv(count, 64), count % 64 == 0);
-    case NPU_OPS_OP_CAST: {  // Its operands advance at different rates, so no conflict lasts.
-      const int64_t bytes =
-          count * std::max(Size(instruction.tensors[0]), Size(instruction.tensors[1]));
-      return InstructionCycles(chip, opcode, CeilDiv(bytes, kRepeat), bytes % kRepeat == 0);
-    }
-    case NPU_OPS_OP_BRCB:
-      return InstructionCycles(chip, opcode, count, true,
-                               ConflictFactor({}, {0, instruction.strides(0)}));
-    default:
-      if (!instruction.is_vector()) return 0;
-      const int64_t bytes = count * (instruction.repeated ? kRepeat : Size(instruction.data()));
-      const int64_t repeats = CeilDiv(bytes, kRepeat);
-      return InstructionCycles(chip, opcode, repeats, bytes % kRepeat == 0,
-                               ConflictFactor(instruction)) +
-             repeats * FurtherInstructions(instruction);
+// A row that starts off its natural alignment drags in one more line, or one more of its own size.
+double CopyCycles(const Chip& chip, int64_t rows, int64_t row_bytes, uint64_t alignment,
+                  int cores) {
+  const int64_t natural =
+      std::clamp<int64_t>(std::bit_floor(uint64_t(row_bytes)), kBlock, chip.line_bytes);
+  const int64_t moved =
+      alignment % natural ? row_bytes + natural : CeilDiv(row_bytes, kBlock) * kBlock;
+  const double bytes_per_cycle =
+      std::min<double>(kCoreBytesPerCycle, chip.bytes_per_second / chip.hertz / cores);
+  return chip.copy_start_cycles + rows * (kRowCycles + moved / bytes_per_cycle);
+}
+
+}  // namespace
+
+Price PriceOf(const Chip& chip, const Instruction& instruction) {
+  const int32_t opcode = instruction.opcode;
+  if (instruction.is_vector()) return PriceOfVector(chip, instruction);
+  if (opcode == NPU_OPS_OP_WAIT_FLAG && instruction.parameters[0] == PIPE_V &&
+      instruction.parameters[1] == PIPE_S) {
+    return {opcode, kScalarWaitCycles, 0, true};
   }
+  if (opcode == NPU_OPS_OP_GET_VALUE) return {opcode, kScalarReadCycles, 0, true};
+  if (opcode != NPU_OPS_OP_ALL) return {opcode, 0, 0, false};
+  const int64_t repeats = CeilDiv(instruction.count, 8 * kRepeat);  // as npu_ops/masks.h does it
+  const int64_t cycles =
+      chip.instruction_start_cycles + kScalarWaitCycles + repeats * (1 + kScalarReadCycles);
+  return {opcode, cycles, 2 * kCountFormInstructions, true};
+}
+
+Bookkeeping::Bookkeeping(bool dense, int operands, int held, int rank)
+    : core(dense ? 450 : 1000 + 50 * operands * rank),
+      slab(dense ? 160 : 220 + 10 * operands + 130 * held),
+      tile(40 + 45 * operands),
+      copy(dense ? 45 : 65) {}
+
+void Units::Count(double scalar_instructions) {
+  scalar_cycles += scalar_instructions * kScalarInstructionCycles;
+  scalar_end += scalar_instructions * kScalarInstructionCycles;
+}
+
+void Units::Issue(const Price& price) {
+  if (price.vector_cycles == 0) return;
+  Count(price.scalar_instructions);
+  vector_cycles += price.vector_cycles;
+  vector_end = end() + price.vector_cycles;
+  if (price.stalls) scalar_end = vector_end;
 }
 
 NpuOpsPort Pricer::port() {
@@ -171,30 +219,42 @@ NpuOpsPort Pricer::port() {
             Pricer& pricer = *static_cast<Pricer*>(self);
             const Instruction instruction(*record);
             if (!pricer.wrapped && Flushes(pricer.chip, instruction)) {
-              const pipeline::Guard anywhere;
+              const pipeline::Guard anywhere{pricer.guarded, {}, {}, {}};
               pricer.wrapped = true;
               KeepSubnormals(pricer.port(), *record, &anywhere);
               pricer.wrapped = false;
-              return 0;
+            } else {
+              pricer.units.Issue(PriceOf(pricer.chip, instruction));
             }
-            pricer.cycles += VectorCycles(pricer.chip, instruction);
-            return record->opcode == NPU_OPS_OP_ALL && pricer.all;
+            return record->opcode == NPU_OPS_OP_ALL;
           }};
 }
 
-// A row that starts off its natural alignment drags in one more line, or one more of its own size.
-double CopyCycles(const Chip& chip, int64_t rows, int64_t row_bytes, uint64_t alignment,
-                  int active_cores) {
-  const int64_t natural =
-      std::clamp<int64_t>(std::bit_floor(uint64_t(row_bytes)), kBlock, chip.line_bytes);
-  const int64_t moved = CeilDiv(row_bytes, kBlock) * kBlock + (alignment % natural ? natural : 0);
-  const double bytes_per_cycle =
-      std::min<double>(kCoreBytesPerCycle, chip.copy_bytes_per_second / chip.hertz / active_cores);
-  return chip.copy_start_cycles + rows * (kRowCycles + moved / bytes_per_cycle);
+void Copies::Add(const Chip& chip, bool inwards, double times, int64_t rows, int64_t row_bytes,
+                 uint64_t alignment) {
+  (inwards ? in_cycles : out_cycles) += times * CopyCycles(chip, rows, row_bytes, alignment, cores);
+  if (!inwards) to_l2_cycles += times * CopyCycles(chip, rows, row_bytes, alignment, 1);
 }
 
-double TrafficCycles(const Chip& chip, double in_cycles, double out_cycles, int64_t cached_bytes) {
-  return cached_bytes <= chip.l2_bytes ? std::max(in_cycles, out_cycles) : in_cycles + out_cycles;
+double Copies::Cycles(const Chip& chip, double cached_bytes, bool reads_bypass) const {
+  // In Huawei's sample, results that have L2 to themselves fill it and cost the reads nothing.
+  const double room = chip.l2_bytes * (reads_bypass ? 1 : chip.l2_share);
+  const double held = std::min(1.0, room / std::max(cached_bytes, 1.0));
+  const double spared = held * (reads_bypass ? 1 : 1 - chip.write_share);
+  return std::max(in_cycles + out_cycles * (1 - spared), to_l2_cycles);
+}
+
+double StepCycles(const Chip& chip, double copy_cycles, double unit_cycles, double slabs) {
+  const double memory = copy_cycles * chip.cold_slowdown;
+  return chip.launch_seconds * chip.hertz + std::max(memory, unit_cycles) +
+         std::min(memory, unit_cycles) / slabs;
+}
+
+double StockSeconds(const Chip& chip, int64_t bytes_read, int64_t bytes_written) {
+  Copies copies{chip.cores};
+  copies.Add(chip, true, 1, 1, CeilDiv(bytes_read, chip.cores), 0);
+  copies.Add(chip, false, 1, 1, CeilDiv(bytes_written, chip.cores), 0);
+  return StepCycles(chip, copies.Cycles(chip, bytes_read + bytes_written), 0, 1) / chip.hertz;
 }
 
 }  // namespace npu_ops::planner

@@ -2,48 +2,72 @@
 // core. docs/cost-model.md says which figures are fitted, which are theory, and which are assumed.
 #pragma once
 
-#include <span>
-
 #include "planner/chip.h"
 #include "planner/instruction.h"
 
 namespace npu_ops::planner {
 
-// A vector instruction's operand in UB.
-struct Traversal {
-  int64_t address;
-  Strides strides = {};
+// What a record costs the vector unit, whose waits count, and the scalar unit, which issues it.
+struct Price {
+  int32_t opcode;
+  int64_t vector_cycles;
+  int scalar_instructions;
+  bool stalls;  // the scalar unit waits for it
 };
 
-// How many times as long bank conflicts make a repeat: 1 without any, 2 for two sources that clash.
-// Dense operands have none if all start on 256 bytes and the two sources differ by 256 modulo 512.
-double ConflictFactor(std::span<const Traversal> sources, const Traversal& destination);
+Price PriceOf(const Chip& chip, const Instruction& instruction);
 
-// One vector instruction, from its start to the barrier after it.
-int64_t InstructionCycles(const Chip& chip, NpuOpsOpcode opcode, int64_t repeats,
-                          bool whole_repeats = true, double conflict_factor = 1);
+// The scalar instructions of the pipeline's own, between its records.
+struct Bookkeeping {
+  int core = 0, slab = 0, tile = 0, copy = 0;
 
-// The time for which any record keeps the vector unit busy or waiting. Copies take none.
-int64_t VectorCycles(const Chip& chip, const Instruction& instruction);
+  Bookkeeping() = default;
+  Bookkeeping(bool dense, int operands, int held, int rank);
+};
 
-// Replays a compute stage without running it: set NpuOpsStage::port to port(), and read `cycles`.
+// A core's two units, given their data in time. The scalar unit runs ahead until a record stalls
+// it.
+struct Units {
+  double scalar_cycles = 0, vector_cycles = 0;  // for which each is busy
+  double scalar_end = 0, vector_end = 0;
+
+  void Count(double scalar_instructions);
+  void Issue(const Price& price);
+  double end() const { return std::max(scalar_end, vector_end); }
+};
+
+// Replays a compute stage without running it: set NpuOpsStage::port to port(), and read `units`.
+// npu_ops::All answers true, as it does for ordinary data.
 struct Pricer {
   const Chip& chip;
-  bool all = true;  // what npu_ops::All answers. Ordinary data gives true
-  int64_t cycles = 0;
+  bool guarded = false;
+  Units units = {};
   bool wrapped = false;  // while it prices what one instruction has become
 
   NpuOpsPort port();
 };
 
-// One copy, in or out, while `active_cores` share the memory. Every row starts in global memory on
-// a multiple of `alignment`: pass any such number, as the address ORed with the rows' pitch.
-double CopyCycles(const Chip& chip, int64_t rows, int64_t row_bytes, uint64_t alignment,
-                  int active_cores);
+// A core's copies, while `cores` share the memory.
+struct Copies {
+  int cores = 1;
+  double in_cycles = 0, out_cycles = 0;
+  double to_l2_cycles = 0;  // the copies out again, if only the core held them back
 
-// A core's copies in and out together. `cached_bytes` is what the whole launch moves without
-// bypassing L2: if that fits, the copies out end in L2 and leave the memory to the copies in.
-NPU_OPS_API double TrafficCycles(const Chip& chip, double in_cycles, double out_cycles,
-                                 int64_t cached_bytes);
+  // Every row starts in global memory on a multiple of `alignment`: pass any such number, as the
+  // address ORed with the rows' pitch.
+  void Add(const Chip& chip, bool inwards, double times, int64_t rows, int64_t row_bytes,
+           uint64_t alignment);
+
+  // `cached_bytes` is what the whole step moves through L2. What L2 cannot hold of the results has
+  // to be written back, which holds up the reads.
+  double Cycles(const Chip& chip, double cached_bytes, bool reads_bypass = false) const;
+};
+
+// A whole step from a cold L2, for a core with so many slabs. Its copies overlap its arithmetic,
+// but for one slab's worth at the two ends.
+double StepCycles(const Chip& chip, double copy_cycles, double unit_cycles, double slabs);
+
+// A kernel that only the memory holds back.
+NPU_OPS_API double StockSeconds(const Chip& chip, int64_t bytes_read, int64_t bytes_written);
 
 }  // namespace npu_ops::planner

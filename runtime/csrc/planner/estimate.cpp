@@ -12,8 +12,11 @@ namespace {
 
 using namespace pipeline;
 
-// The least by which Huawei measures a task to outlast its cores.
-constexpr double kStepSeconds = 2.5e-6;
+// Of the less busy unit's time, what a kernel that waits for its tests cannot hide.
+constexpr double kStalledShare = 0.3;
+
+// About what a core needs in a step that adds up partial sums.
+constexpr double kSummingCycles = 2500;
 
 // Other work shares the memory, so a layout pays up to a tenth for bytes that it need not move.
 constexpr double kExcessWeight = 10;
@@ -31,37 +34,43 @@ class Estimator {
         layout_(layout),
         tiling_(layout.tiling),
         step_(layout.View()),
-        tiles_(layout.TilesOfBusiestCore()) {
-    for (int k = 0; k < tiling_.tile_rank; ++k) {
+        slabs_(layout.SlabsOfBusiestCore()) {
+    for (int k = 0; k < tiling_.slab_rank; ++k) {
       const Cut& cut = layout.cuts[tiling_.axes[k].axis];
       typical_.extents[k] = (cut.size + cut.count / 2) / cut.count;
       rounding_ *= double(cut.size) / cut.count / typical_.extents[k];
     }
-    lanes_ = UsedLanes(tiling_, typical_);
+    typical_.CountLanes(tiling_);
+    lanes_ = typical_.lanes;
   }
 
   double Total(double enough) {
     PriceCopies();
     const Profile& profile = problem_.profile;
-    const double stage = tiles_ * (CeilDiv(lanes_, layout_.buffers.chunk) * profile.chunk_cycles +
-                                   rounding_ * lanes_ / kRepeatLanes * profile.repeat_cycles);
-    if (const double least = Overlap(stage); least >= enough) return least;
+    const double tiles = slabs_ * CeilDiv(lanes_, layout_.buffers.tile);
+    const Bookkeeping books = layout_.CountBookkeeping();
+    units_.Count(books.core + slabs_ * books.slab + tiles * books.tile + copy_count_ * books.copy);
+    units_.scalar_cycles += tiles * profile.scalar_cycles;
+    units_.vector_cycles += tiles * profile.tile_cycles +
+                            slabs_ * rounding_ * lanes_ / kRepeatLanes * profile.repeat_cycles;
+    if (const double least = Cycles(); least >= enough) return least;
     const NpuOpsPort outer = std::exchange(checked::port, pricer_.port());
-    const double pipeline = PipelineCycles();
+    PricePipeline();
     checked::port = outer;
-    return Overlap(stage + pipeline);
+    return Cycles();
   }
 
  private:
-  // The busier unit decides, but the other's time is not quite free: it breaks ties.
-  double Overlap(double vector) const {
-    const double copies = in_cycles_ + out_cycles_;
+  // However many slabs there are, the less busy side is not quite free: it breaks ties.
+  double Cycles() const {
+    const auto [less, more] = std::minmax(units_.scalar_cycles, units_.vector_cycles);
+    const double units = more + less * (problem_.profile.branches ? kStalledShare : 0.05);
     const double cycles =
-        std::max(vector, copies) + std::min(vector, copies) / std::min(tiles_, 16.0) + later_;
+        StepCycles(chip_, copies_.Cycles(chip_, bytes_), units, std::min(slabs_, 16.0)) + later_;
     return cycles * (1 + std::clamp(kExcessWeight * (bytes_ / least_bytes_ - 1.01), 0.0, 0.1));
   }
 
-  double Runs(int operand) const { return std::max(1.0, tiles_ / layout_.runs[operand]); }
+  double Runs(int operand) const { return std::max(1.0, slabs_ / layout_.runs[operand]); }
 
   // By all cores, and by the step that adds up partial sums.
   double BytesMoved(int operand) const {
@@ -71,14 +80,14 @@ class Estimator {
       const double widening = 4.0 / ElementSize(problem_.operand(operand).dtype);
       return partials == 1 ? once : once * (1 + 2 * partials * widening);
     }
-    const double tiles = tiling_.groups * tiling_.group_tiles;
-    double distinct_tiles = 1;
+    const double slabs = tiling_.groups * tiling_.group_slabs;
+    double distinct_slabs = 1;
     for (int axis = 0; axis < tiling_.rank; ++axis) {
-      if (layout_.StridesOf(operand)[axis] != 0) distinct_tiles *= layout_.cuts[axis].count;
+      if (layout_.StridesOf(operand)[axis] != 0) distinct_slabs *= layout_.cuts[axis].count;
     }
     const int64_t run = layout_.runs[operand];
-    const bool split = tiling_.parts > 1 || run > tiling_.group_tiles;
-    return once * (tiles / run + (split ? layout_.blocks - 1 : 0)) / distinct_tiles;
+    const bool split = tiling_.parts > 1 || run > tiling_.group_slabs;
+    return once * (slabs / run + (split ? layout_.blocks - 1 : 0)) / distinct_slabs;
   }
 
   void PriceCopies() {
@@ -98,61 +107,67 @@ class Estimator {
       }
       least_bytes_ += DistinctBytes(problem_.launch, problem_.operand(i));
       bytes_ += BytesMoved(i);
-      (i < layout_.inputs ? in_cycles_ : out_cycles_) +=
-          Runs(i) * rounding_ * shape.copies *
-          CopyCycles(chip_, shape.rows, shape.row_bytes, starts, layout_.blocks);
+      const double count = Runs(i) * shape.copies;
+      copy_count_ += count;
+      copies_.Add(chip_, i < layout_.inputs, count * rounding_, shape.rows, shape.row_bytes,
+                  starts);
     }
     for (int i = 0; i < layout_.outputs; ++i) {
       if (layout_.partials[i] <= 1) continue;
       int64_t size;
       Densely(problem_.launch, problem_.launch.outputs[i], size);
-      const int sharers = std::clamp<int64_t>(size / kRepeatLanes, 1, chip_.cores);
-      later_ += kStepSeconds * chip_.hertz +
-                CopyCycles(chip_, layout_.partials[i], 4 * size / sharers, 0, sharers);
+      Copies total{int(std::clamp<int64_t>(size / kRepeatLanes, 1, chip_.cores))};
+      total.Add(chip_, true, 1, layout_.partials[i], 4 * size / total.cores, 0);
+      later_ += StepCycles(chip_, total.in_cycles, kSummingCycles, 1);
     }
   }
 
   template <typename Issue>
-  double Price(Issue issue) {
-    pricer_.cycles = 0;
+  void Charge(double times, Issue issue) {
+    if (times <= 0) return;
+    pricer_.units = {};
     issue();
-    return pricer_.cycles;
+    units_.scalar_cycles += times * pricer_.units.scalar_cycles;
+    units_.vector_cycles += times * pricer_.units.vector_cycles;
   }
 
   // Runs each of the pipeline's own parts once, and counts it as often as a core would run it.
-  double PipelineCycles() {
+  void PricePipeline() {
     const Buffers& buffers = layout_.buffers;
     const auto at = [](int32_t address, int32_t bytes) { return Bytes({address, bytes, 0}); };
     const Bytes in = at(0, buffers.in_bytes), out = at(2 * buffers.in_bytes, buffers.out_bytes);
     const Work work{step_, at(2 * (buffers.in_bytes + buffers.out_bytes), buffers.work_bytes)};
-    const int32_t chunks = CeilDiv(lanes_, buffers.chunk);
-    const int32_t chunk = RoundUp(lanes_ / chunks, kRepeatLanes);
+    const int32_t tiles = CeilDiv(lanes_, buffers.tile);
+    const int32_t tile = RoundUp(lanes_ / tiles, kRepeatLanes);
 
-    double cycles = Price([&] { TableBuilder(work).BuildAll(); });
-    if (tiling_.fills_padding) cycles += (2 * buffers.in_bytes + 4 * tiling_.lanes) / kRepeat;
-    ChunkRunner<Idle> runner(work);
-    cycles += tiles_ * chunks * Price([&] { runner.Run(in, out, 0, chunk, 0); });
+    Charge(1, [&] { TableBuilder(work).BuildAll(); });
+    if (buffers.fills_padding && !layout_.dense) {
+      units_.vector_cycles += (2 * buffers.in_bytes + 4 * tiling_.lanes) / kRepeat;
+    }
+    TileRunner<Idle> runner(work);
+    Charge(slabs_ * tiles, [&] { runner.Run(in, out, 0, tile, 0); });
     for (int i = 0; i < layout_.inputs; ++i) {
-      if (layout_.operands[i].route == kHeld) cycles += Runs(i) * Price([&] { Hold(work, i, in); });
+      if (layout_.operands[i].route == kHeld) Charge(Runs(i), [&] { Hold(work, i, in); });
     }
     for (int output = 0; output < layout_.outputs; ++output) {
       const int i = layout_.inputs + output;
       if (layout_.operands[i].route != kHeld) continue;
       const Summer summer(work, output);
       const Floats results = work.From(layout_.operands[i].values);
-      const double batches = Runs(i) * std::ceil(tiles_ / Runs(i) / kBatchTiles);
-      cycles += batches * Price([&] { summer.Fold(); });
-      cycles += Runs(i) * Price([&] { Release(work, i, results, out); });
-      if (batches > Runs(i)) cycles += batches * Price([&] { summer.AddToTotal(results, false); });
-      cycles += (tiles_ - batches) * chunks * InstructionCycles(chip_, NPU_OPS_OP_ADD, chunk / 64);
-      for (int k = 0; k < tiling_.tile_rank; ++k) {
-        const TileAxis& axis = tiling_.axes[k];
-        if (axis.mask == kNone || !SumsAlong(tiling_, layout_.sums[output].axes, k)) continue;
-        cycles += tiles_ / layout_.cuts[axis.axis].count * chunks *
-                  InstructionCycles(chip_, NPU_OPS_OP_SELECT_SCALAR, chunk / 64);
+      const double batches = Runs(i) * std::ceil(slabs_ / Runs(i) / kBatchSlabs);
+      Charge(batches, [&] { summer.Fold(); });
+      Charge(Runs(i), [&] { Release(work, i, results, out); });
+      if (batches > Runs(i)) Charge(batches, [&] { summer.AddToTotal(results, false); });
+      Charge((slabs_ - batches) * tiles, [&] { summer.Take(typical_, false, 0, tile); });
+      for (int k = 0; k < tiling_.slab_rank; ++k) {
+        const SlabAxis& axis = tiling_.axes[k];
+        if (axis.mask == kNone) continue;
+        Place last = typical_;
+        last.shorts = 1u << axis.axis;
+        Charge(slabs_ / layout_.cuts[axis.axis].count * tiles,
+               [&] { summer.Take(last, true, 0, tile); });
       }
     }
-    return cycles;
   }
 
   const Problem& problem_;
@@ -160,12 +175,14 @@ class Estimator {
   const Layout& layout_;
   const Tiling& tiling_;
   const pipeline::StepView step_;
-  const double tiles_;
+  const double slabs_;
   Place typical_ = {};
-  double rounding_ = 1;  // the average tile's size over the typical one's
+  double rounding_ = 1;  // the average slab's size over the typical one's
   int32_t lanes_;
   double bytes_ = 0, least_bytes_ = 0;
-  double in_cycles_ = 0, out_cycles_ = 0;
+  Copies copies_{int(layout_.blocks)};
+  double copy_count_ = 0;
+  Units units_;
   double later_ = 0;  // the steps that add up partial sums
   Pricer pricer_{chip_};
 };

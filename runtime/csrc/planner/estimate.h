@@ -1,4 +1,4 @@
-// The time of a layout in the cost model, without running all of its tiles.
+// The time of a layout in the cost model, without running all of its slabs.
 #pragma once
 
 #include "planner/layout.h"

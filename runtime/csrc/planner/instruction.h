@@ -10,6 +10,9 @@ namespace npu_ops::planner {
 
 inline constexpr int64_t kBlock = 32, kRepeat = 256;  // in bytes
 
+// The `scalar` of a record of Div, Sqrt, Ln or Exp.
+inline constexpr uint64_t kKeepsSubnormals = 1;
+
 // Sets of dtypes, a bit for each.
 namespace types {
 inline constexpr uint32_t kFloats = 1 << NPU_OPS_FLOAT32 | 1 << NPU_OPS_FLOAT16;

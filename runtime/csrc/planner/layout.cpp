@@ -11,7 +11,7 @@ namespace {
 using pipeline::Cut, pipeline::Tiling, pipeline::kNone;
 
 // Returns whether a lane's number fits the parameter.
-bool CutTiles(const Problem& problem, const Choice& choice, Layout& layout) {
+bool CutSlabs(const Problem& problem, const Choice& choice, Layout& layout) {
   const int rank = problem.launch.rank;
   Tiling& tiling = layout.tiling;
   uint16_t loop_of[pipeline::kMaxAxes];
@@ -29,7 +29,9 @@ bool CutTiles(const Problem& problem, const Choice& choice, Layout& layout) {
     if (choice.padded && axis == outermost) {
       lanes = pipeline::RoundUp(lanes, pipeline::kBlockBytes / problem.NarrowestBytes());
     }
-    tiling.axes[tiling.tile_rank++] = {loop_of[axis], uint16_t(extent), uint16_t(lanes), kNone};
+    const uint16_t last = pipeline::Extent(choice.cuts[axis], choice.cuts[axis].count - 1);
+    tiling.axes[tiling.slab_rank++] = {loop_of[axis], uint16_t(extent), last, uint16_t(lanes),
+                                       kNone};
     if ((lanes *= extent) > UINT16_MAX) return false;
   }
   tiling.lanes = lanes;
@@ -54,18 +56,18 @@ void SetStrides(const Operand& operand, const Choice& choice, int index, Layout&
 }
 
 // A group is the longest run of any output. Every shorter run divides it, and stays in one part.
-void ShareTiles(const Choice& choice, int cores, Layout& layout) {
+void ShareSlabs(const Choice& choice, int cores, Layout& layout) {
   Tiling& tiling = layout.tiling;
   const std::span runs(layout.runs + layout.inputs, layout.outputs);
-  int64_t tiles = 1;
-  for (int loop = 0; loop < tiling.rank; ++loop) tiles *= layout.cuts[loop].count;
-  tiling.group_tiles = std::ranges::max(runs);
+  int64_t slabs = 1;
+  for (int loop = 0; loop < tiling.rank; ++loop) slabs *= layout.cuts[loop].count;
+  tiling.group_slabs = std::ranges::max(runs);
   tiling.grain = 1;
   for (const int64_t run : runs) {
-    if (run < tiling.group_tiles) tiling.grain = std::max(tiling.grain, run);
+    if (run < tiling.group_slabs) tiling.grain = std::max(tiling.grain, run);
   }
-  tiling.groups = tiles / tiling.group_tiles;
-  tiling.parts = std::min(choice.parts, tiling.group_tiles / tiling.grain);
+  tiling.groups = slabs / tiling.group_slabs;
+  tiling.parts = std::min(choice.parts, tiling.group_slabs / tiling.grain);
   layout.blocks = std::min<int64_t>(cores, tiling.groups * tiling.parts);
 }
 
@@ -75,16 +77,16 @@ void PlacePartials(const Launch& launch, const Choice& choice, int output, Layou
   const int index = layout.inputs + output;
   pipeline::Sums& sums = layout.sums[output];
   int64_t& partials = layout.partials[output];
-  partials = layout.runs[index] == tiling.group_tiles ? tiling.parts : 1;
+  partials = layout.runs[index] == tiling.group_slabs ? tiling.parts : 1;
   const bool parted = partials > 1;
   int64_t partial_strides[pipeline::kMaxAxes] = {};
-  int64_t tiles = 1;
+  int64_t slabs = 1;
   for (int loop = 0; loop < tiling.rank; ++loop) {
     const Cut& cut = layout.cuts[loop];
-    tiles *= cut.count;
+    slabs *= cut.count;
     if (layout.StridesOf(index)[loop] != 0 || cut.size == 1) continue;
     sums.axes |= 1u << loop;
-    if (tiles <= layout.runs[index]) continue;
+    if (slabs <= layout.runs[index]) continue;
     partial_strides[loop] = partials;
     partials *= cut.count;
   }
@@ -119,9 +121,23 @@ int Problem::NarrowestBytes() const {
   return bytes;
 }
 
-int64_t Layout::TilesOfBusiestCore() const {
+bool Problem::IsDense() const {
+  for (int i = 0; i < operands(); ++i) {
+    if (operand(i).is_tensor() && operand(i).strides[0] != 1) return false;
+  }
+  return launch.rank == 1;
+}
+
+int64_t Layout::SlabsOfBusiestCore() const {
   return CeilDiv(tiling.groups * tiling.parts, blocks) *
-         CeilDiv(tiling.group_tiles / tiling.grain, tiling.parts) * tiling.grain;
+         CeilDiv(tiling.group_slabs / tiling.grain, tiling.parts) * tiling.grain;
+}
+
+Bookkeeping Layout::CountBookkeeping() const {
+  const auto count = [&](pipeline::Route route) -> int {
+    return std::ranges::count(operands, route, &pipeline::Placement::route);
+  };
+  return {dense, kMaxOperands - count(pipeline::kAbsent), count(pipeline::kHeld), tiling.rank};
 }
 
 Operand Densely(const Launch& launch, const Operand& output, int64_t& size) {
@@ -143,14 +159,14 @@ std::optional<Layout> Lay(const Problem& problem, const Choice& choice) {
   layout.inputs = launch.inputs.size();
   layout.outputs = launch.outputs.size();
   layout.buffers.result_type = launch.result_type;
-  if (!CutTiles(problem, choice, layout)) return std::nullopt;
+  if (!CutSlabs(problem, choice, layout)) return std::nullopt;
   for (int i = 0; i < problem.operands(); ++i) {
     const Operand& operand = problem.operand(i);
     if (!operand.present()) continue;
     layout.operands[i].route = operand.is_tensor() ? pipeline::kDirect : pipeline::kScalar;
     if (operand.is_tensor()) SetStrides(operand, choice, i, layout);
   }
-  ShareTiles(choice, problem.chip.cores, layout);
+  ShareSlabs(choice, problem.chip.cores, layout);
   for (int i = 0; i < layout.outputs; ++i) {
     if (launch.outputs[i].present()) PlacePartials(launch, choice, i, layout);
   }
@@ -159,9 +175,7 @@ std::optional<Layout> Lay(const Problem& problem, const Choice& choice) {
   }
   if (!DivideBuffer(problem, layout)) return std::nullopt;
   BypassL2(problem, layout);
-  layout.dense = launch.rank == 1 && std::ranges::none_of(layout.operands, [](const auto& operand) {
-                   return operand.route == pipeline::kHeld;
-                 });
+  layout.dense = problem.IsDense();
   return result;
 }
 

@@ -6,7 +6,7 @@
 
 #include "launch/launch.h"
 #include "npu_ops/pipeline/parameters.h"
-#include "planner/chip.h"
+#include "planner/cost.h"
 #include "planner/profile.h"
 
 namespace npu_ops::planner {
@@ -26,13 +26,14 @@ struct Problem {
     return index < inputs ? launch.inputs[index] : launch.outputs[index - inputs];
   }
   int NarrowestBytes() const;
+  bool IsDense() const;
 };
 
 struct Choice {
   std::array<pipeline::Cut, pipeline::kMaxAxes> cuts;  // for each of the launch's axes
   std::array<int, pipeline::kMaxAxes> loops;           // those axes, the fastest loop first
   int64_t parts = 1;                                   // at most this many for each group
-  bool padded = false;  // the tile's outermost axis steps by whole blocks of every dtype
+  bool padded = false;  // the slab's outermost axis steps by whole blocks of every dtype
 };
 
 // A step's parameter with room for any kernel, and what only the host needs to know of it.
@@ -49,13 +50,14 @@ struct Layout {
   int inputs, outputs;
   bool dense;  // the dense entry can run it, and needs nothing after the first cut
   uint32_t blocks;
-  int64_t runs[kMaxOperands];  // so many tiles in a row have the same elements of the operand
+  int64_t runs[kMaxOperands];  // so many slabs in a row have the same elements of the operand
   // Where above 1, the output goes to a workspace as this many dense float32 partial sums.
   int64_t partials[NPU_OPS_MAX_OUTPUTS];
 
   int64_t* StridesOf(int operand) { return strides + operand * pipeline::kMaxAxes; }
   const int64_t* StridesOf(int operand) const { return strides + operand * pipeline::kMaxAxes; }
-  int64_t TilesOfBusiestCore() const;
+  int64_t SlabsOfBusiestCore() const;
+  Bookkeeping CountBookkeeping() const;
 
   pipeline::StepView View() const {
     return {&buffers, attributes, operands, inputs,  outputs,           cuts,
@@ -63,7 +65,7 @@ struct Layout {
   }
 };
 
-// Without addresses, scalars or attributes. Nothing, if UB cannot hold such a tile.
+// Without addresses, scalars or attributes. Nothing, if UB cannot hold such a slab.
 std::optional<Layout> Lay(const Problem& problem, const Choice& choice);
 
 // The output as float32, dense along the axes that it keeps. Sets `size` to their element count.

@@ -39,7 +39,7 @@ struct Step {
 // Returns device memory, aligned to 512 bytes, that lasts until the steps have run.
 using AllocateWorkspace = std::function<void*(size_t bytes)>;
 
-// Tiles a launch over the chip's cores. The steps run in order on one stream.
+// Slabs a launch over the chip's cores. The steps run in order on one stream.
 NPU_OPS_API std::vector<Step> Plan(const Launch& launch, const Chip& chip,
                                    const AllocateWorkspace& allocate);
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 #include <stdexcept>
 
 #include "planner/cost.h"
@@ -54,11 +55,13 @@ struct Pair {
 };
 
 struct Recorder {
+  int inputs;
   uint32_t refusals = 0;  // a bit for each question to answer with false
   int questions = 0;
   uint64_t used = 0;
   bool saw_empty = false, saw_guarded = false;
-  std::vector<Pair> pairs;
+  bool guards_only_inputs = true;
+  std::vector<Pair> pairs = {};
 
   static int64_t Issue(void* self, const NpuOpsInstruction* record) {
     return static_cast<Recorder*>(self)->Take(Instruction(*record));
@@ -71,7 +74,8 @@ struct Recorder {
     }
     if (!instruction.is_vector()) return false;
     const Row& row = instruction.row();
-    saw_guarded |= row.precision == Precision::kUlp0;
+    const bool guarded = row.precision == Precision::kUlp0 && instruction.scalar == 0;
+    saw_guarded |= guarded;
     const bool reads_destination =
         row.signature == Signature::kBinaryInto || row.signature == Signature::kScalarInto;
     std::vector<int> sources;
@@ -80,6 +84,7 @@ struct Recorder {
       saw_empty |= range < 0;
       if (range < 0) continue;
       used |= uint64_t{1} << range;
+      guards_only_inputs &= !guarded || i == 0 || range < inputs;
       if (range >= kFirstMask || (i == 0 && !reads_destination)) continue;
       for (const int other : sources) {
         if (other != range) pairs.push_back({other, range, row.cycles});
@@ -120,8 +125,16 @@ uint64_t Stagger(const std::vector<Pair>& pairs) {
   return best;
 }
 
+// Whether no input, and no quotient of two, can be subnormal in float32.
+bool HasNarrowInputs(const Launch& launch) {
+  return std::ranges::all_of(launch.inputs, [](const Operand& input) {
+    if (input.is_tensor()) return input.dtype != NPU_OPS_FLOAT32 && input.dtype != NPU_OPS_BFLOAT16;
+    return !input.present() || input.value == 0 || std::abs(std::logb(input.value)) < 60;
+  });
+}
+
 Profile Measure(const Launch& launch, const Chip& chip) {
-  Recorder ordinary;
+  Recorder ordinary{launch.kernel->inputs};
   Replay(launch, {&ordinary, Recorder::Issue}, 1, 0);
   Recorder any = ordinary;
   for (int asked = any.questions; ++any.refusals < 1u << std::min(asked, kMostBranches);) {
@@ -140,19 +153,19 @@ Profile Measure(const Launch& launch, const Chip& chip) {
                             " temporaries or " + std::to_string(NPU_OPS_MAX_MASKS) +
                             " masks at once");
   }
-  profile.guarded = any.saw_guarded && chip.flushes_subnormals;
+  profile.guarded = chip.flushes_subnormals && any.saw_guarded &&
+                    !(any.guards_only_inputs && HasNarrowInputs(launch));
   profile.branches = ordinary.questions > 0 || profile.guarded;
   const uint64_t staggered = Stagger(ordinary.pairs);
   profile.staggered_operands = staggered % (1 << kFirstTemporary);
   profile.staggered_temporaries = staggered >> kFirstTemporary;
 
-  const auto cycles = [&](int repeats) -> double {
-    Pricer pricer{chip};
-    Replay(launch, pricer.port(), repeats, staggered);
-    return pricer.cycles;
-  };
-  profile.repeat_cycles = (cycles(128) - cycles(32)) / 96;
-  profile.chunk_cycles = cycles(32) - 32 * profile.repeat_cycles;
+  Pricer few{chip, profile.guarded}, many = few;
+  Replay(launch, few.port(), 32, staggered);
+  Replay(launch, many.port(), 128, staggered);
+  profile.repeat_cycles = (many.units.vector_cycles - few.units.vector_cycles) / 96;
+  profile.tile_cycles = few.units.vector_cycles - 32 * profile.repeat_cycles;
+  profile.scalar_cycles = few.units.scalar_cycles;
   return profile;
 }
 
@@ -160,7 +173,7 @@ Profile Measure(const Launch& launch, const Chip& chip) {
 
 Profile ProfileOf(const Launch& launch, const Chip& chip) {
   Key key{reinterpret_cast<intptr_t>(launch.kernel), launch.wanted(), launch.result_type,
-          chip.architecture};
+          chip.architecture, HasNarrowInputs(launch)};
   if (launch.kernel->branches_on_attributes) {
     for (const double value : launch.attributes) key.push_back(std::bit_cast<int64_t>(value));
   }

@@ -16,11 +16,12 @@ struct Profile {
   uint32_t staggered_operands = 0, staggered_temporaries = 0;
 
   // With ordinary data and those starts.
-  double chunk_cycles = 0, repeat_cycles = 0;
+  double tile_cycles = 0, repeat_cycles = 0;
+  double scalar_cycles = 0;  // for a tile
 };
 
-// For the launch's kernel, wanted outputs, result type and attributes. Throws if the kernel holds
-// more tensors than a Tile has.
+// For the launch's kernel, wanted outputs, dtypes, and the attributes that it may branch on. Throws
+// if the kernel holds more tensors than a Tile has.
 Profile ProfileOf(const Launch& launch, const Chip& chip);
 
 }  // namespace npu_ops::planner

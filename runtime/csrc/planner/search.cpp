@@ -1,19 +1,17 @@
-// A layout is a tile's shape, an order of loops over the tiles, and a sharing among cores. There
+// A layout is a slab's shape, an order of loops over the slabs, and a sharing among cores. There
 // are too many to try, so this proposes a few dozen, and estimate.cpp prices each.
 //
 // Take the gradient of x / y, with x of [4096, 1024] and y of [1024], whose gradient is a sum over
 // the rows. Axis 0 has 1,024 elements, and axis 1 has 4,096.
 //
-// 1. Shapes. Growing from the inside out gives whole rows: 24 x 1,024, which is too much for UB,
-// and
-//    shrinks by an eighth at a time to a few rows. y is broadcast along axis 1, so tiles that take
-//    only 64 or 256 lanes of axis 0 and then grow along axis 1 are tried as well.
-// 2. Loops. With a tile of 16 x 256, axis 0 has 4 pieces and axis 1 has 256. Looping over axis 1
-//    first keeps y and its sum in UB for a "run" of 256 tiles. The other order would write a
-//    partial sum for every tile, which the limit on the workspace may forbid.
-// 3. Cores. A run belongs to one core, so those 4 "groups" of tiles would leave 44 of 48 cores
-// idle.
-//    Each group is therefore also tried in 12 "parts", whose partial sums a second step adds up.
+// 1. Shapes. Growing from the inside out gives 24 whole rows, which UB cannot hold, so the slab
+//    shrinks by an eighth at a time. y is broadcast along axis 1, so slabs that take only 64 or 256
+//    lanes of axis 0, and then grow along axis 1, are tried as well.
+// 2. Loops. With a slab of 16 x 256, axis 0 has 4 pieces and axis 1 has 256. Looping over axis 1
+//    first keeps y and its sum in UB for a "run" of 256 slabs. The other order would write a
+//    partial sum for every slab, which the limit on the workspace may forbid.
+// 3. Cores. A run belongs to one core, so those 4 "groups" would leave 44 of 48 cores idle. Each is
+//    therefore also tried in 12 "parts", whose partial sums a second step adds up.
 //
 // A contiguous launch has none of these choices, only the length of its pieces.
 #include "planner/search.h"
@@ -32,7 +30,7 @@ namespace {
 using pipeline::Cut, pipeline::kBlockBytes;
 using Axes = std::array<int, pipeline::kMaxAxes>;
 
-constexpr int kLanesWorthACore = 1024, kLongestTile = 24576;
+constexpr int kLanesWorthACore = 1024, kLongestSlab = 24576;
 constexpr int kFillCopyBytes = 16 << 10, kGoodAlignment = 512;
 
 // Equal pieces, to within one aligned unit.
@@ -58,11 +56,10 @@ class Searcher {
         cores_(problem.chip.cores),
         workspace_floats_(workspace_floats),
         longest_(std::clamp<int64_t>(CeilDiv(launch_.elements(), cores_), kLanesWorthACore,
-                                     kLongestTile)) {}
+                                     kLongestSlab)) {}
 
   std::optional<Layout> Run() {
-    const auto summed = [&](const Operand& output) { return IsSummed(launch_, output); };
-    if (launch_.rank == 1 && std::ranges::none_of(launch_.outputs, summed)) {
+    if (problem_.IsDense()) {
       TryPieces();
     } else {
       TryShapes();
@@ -76,19 +73,19 @@ class Searcher {
     const int64_t size = launch_.sizes[0];
     const int64_t cores = std::clamp<int64_t>(size / kLanesWorthACore, 1, cores_);
     Choice choice{};
-    for (int64_t each = CeilDiv(size, cores * kLongestTile);; each += 1 + each / 12) {
+    for (int64_t each = CeilDiv(size, cores * kLongestSlab);; each += 1 + each / 12) {
       choice.cuts[0] = CutEvenly(size, each * cores, kGoodAlignment / problem_.NarrowestBytes());
       if (best_ && choice.cuts[0].extent < 2 * kLanesWorthACore) return;
       if (const auto layout = Lay(problem_, choice)) Consider(*layout);
     }
   }
 
-  // A tile takes the launch's inner axes. Or it takes only some lanes' worth of them, and then an
+  // A slab takes the launch's inner axes. Or it takes only some lanes' worth of them, and then an
   // axis that is innermost for a transposed operand, or along which one is broadcast or summed.
   void TryShapes() {
     FindOrders();
     TryShape([&](int64_t limit, Choice& choice) { Grow(natural_, limit, choice); });
-    if (best_ && best_->tiling.groups * best_->tiling.group_tiles == 1) return;
+    if (best_ && best_->tiling.groups * best_->tiling.group_slabs == 1) return;
     for (const Axes& order : stride_orders_) {
       for (const int64_t inner_lanes : {64, 256, 1024}) {
         if (inner_lanes >= longest_) break;
@@ -135,12 +132,12 @@ class Searcher {
     }
   }
 
-  // Lengthens the tile along the axes that it does not have yet, up to `limit` lanes.
+  // Lengthens the slab along the axes that it does not have yet, up to `limit` lanes.
   void Grow(const Axes& order, int64_t limit, Choice& choice) const {
     int64_t lanes = Lanes(choice, launch_.rank);
-    int tile_rank = 0;
-    for (int axis = 0; axis < launch_.rank; ++axis) tile_rank += choice.cuts[axis].extent > 1;
-    for (int i = 0; i < launch_.rank && tile_rank < pipeline::kTileRank && limit / lanes > 1; ++i) {
+    int slab_rank = 0;
+    for (int axis = 0; axis < launch_.rank; ++axis) slab_rank += choice.cuts[axis].extent > 1;
+    for (int i = 0; i < launch_.rank && slab_rank < pipeline::kSlabRank && limit / lanes > 1; ++i) {
       Cut& cut = choice.cuts[order[i]];
       if (cut.extent > 1) continue;
       // Rows of whole blocks, for every dtype, land in lane order without padding or a Gather.
@@ -153,11 +150,12 @@ class Searcher {
       cut = {cut.size, CeilDiv(cut.size, extent), 0, extent, extent};
       if (cut.count > 1) return;
       lanes *= extent;
-      ++tile_rank;
+      ++slab_rank;
     }
   }
 
-  // Shrinks a shape until it fits, and on until the compute stage can take it in one chunk.
+  // Shrinks a shape until it fits, and on until the compute stage can take it in one tile, and a
+  // core has enough slabs to overlap their copies with arithmetic.
   template <typename Shape>
   void TryShape(Shape shape) {
     for (const bool padded : {false, true}) {
@@ -169,15 +167,17 @@ class Searcher {
         shape(limit, choice);
         const int64_t lanes = Lanes(choice, launch_.rank);
         if (padded && lanes < 4 * pipeline::kRepeatLanes) break;
-        if (TryLoops(choice)) break;
+        const bool one_tile = TryLoops(choice);
+        const bool overlaps = launch_.elements() / lanes >= 4 * cores_;
+        if (one_tile && (overlaps || lanes <= 2 * kLanesWorthACore)) break;
         limit = lanes * 7 / 8;
       }
     }
   }
 
-  // Returns whether the tile is one chunk with every order of the loops.
+  // Returns whether the slab is one tile with every order of the loops.
   bool TryLoops(Choice& choice) {
-    bool one_chunk = true;
+    bool one_tile = true;
     std::vector<Axes> tried;
     for (const Axes& loops : loop_orders_) {
       Axes moving{};
@@ -188,18 +188,18 @@ class Searcher {
       choice.loops = loops;
       choice.parts = 1;
       const std::optional<Layout> whole = Lay(problem_, choice);
-      one_chunk = one_chunk && whole && whole->buffers.chunk >= whole->tiling.lanes;
+      one_tile = one_tile && whole && whole->buffers.tile >= whole->tiling.lanes;
       if (!whole) continue;
       Consider(*whole);
       const int64_t groups = whole->tiling.groups;
-      if (whole->tiling.group_tiles == 1 || groups >= 8 * cores_) continue;
+      if (whole->tiling.group_slabs == 1 || groups >= 8 * cores_) continue;
       for (const int64_t parts : {cores_ / groups, cores_ / std::gcd<int64_t>(groups, cores_)}) {
         if (parts <= choice.parts) continue;
         choice.parts = parts;
         if (const auto parted = Lay(problem_, choice)) Consider(*parted);
       }
     }
-    return one_chunk;
+    return one_tile;
   }
 
   void Consider(const Layout& layout) {
@@ -232,9 +232,10 @@ Key KeyOf(const Problem& problem, int64_t workspace_floats) {
   key.reserve(16 + (launch.rank + 2) * (problem.operands() + 1));
   key.insert(key.end(), {profile.temporaries, profile.masks, profile.branches, profile.guarded,
                          profile.staggered_operands, profile.staggered_temporaries,
-                         int64_t(profile.chunk_cycles), int64_t(16 * profile.repeat_cycles),
-                         chip.architecture, chip.cores, int64_t(chip.hertz), workspace_floats,
-                         launch.result_type, launch.inputs.size(), launch.rank});
+                         int64_t(profile.tile_cycles), int64_t(16 * profile.repeat_cycles),
+                         int64_t(profile.scalar_cycles), chip.l2_bytes, chip.architecture,
+                         chip.cores, int64_t(chip.hertz), workspace_floats, launch.result_type,
+                         launch.inputs.size(), launch.rank});
   key.insert(key.end(), launch.sizes, launch.sizes + launch.rank);
   for (int i = 0; i < problem.operands(); ++i) {
     const Operand& operand = problem.operand(i);

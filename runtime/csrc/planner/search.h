@@ -1,4 +1,4 @@
-// Decides how to cut a launch into tiles and in which order to visit them.
+// Decides how to cut a launch into slabs and in which order to visit them.
 #pragma once
 
 #include "planner/layout.h"

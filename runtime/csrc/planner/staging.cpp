@@ -15,7 +15,7 @@ class Stager {
         is_input_(operand < layout.inputs),
         span_(bytes_) {
     const uint32_t summed = layout.View().SummedAxes(operand);
-    for (int k = 0; k < tiling_.tile_rank; ++k) {
+    for (int k = 0; k < tiling_.slab_rank; ++k) {
       if (Stride(k) == 0 || (summed >> tiling_.axes[k].axis & 1)) continue;
       int at = staging.moving_axes++;
       for (; at > 0 && Stride(staging.order[at - 1]) > Stride(k); --at) {
@@ -67,9 +67,9 @@ class Stager {
     return cut.count == 1 && Stride(staging.order[i]) == Stride(before) * cut.size;
   }
 
-  // Whether a new row for each step of the tile's last axis puts the slot in lane order.
+  // Whether a new row for each step of the slab's last axis puts the slot in lane order.
   bool MatchesPadding(int i) const {
-    if (i != tiling_.tile_rank - 1 || Stride(i) == tiling_.axes[i].pitch * bytes_) return false;
+    if (i != tiling_.slab_rank - 1 || Stride(i) == tiling_.axes[i].pitch * bytes_) return false;
     for (int k = 0; k < i; ++k) {
       if (staging.order[k] != k || staging.pitch[k] != tiling_.axes[k].pitch) return false;
     }

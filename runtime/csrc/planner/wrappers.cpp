@@ -28,7 +28,7 @@ void KeepSubnormals(const NpuOpsPort& port, const NpuOpsInstruction& record,
     guard->TakeRoot<Records>(tensor(0), tensor(1), record.count);
   } else {
     NpuOpsInstruction keeping = record;
-    keeping.scalar = 1;
+    keeping.scalar = kKeepsSubnormals;
     port.issue(port.machine, &keeping);
   }
   checked::port = outer;

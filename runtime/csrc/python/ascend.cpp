@@ -47,6 +47,7 @@ void BindAscend(py::module_& core) {
       WithoutGil());
   module.def("library_of", [](const Kernel& kernel) { return py::bytes(kernel.library); });
   module.def("chip", &ascend::ChipName);
+  module.def("vector_cores", &ascend::VectorCores);
   module.def("package_version", &ascend::PackageVersion);
   module.def("load_compiler", [] { acl::compiler(); });
   module.def("compile", [](const std::string& source, const std::string& file_name,

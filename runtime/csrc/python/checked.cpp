@@ -55,13 +55,13 @@ py::list Describe(const planner::Layout& step, int first, int count) {
 py::dict Describe(const planner::Layout& step) {
   const pipeline::Tiling& tiling = step.tiling;
   const pipeline::Buffers& buffers = step.buffers;
-  int64_t tiles = 1;
-  for (int axis = 0; axis < tiling.rank; ++axis) tiles *= step.cuts[axis].count;
-  py::list tile;
-  for (int k = tiling.tile_rank - 1; k >= 0; --k) tile.append(tiling.axes[k].extent);
-  return py::dict(py::arg("cores") = step.blocks, py::arg("tiles") = tiles, py::arg("tile") = tile,
+  int64_t slabs = 1;
+  for (int axis = 0; axis < tiling.rank; ++axis) slabs *= step.cuts[axis].count;
+  py::list slab;
+  for (int k = tiling.slab_rank - 1; k >= 0; --k) slab.append(tiling.axes[k].extent);
+  return py::dict(py::arg("cores") = step.blocks, py::arg("slabs") = slabs, py::arg("slab") = slab,
                   py::arg("lanes") = tiling.lanes, py::arg("dense") = step.dense,
-                  py::arg("chunk") = buffers.chunk, py::arg("only_sums") = buffers.only_sums != 0,
+                  py::arg("tile") = buffers.tile, py::arg("only_sums") = buffers.only_sums != 0,
                   py::arg("queue_bytes") = 2 * (buffers.in_bytes + buffers.out_bytes),
                   py::arg("work_bytes") = buffers.work_bytes,
                   py::arg("inputs") = Describe(step, 0, step.inputs),
@@ -82,11 +82,18 @@ py::dict Describe(const checked::Account& cost, const planner::Chip& chip) {
     count += cost.instructions[opcode].count;
     cycles += cost.instructions[opcode].cycles;
   }
+  const checked::Account::Times& times = cost.times;
   return py::dict(
       py::arg("bytes_read") = cost.bytes_read, py::arg("bytes_written") = cost.bytes_written,
       py::arg("vector_cycles") = cost.vector_cycles, py::arg("copy_sizes") = cost.copy_sizes,
       py::arg("core_bytes") = cost.core_bytes, py::arg("core_cycles") = cost.core_cycles,
-      py::arg("copy_cycles") = cost.CopyCycles(chip), py::arg("instructions") = instructions);
+      py::arg("copy_cycles") = times.copies_past_l2, py::arg("seconds") = times.whole / chip.hertz,
+      py::arg("seconds_past_l2") = times.past_l2 / chip.hertz,
+      py::arg("memory_seconds") = times.copies * chip.cold_slowdown / chip.hertz,
+      py::arg("vector_seconds") = times.vector / chip.hertz,
+      py::arg("scalar_seconds") = times.scalar / chip.hertz,
+      py::arg("compute_seconds") = times.units / chip.hertz,
+      py::arg("instructions") = instructions);
 }
 
 // The axes past those of one step are each a loop over steps, which are all planned before any
@@ -151,6 +158,9 @@ void BindChecked(py::module_& module) {
       .def_readonly("hertz", &Chip::hertz)
       .def_readonly("buffer_bytes", &Chip::buffer_bytes)
       .def_readonly("bytes_per_second", &Chip::bytes_per_second)
+      .def_readonly("l2_bytes", &Chip::l2_bytes)
+      .def_readonly("launch_seconds", &Chip::launch_seconds)
+      .def("stock_seconds", planner::StockSeconds)
       .def("with_cores", &Chip::WithCores);
   module.def("chips", [] { return std::vector(planner::Chips().begin(), planner::Chips().end()); });
   module.def("find_chip", planner::FindChip, py::return_value_policy::reference);

@@ -78,7 +78,42 @@ __aicore__ inline void AlsoMarkZeros(const Tile<T>& tile, const AscendC::LocalTe
   MaskOr(mask, mask, zero, tile.count);
 }
 
+// Whether every lane is marked, once those where both `x` and `y` are zero have been added. Padding
+// and ReLU make many of those. A test holds a card up, so only the host makes one beforehand.
+template <typename T>
+__aicore__ inline bool AllButZeroPairs(const Tile<T>& tile,
+                                       const AscendC::LocalTensor<uint8_t>& mask,
+                                       const AscendC::LocalTensor<T>& x,
+                                       const AscendC::LocalTensor<T>& y) {
+#if defined(NPU_OPS_HOST_ISA)
+  if (All(mask, tile.count)) return true;
+#endif
+  const Temporary<T> either(tile);
+  AscendC::Or(either.template ReinterpretCast<uint16_t>(), x.template ReinterpretCast<uint16_t>(),
+              y.template ReinterpretCast<uint16_t>(), tile.count * int32_t{sizeof(T) / 2});
+  AlsoMarkZeros(tile, mask, either);
+  return All(mask, tile.count);
+}
+
 namespace detail {
+
+// Sqrt of one source, or Div of two.
+template <typename T, typename... Divisor>
+__aicore__ inline void WithoutSubnormals(const AscendC::LocalTensor<T>& dst, int32_t count,
+                                         const AscendC::LocalTensor<T>& a, const Divisor&... b) {
+#if defined(NPU_OPS_HOST_ISA)
+  if constexpr (sizeof...(b) == 0) {
+    AscendC::Sqrt(dst, a, count);
+  } else {
+    AscendC::Div(dst, a, b..., count);
+  }
+#elif defined(NPU_OPS_PIPELINE_ORDERED_H_)
+  AscendC::OrderedForms::Issue(false, dst, count, a, b...);
+#else
+  checked::Issue({}, sizeof...(b) == 0 ? NPU_OPS_OP_SQRT : NPU_OPS_OP_DIV, {dst, a, b...}, count,
+                 2);
+#endif
+}
 
 // size = (sqrt|a| sqrt|b| / root)^2, with the sign of `value`.
 template <typename T>
@@ -104,6 +139,20 @@ __aicore__ inline void SquareOfRoots(const AscendC::LocalTensor<T>& size,
 }
 
 }  // namespace detail
+
+// Sqrt and Div where no operand or result is subnormal, which spares a 950 the search for one.
+template <typename T>
+__aicore__ inline void SqrtInRange(const AscendC::LocalTensor<T>& dst,
+                                   const AscendC::LocalTensor<T>& a, int32_t count) {
+  detail::WithoutSubnormals(dst, count, a);
+}
+
+template <typename T>
+__aicore__ inline void DivInRange(const AscendC::LocalTensor<T>& dst,
+                                  const AscendC::LocalTensor<T>& a,
+                                  const AscendC::LocalTensor<T>& b, int32_t count) {
+  detail::WithoutSubnormals(dst, count, a, b);
+}
 
 // `value` holds a * b / c up to sign, worked out in a way that may have overflowed or underflowed
 // in between. Outside the lanes of `sound`, this redoes it as (sqrt|a| sqrt|b| / sqrt|c|)^2, where

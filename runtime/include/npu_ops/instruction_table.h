@@ -44,7 +44,8 @@
   X(Gather,        GATHER,         28, Own,        Movable,    1, Exact) \
   X(Brcb,          BRCB,           29, Own,        Movable,    1, Exact) \
   X(Exp,           EXP,            30, Unary,      Floats,     2, Ulp1)  \
-  X(Relu,          RELU,           31, Unary,      Comparable, 1, Exact)
+  X(Relu,          RELU,           31, Unary,      Comparable, 1, Exact) \
+  X(BlockReduceSum, BLOCK_SUM,     32, Own,        Floats,     1, Exact)
 // clang-format on
 
 #endif  // NPU_OPS_INSTRUCTION_TABLE_H_

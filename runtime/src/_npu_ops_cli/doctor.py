@@ -27,6 +27,8 @@ class Report:
     ops: dict[str, str] = field(default_factory=dict)
     """The installed ops' packages and their versions."""
     checks: list[dict[str, Any]] = field(default_factory=list)
+    timings: list[dict[str, Any]] = field(default_factory=list)
+    """On a card, measured times beside the model's. Nothing is judged by them."""
     warnings: list[str] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
 
@@ -108,7 +110,11 @@ def _examine(report: Report, *, warm: bool) -> None:
     if choice.name == "ascend":
         from npu_ops._ascend import kernels
 
+        from _npu_ops_cli import predictions
+
         report.bypasses_l2 = kernels.bypasses_l2
+        if report.ok and ops:
+            report.timings = list(predictions.pairs(max(ops, key=lambda op: op.arity)))
 
 
 def _add_card(report: Report) -> bool:
@@ -171,6 +177,10 @@ def _as_text(report: Report) -> str:
         verdict = "ok" if check["ok"] else "FAILED"
         lines.append(f"{verdict:<8}{check['kernel']:<22}{check['dtype']:<10}{check['detail']}")
     lines.append("")
+    for each in report.timings:
+        measured, predicted = each["measured_microseconds"], each["predicted_microseconds"]
+        call = f"{each['kernel']} of {' and '.join(map(str, each['shapes']))}"
+        lines.append(f"{call} took {measured:,.1f} us; the model predicts {predicted:,.1f}.")
     lines += [f"Warning: {warning}" for warning in report.warnings]
     lines += [f"Problem: {problem}" for problem in report.problems]
     passed = sum(check["ok"] for check in report.checks)

@@ -1,9 +1,9 @@
-"""Show how a call would be tiled on a card, and what would bound it. A model, not a measurement."""
+"""Predict how long a call takes on a card, and what bounds it. A model, not a measurement."""
 
 from __future__ import annotations
 
 import argparse
-import functools
+import json
 import math
 import sys
 from collections.abc import Iterator, Sequence
@@ -14,10 +14,16 @@ if TYPE_CHECKING:
     from npu_ops._model import Model
 
 _NUMBER = "number"
-# The model steps through every tile. These keep that to seconds.
+# The model steps through every slab. These keep that to seconds.
 _MOST_ELEMENTS = 2**33
 _MOST_WORK = 30_000_000
 _STEPS_SHOWN = 6
+_BOUNDS = {
+    "launch": "the launch itself",
+    "memory": "memory",
+    "vector": "the vector unit",
+    "scalar": "the scalar unit",
+}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -29,7 +35,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help=f"for each operand: sizes as 64,128, sizes and strides as 64,128:1,64, or '{_NUMBER}'",
     )
     parser.add_argument("--dtype", choices=("float32", "float16", "bfloat16"), default="float32")
-    parser.add_argument("--chip", help="910B1 (the default), 910B3 or 950")
+    parser.add_argument("--chip", help="910B1 (the default), 910B2, 910B3, 910B4, 910B4-1 or 950")
+    parser.add_argument(
+        "--verbose", action="store_true", help="show the tiling and each instruction"
+    )
+    parser.add_argument("--json", action="store_true", help="print the figures as JSON")
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -61,45 +71,67 @@ def _explain(arguments: argparse.Namespace) -> Iterator[str]:
     operands = [_parse(text, dtype) for text in arguments.operands]
     results = _results_of(op, operands)
 
-    yield f"A model, not a measurement: {op.name} in {arguments.dtype} on an Ascend {chip_name}"
-    yield (
-        f"({chip.cores} vector cores at {chip.hertz / 1e9:g} GHz, "
-        f"{chip.bytes_per_second / 1e12:g} TB/s), giving {list(results[0].shape)}."
-    )
+    launches = _model.launches(op.description, operands, results)
     attributes = [each.sample for each in op.description.attributes]
-    simulate = functools.partial(
-        _model.simulate, chip=chip, attributes=attributes, most_work=_MOST_WORK
-    )
-    launches = list(_launches(op.description, operands, results))
-    # The backward pass first: it is the longer, so a call that is too long is refused at once.
-    models = [simulate(kernel, dtype, ins, outs) for kernel, ins, outs in launches[::-1]][::-1]
-    for (kernel, inputs, outputs), model in zip(launches, models, strict=True):
-        yield f"\n{kernel.name}"
-        branches = "All" in model.instructions
-        careful = (
-            simulate(kernel, dtype, inputs, outputs, ordinary_data=False) if branches else None
+
+    def simulate(launch: Any, *, ordinary_data: bool = True) -> Model:
+        kernel, inputs, outputs = launch
+        return _model.simulate(
+            kernel,
+            dtype,
+            inputs,
+            outputs,
+            chip,
+            attributes=attributes,
+            ordinary_data=ordinary_data,
+            most_work=_MOST_WORK,
         )
-        rows = [*_tiling(model, kernel.fills), *_costs(model, careful, results[0].numel())]
+
+    # The backward pass first: it is the longer, so a call that is too long is refused at once.
+    models = [simulate(launch) for launch in launches[::-1]][::-1]
+    if arguments.json:
+        kernels = [
+            _figures(each[0].name, model) for each, model in zip(launches, models, strict=True)
+        ]
+        call = {"op": op.name, "dtype": arguments.dtype, "chip": chip_name, "modelled": True}
+        yield json.dumps({**call, "kernels": kernels}, indent=2)
+        return
+
+    for (kernel, _, _), model in zip(launches, models, strict=True):
+        yield f"{kernel.name:<21} {_time(model.seconds):>12}, bound by {_BOUNDS[model.bound_by]}"
+    if expanded := _against_expanding(models):
+        yield expanded
+    yield (
+        f"A model, not a measurement: {arguments.dtype} on an Ascend {chip_name} from a cold L2, "
+        f"giving {list(results[0].shape)}."
+    )
+    if not arguments.verbose:
+        return
+    yield f"It has {chip.cores} cores at {chip.hertz / 1e9:g} GHz and {_size(chip.l2_bytes)} of L2."
+    for launch, model in zip(launches, models, strict=True):
+        yield f"\n{launch[0].name}"
+        rows = [*_tiling(model, launch[0].fills), *_copies(model)]
+        rows += _path("vector", model, results[0].numel(), "")
+        if "All" in model.instructions:
+            careful = simulate(launch, ordinary_data=False)
+            rows += _path(
+                "careful", careful, results[0].numel(), ", if every test of the data fails"
+            )
         yield from (f"  {label:<11}{text}" for label, text in rows)
-    if len(models) > 1 and any(model.expanded_bytes > model.least_bytes for model in models):
-        yield f"\nboth passes\n  {'expanded':<11}{_against_expanding(models)}"
 
 
-def _launches(
-    description: Any, operands: Sequence[torch.Tensor | float], results: Sequence[torch.Tensor]
-) -> Iterator[tuple[Any, Sequence[Any], Sequence[Any]]]:
-    """Each kernel of a call and of its backward pass, with its inputs and outputs."""
-    import torch
-
-    if description.forward.fills:
-        yield description.forward, [], [results[0].new_empty(results[0].numel())]
-    else:
-        yield description.forward, operands, results
-    if description.backward is not None:
-        upstream = [each for each in results if each.is_floating_point()]
-        saved = results if description.saves_result else operands
-        gradients = [None if isinstance(x, float) else torch.empty_like(x) for x in operands]
-        yield description.backward, [*upstream, *saved], gradients
+def _figures(name: str, model: Model) -> dict[str, object]:
+    return {
+        "name": name,
+        "microseconds": model.seconds * 1e6,
+        "bound_by": model.bound_by,
+        **{f"{part}_microseconds": getattr(model, f"{part}_seconds") * 1e6 for part in _BOUNDS},
+        "microseconds_past_l2": model.seconds_past_l2 * 1e6,
+        "microseconds_expanded": model.expanded_seconds * 1e6,
+        "bytes_read": model.bytes_read,
+        "bytes_written": model.bytes_written,
+        "vector_cycles": model.vector_cycles,
+    }
 
 
 def _parse(text: str, dtype: torch.dtype) -> torch.Tensor | float:
@@ -154,17 +186,17 @@ def _size(count: float) -> str:
 
 def _tiling(model: Model, fills: bool) -> Iterator[tuple[str, str]]:
     for step in model.steps[:_STEPS_SHOWN]:
-        tiles = f"{step['tiles']:,} on {step['cores']} core(s)"
+        slabs = f"{step['slabs']:,} on {step['cores']} core(s)"
         if not fills:
-            tiles += f", of up to {step['tile'] or [1]} elements, {step['chunk']} at a time"
-        yield "then sums" if step["only_sums"] else "tiles", tiles
+            slabs += f", of up to {step['slab'] or [1]} elements, {step['tile']} at a time"
+        yield "then sums" if step["only_sums"] else "slabs", slabs
         queues, work = step["queue_bytes"], step["work_bytes"]
         used = f"{_size(queues + work)} of {_size(model.chip.buffer_bytes)}"
         yield "UB", f"{used}, {_size(queues)} of it in queues"
         for noun in () if step["only_sums"] else ("input", "output"):
             for index, operand in enumerate(step[f"{noun}s"]):
                 notes = ["summed"] if operand["summed"] else []
-                notes += [f"stays in UB for {operand['run']:,} tiles"] if operand["run"] > 1 else []
+                notes += [f"stays in UB for {operand['run']:,} slabs"] if operand["run"] > 1 else []
                 notes += ["rearranged by Gather"] if operand["gathered"] else []
                 notes += [f"repeats after {operand['seed']:,} lanes"] if operand["seed"] else []
                 notes += ["bypasses L2"] if operand["bypasses_l2"] else []
@@ -180,19 +212,15 @@ def _time(seconds: float) -> str:
     return f"{seconds * 1e6:,.1f} us"
 
 
-def _costs(model: Model, careful: Model | None, elements: int) -> Iterator[tuple[str, str]]:
+def _copies(model: Model) -> Iterator[tuple[str, str]]:
     moved = f"{_size(model.bytes_read)} read and {_size(model.bytes_written)} written"
     yield "memory", f"{moved}, {model.bytes_moved / model.least_bytes:.3f}x the minimum"
     average, smallest = model.bytes_moved / model.copies, min(model.copy_sizes)
-    copies = f"{model.copies:,} of {_size(average)} on average, {_size(smallest)} at least"
-    yield "copies", f"{copies}; {_time(model.copy_seconds)} at the fitted rates"
+    yield "copies", f"{model.copies:,} of {_size(average)} on average, {_size(smallest)} at least"
     excess = max(model.core_bytes) * len(model.core_bytes) / model.bytes_moved - 1
     yield "balance", f"the busiest core moves {excess:.1%} more than the average"
-    yield from _path("vector", model, elements, "" if careful is None else ", on ordinary data")
-    if model.expanded_bytes > model.least_bytes:
-        yield "expanded", _against_expanding([model])
-    if careful is not None:
-        yield from _path("careful", careful, elements, ", if every test of the data fails")
+    if model.seconds_past_l2 < model.seconds:
+        yield "past L2", f"{_time(model.seconds_past_l2)} in all, if the card honours the bypass"
 
 
 def _path(label: str, model: Model, elements: int, remark: str) -> Iterator[tuple[str, str]]:
@@ -200,15 +228,15 @@ def _path(label: str, model: Model, elements: int, remark: str) -> Iterator[tupl
     cycles = model.vector_cycles
     yield label, f"{cycles:,} cycles, {cycles * share:.1f} for each 64 elements{remark}"
     for name, (count, cycles) in sorted(model.instructions.items(), key=lambda kind: -kind[1][1]):
-        yield "", f"{name:<14}{cycles * share:6.1f}  from {count:,} of {cycles / count:,.0f} cycles"
-    memory, vector = _time(model.memory_seconds), _time(model.vector_seconds)
-    times = f"{memory} of copies, {vector} of vector instructions"
-    yield "bound by", f"{'memory' if model.is_memory_bound else 'arithmetic'} ({times})"
+        yield "", f"{name:<15}{cycles * share:6.1f}  from {count:,} of {cycles / count:,.0f} cycles"
+    parts = ", ".join(f"{part} {_time(getattr(model, f'{part}_seconds'))}" for part in _BOUNDS)
+    yield "time", f"{_time(model.seconds)}: {parts}"
 
 
-def _against_expanding(models: Sequence[Model]) -> str:
-    """The rival is given the memory's full rate, and its arithmetic for nothing."""
-    moved = sum(model.expanded_bytes for model in models)
-    seconds = moved / models[0].chip.bytes_per_second
+def _against_expanding(models: Sequence[Model]) -> str | None:
+    """The rival is given its arithmetic for nothing."""
+    if not any(model.broadcasts for model in models):
+        return None
+    seconds = sum(model.expanded_seconds for model in models)
     ratio = seconds / sum(model.seconds for model in models)
-    return f"expanding first would move {_size(moved)} in {_time(seconds)}, {ratio:.2f}x our time"
+    return f"Expanding first would take {_time(seconds)}, {ratio:.2f} times as long."

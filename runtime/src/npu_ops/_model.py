@@ -24,7 +24,8 @@ class Model:
     chip: Chip
     least_bytes: int
     """Every element of every tensor, once."""
-    expanded_bytes: int
+    broadcasts: bool
+    expanded_seconds: float
     """If broadcast inputs were expanded in memory first, and gradients summed afterwards."""
     steps: list[dict[str, Any]]
     """The tiling of each run of the device program."""
@@ -36,6 +37,16 @@ class Model:
     core_bytes: list[int]
     core_cycles: list[int]
     copy_cycles: float
+    """The busiest core's copies alone, as in a sample that flushes nothing and may bypass L2."""
+    seconds: float
+    """The whole launch, from a cold L2. It takes no gain from reads that ask to bypass L2."""
+    seconds_past_l2: float
+    """The same with that gain."""
+    memory_seconds: float
+    vector_seconds: float
+    scalar_seconds: float
+    compute_seconds: float
+    """Of those two units together, which sometimes wait for each other."""
     instructions: dict[str, tuple[int, int]]
     """How many there were of each kind, and their cycles."""
 
@@ -48,26 +59,25 @@ class Model:
         return sum(self.copy_sizes.values())
 
     @property
-    def copy_seconds(self) -> float:
-        """The busiest core's copies, at the rates fitted to their lengths and alignment."""
-        return float(self.copy_cycles / self.chip.hertz)
-
-    @property
-    def memory_seconds(self) -> float:
-        """All the bytes, at the memory's limit."""
-        return float(self.bytes_moved / self.chip.bytes_per_second)
-
-    @property
-    def vector_seconds(self) -> float:
-        return float(max(self.core_cycles) / self.chip.hertz)
-
-    @property
-    def seconds(self) -> float:
-        return max(self.memory_seconds, self.vector_seconds)
+    def launch_seconds(self) -> float:
+        return float(len(self.steps) * self.chip.launch_seconds)
 
     @property
     def is_memory_bound(self) -> bool:
-        return self.memory_seconds >= self.vector_seconds
+        return self.memory_seconds >= self.compute_seconds
+
+    @property
+    def bound_by(self) -> str:
+        if self.launch_seconds > max(self.memory_seconds, self.compute_seconds):
+            return "launch"
+        if self.is_memory_bound:
+            return "memory"
+        return "vector" if self.vector_seconds >= self.scalar_seconds else "scalar"
+
+
+def stock_seconds(bytes_read: int, bytes_written: int, chip: Chip) -> float:
+    """One launch of an op that only the memory holds back, from a cold L2."""
+    return float(chip.stock_seconds(bytes_read, bytes_written))
 
 
 def _code(dtype: torch.dtype) -> int:
@@ -122,6 +132,44 @@ def simulate(
         ordinary_data,
         most_work,
     )
-    sizes = [(_distinct_bytes(each), shape.numel() * each.element_size()) for each in tensors]
-    expanded = sum(own if own == full else own + 2 * full for own, full in sizes)
-    return Model(chip, sum(own for own, _ in sizes), expanded, **fields)
+    least = sum(map(_distinct_bytes, tensors))
+    broadcasts = least < sum(shape.numel() * each.element_size() for each in tensors)
+    expanded = _expanded_seconds(inputs, outputs, shape.numel(), chip)
+    return Model(chip, least, broadcasts, expanded, **fields)
+
+
+def launches(
+    description: Any, operands: Sequence[Input], results: Sequence[torch.Tensor]
+) -> list[tuple[Any, Sequence[Input], Sequence[torch.Tensor | None]]]:
+    """The kernel of an op's call and that of its backward pass, with their inputs and outputs."""
+    if description.forward.fills:
+        return [(description.forward, [], [results[0].new_empty(results[0].numel())])]
+    if description.backward is None:
+        return [(description.forward, operands, results)]
+    upstream = [each for each in results if each.is_floating_point()]
+    saved = results if description.saves_result else operands
+    gradients = [torch.empty_like(x) if isinstance(x, torch.Tensor) else None for x in operands]
+    return [
+        (description.forward, operands, results),
+        (description.backward, [*upstream, *saved], gradients),
+    ]
+
+
+def _expanded_seconds(
+    inputs: Sequence[Input], outputs: Sequence[Input], elements: int, chip: Chip
+) -> float:
+    """Stock ops that expand each broadcast input, do the arithmetic, and sum each small output."""
+    read, written = (
+        [
+            (_distinct_bytes(x), elements * x.element_size())
+            for x in side
+            if isinstance(x, torch.Tensor)
+        ]
+        for side in (inputs, outputs)
+    )
+    ops = [
+        *((own, full) for own, full in read if own < full),
+        (sum(full for _, full in read), sum(full for _, full in written)),
+        *((full, own) for own, full in written if own < full),
+    ]
+    return sum(stock_seconds(*moved, chip) for moved in ops)

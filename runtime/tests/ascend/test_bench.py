@@ -5,7 +5,7 @@ import types
 
 import npu_ops
 import torch
-from _npu_ops_cli.bench import rows, timing
+from _npu_ops_cli.bench import report, rows, timing
 from npu_ops import _ops
 
 OPS = {op.name: op for op in _ops.import_installed()}
@@ -19,4 +19,6 @@ def test_it_compares_with_torch_npu_and_mx_driving(monkeypatch):
         result = timing.measure(next(rows.plan("call", OPS["hypot"])))
     assert set(result.seconds) == {"ours", "torch_npu", "mx_driving.hypot"}
     assert result.target is None
+    assert 2e-6 < result.predicted_seconds < 6e-6  # little more than a launch
+    assert f"predicted {result.predicted_seconds * 1e6:.1f} us" in report.line(result)
     assert set(trace.fallbacks) == {"aten::hypot"}

@@ -30,6 +30,13 @@ def test_a_healthy_card_and_a_warm_cache(kernel_cache):
     assert all(report["versions"].values())
     assert report["task_queue"] == "joined"
     assert report["bypasses_l2"] == dict.fromkeys(KERNELS, True)
+    small, dense, broadcast = report["timings"]
+    assert (
+        small["predicted_microseconds"]
+        < broadcast["predicted_microseconds"]
+        < dense["predicted_microseconds"]
+    )
+    assert all(each["measured_microseconds"] > 0 for each in report["timings"])
     assert {check["kernel"] for check in report["checks"]} == set(KERNELS)
     assert report["cache"] == str(kernel_cache)
     assert len(list(kernel_cache.glob("*.bin"))) == len(KERNELS)

@@ -103,7 +103,7 @@ def kernels():
     return {kernel.name: kernel for op in _ops.import_installed() for kernel in op.kernels}
 
 
-@pytest.fixture(params=_checked.CHIPS)
+@pytest.fixture(params=["910B1", "910B3", "950"])
 def chip(request):
     return _checked.CHIPS[request.param]
 

@@ -170,6 +170,20 @@ struct Affine : Elementwise {
   }
 };
 
+// Counts how often it is asked for its instructions, as the planner does to price it.
+int64_t stages_run = 0;
+
+template <bool kBranches>
+struct Scales : Elementwise {
+  static constexpr int kAttributes = 1;
+  static constexpr bool kBranchesOnAttributes = kBranches;
+
+  static void Compute(const Tile& t) {
+    ++stages_run;
+    Muls(t.output[0], t.input[0], t.attribute[0], t.count);
+  }
+};
+
 struct Prints : Elementwise {
   static void Compute(const Tile& t) {
     AscendC::printf("count=%d\n", t.count);
@@ -197,9 +211,12 @@ const NpuOpsKernel kKernels[] = {
     NPU_OPS_KERNEL("ignores_wants", IgnoresWants),
     NPU_OPS_KERNEL("branches", Branches),
     NPU_OPS_KERNEL("affine", Affine),
+    NPU_OPS_KERNEL("scales", Scales<false>),
+    NPU_OPS_KERNEL("scales_or_branches", Scales<true>),
     NPU_OPS_KERNEL("prints", Prints),
 };
 
 }  // namespace
 
+extern "C" int64_t count_stages_run() { return stages_run; }
 extern "C" const NpuOpsTable* npu_ops_table() { return TableOf(kKernels); }

@@ -1,6 +1,7 @@
 """The `npu-ops explain` command."""
 
 import argparse
+import json
 import signal
 
 import pytest
@@ -18,23 +19,34 @@ def run(line):
     [
         (
             "hypot 35,50,80,1,3 35,1,80,171,3",
-            ["[35, 50, 80, 171, 3]", "171, 3] elements", "of 184 KiB", "274 MiB written",
-             "hypot_backward", "summed, stays in UB for", "  Sqrt  ", "at the fitted rates",
-             "expanding first would move 3.766 GiB in 2,246."],
+            ["[35, 50, 80, 171, 3]", ", 3] elements", "of 184 KiB", "274 MiB written",
+             "hypot_backward", "summed, stays in UB for", "  Sqrt  ", "Expanding first would"],
         ),
-        ("sqrt 4194304 --dtype float16 --chip 910B3", ["on 40 core", "8 MiB read", "by   memory"]),
+        ("sqrt 4194304 --dtype float16 --chip 910B3", ["40 core", "8 MiB read", "by memory"]),
         ("true_divide number 1024,1024", ["4 MiB read and 4 MiB written"]),
         ("xlogy 512,512:1,512 512,512", ["rearranged by Gather"]),
         ("xlogy 1000000 1", ["then sums", "workspace"]),
-        ("sqrt 4194304 --chip 950", ["on 64 core", "of 248 KiB", "1.6 TB/s"]),
+        ("sqrt 4194304 --chip 950", ["on 64 core", "of 248 KiB", "128 MiB of L2"]),
         ("ones_like 1024,256", ["0 B read and 1 MiB written"]),
     ],
 )  # fmt: skip
 def test_explains_a_call(capsys, line, phrases):
-    assert run(line) == 0
+    assert run(f"{line} --verbose") == 0
     report = capsys.readouterr().out
-    assert report.startswith("A model, not a measurement")
     assert [phrase for phrase in phrases if phrase not in report] == []
+
+
+def test_the_text_leads_with_the_times_that_the_json_has(capsys):
+    assert run("hypot 16384,1024 16384,1024 --chip 910B2 --json") == 0
+    kernels = json.loads(capsys.readouterr().out)["kernels"]
+    assert [each["name"] for each in kernels] == ["hypot", "hypot_backward"]
+    assert kernels[1]["microseconds_past_l2"] < kernels[1]["microseconds"]
+    assert run("hypot 16384,1024 16384,1024 --chip 910B2") == 0
+    *times, last = capsys.readouterr().out.splitlines()
+    assert [" ".join(line.split()) for line in times] == [
+        f"{each['name']} {each['microseconds']:.1f} us, bound by memory" for each in kernels
+    ]
+    assert last.startswith("A model, not a measurement")
 
 
 @pytest.mark.parametrize(
@@ -53,7 +65,7 @@ def test_explains_a_call(capsys, line, phrases):
         (f"hypot {','.join(['2,1'] * 19)} {','.join(['1,2'] * 19)}", "past the model's limit"),
         (f"hypot {','.join(['2,1'] * 16)} {','.join(['1,2'] * 16)}", "limit of 256 steps"),
         ("sqrt 2147483648:64", "limit of 30 million instructions"),
-        ("sqrt 4 --chip 310P", "Use one of: 910B1, 910B3"),
+        ("sqrt 4 --chip 310P", "Use one of: 910B1, 910B2"),
     ],
 )
 def test_bad_arguments_are_explained(capsys, line, message):

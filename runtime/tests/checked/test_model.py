@@ -1,12 +1,13 @@
 """The cost model against what Huawei has measured on cards. docs/cost-model.md has the sources."""
 
+import csv
 import ctypes
 from pathlib import Path
 
 import pytest
 import torch
 from npu_ops._checked import CHIPS
-from npu_ops._model import simulate
+from npu_ops._model import simulate, stock_seconds
 from npu_ops._native import core
 
 HERE = Path(__file__).parent
@@ -22,6 +23,31 @@ def price(program, chip, *given):
 @pytest.fixture(scope="module")
 def samples(build):
     return ctypes.CDLL(build(HERE / "samples.cpp"))
+
+
+def errors_on_stock_kernels(predict, name, parity):
+    """The file has Huawei's microseconds. The model was fitted to the odd cases."""
+    with (HERE / "stock_times.csv").open() as file:
+        rows = [row for row in csv.DictReader(file) if int(row["case"]) % 2 == parity]
+    errors = []
+    for row in rows:
+        x = torch.empty(int(row["elements"]), dtype=getattr(torch, row["dtype"]), device="meta")
+        seconds = predict(x, 1 if row["kernel"] == "sigmoid" else 2, CHIPS[name])
+        errors.append(abs(seconds * 1e6 / float(row[name]) - 1))
+    return torch.tensor(errors)
+
+
+@pytest.mark.parametrize("name", ["910B2", "950"])
+def test_stock_kernels_that_the_fit_did_not_see(kernels, name):
+    def ours(x, inputs, chip):
+        kernel = kernels["sqrt" if inputs == 1 else "true_divide"]
+        return simulate(kernel, x.dtype, [x] * inputs, [x], chip).seconds
+
+    def at_the_limit(x, inputs, chip):
+        return stock_seconds(inputs * x.nbytes, x.nbytes, chip)
+
+    assert errors_on_stock_kernels(ours, name, 0).le(0.15).float().mean() >= 0.9
+    assert errors_on_stock_kernels(at_the_limit, name, 0).median() <= 0.15
 
 
 @pytest.mark.parametrize(
@@ -131,9 +157,9 @@ def test_either_path_is_priced_without_values_as_it_is_with_them(stages):
 @pytest.mark.parametrize(
     ("soc_name", "expected"),
     [
-        ("Ascend910B2C", ("910B1", 2201)),
-        ("Ascend910B4-1", ("910B3", 2201)),
-        ("Ascend910_9382", ("910B1", 2201)),
+        ("Ascend910B2C", ("910B2", 2201)),
+        ("Ascend910B4-1", ("910B4-1", 2201)),
+        ("Ascend910_9382", ("910B2", 2201)),
         ("Ascend950DT_9596", ("950", 3510)),
         ("Ascend910B", None),  # a first-generation 910
         ("Ascend310P3", None),

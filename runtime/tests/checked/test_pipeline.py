@@ -1,5 +1,6 @@
 """The pipeline around test stages, on small whole numbers, so that every result is exact."""
 
+import ctypes
 import math
 import random
 
@@ -7,6 +8,7 @@ import pytest
 import torch
 from npu_ops._checked import CHIPS
 from npu_ops._model import DTYPES, simulate
+from npu_ops._native import core
 
 FORMATS = [torch.float32, torch.float16, torch.bfloat16]
 READABLE = [getattr(torch, name) for name in DTYPES if name != "float64"]
@@ -125,7 +127,7 @@ def test_sums_of_different_lengths_share_a_pass(stages):
 
 
 @pytest.mark.parametrize("dtype", FORMATS[:2])
-@pytest.mark.parametrize("length", [3, 8, 64, 65, 100, 171, 255, 257, 1000, 2049, 9001])
+@pytest.mark.parametrize("length", [3, 8, 64, 65, 100, 171, 255, 257, 1000, 2049, 4096, 9001])
 @pytest.mark.parametrize("period", [1, 3, 16])
 def test_broadcasts_and_sums_within_rows(stages, dtype, length, period):
     rows = 1 + 200_000 // (length * period)
@@ -156,7 +158,20 @@ def test_attributes_arrive_and_decide_the_temporaries(stages, temporaries):
     )
     assert result.equal(2 * x + 5)
     (step,) = model.steps
-    assert step["work_bytes"] // (4 * step["chunk"]) - temporaries in range(1 + temporaries // 4)
+    assert step["work_bytes"] // (4 * step["tile"]) - temporaries in range(1 + temporaries // 4)
+
+
+@pytest.mark.parametrize(("name", "plans_again"), [("scales", False), ("scales_or_branches", True)])
+def test_a_changing_attribute_plans_again_only_if_it_is_branched_on(stages, name, plans_again):
+    count = ctypes.CDLL(core.ascend.library_of(stages[name]).decode()).count_stages_run
+    x, result, runs = digits(100), torch.empty(100), []
+    for factor in (2, 3, 5):
+        before = count()
+        simulate(stages[name], torch.float32, [x], [result], CARD, attributes=[factor])
+        runs.append(count() - before)
+        assert result.equal(factor * x)
+    assert runs[0] > 1
+    assert runs[1:] == [runs[0] if plans_again else 1] * 2
 
 
 def test_too_many_temporaries_are_refused(stages):

@@ -34,13 +34,18 @@ const planner::Chip* SupportedChip() {
   return chip;
 }
 
+int VectorCores(int device) {
+  uint32_t cores;
+  NPU_OPS_ACL(runtime, aclrtGetDeviceResLimit, device, acl::kVectorCores, &cores);
+  return cores;
+}
+
 planner::Chip LimitedChip(int device, void* stream) {
   const planner::Chip* chip = SupportedChip();
   if (chip == nullptr) throw acl::Error("the chip is not supported");
-  uint32_t of_device, of_stream;
-  NPU_OPS_ACL(runtime, aclrtGetDeviceResLimit, device, acl::kVectorCores, &of_device);
+  uint32_t of_stream;
   NPU_OPS_ACL(runtime, aclrtGetStreamResLimit, stream, acl::kVectorCores, &of_stream);
-  const int cores = std::min(of_device, of_stream);
+  const int cores = std::min<int>(VectorCores(device), of_stream);
   if (cores == 0) throw acl::Error("the stream or the device is limited to 0 vector cores");
   return chip->WithCores(cores);
 }

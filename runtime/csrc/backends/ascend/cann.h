@@ -18,6 +18,8 @@ NPU_OPS_API bool IsCapturing(void* stream);
 // The card's chip, or null if there is none that we support.
 const planner::Chip* SupportedChip();
 
+NPU_OPS_API int VectorCores(int device);
+
 // That chip with the vector cores that a launch may use now, which a program can change at any
 // time.
 planner::Chip LimitedChip(int device, void* stream);

@@ -17,7 +17,7 @@ namespace {
 
 using Bytes = std::vector<uint8_t>;
 
-// Few cores, so that each has several tiles in flight.
+// Few cores, so that each has several slabs in flight.
 constexpr int kCores = 2;
 constexpr int kTimeoutMs = 30'000;
 // Output buffers are this much longer than their elements, and must stay untouched there.

@@ -12,23 +12,16 @@ struct Account : Cost {
   struct Charge {
     int64_t count = 0, cycles = 0;
   };
-  struct Copies {
-    double in_cycles = 0, out_cycles = 0;
-  };
 
   std::array<Charge, NPU_OPS_OP_ALL + 1> instructions;  // by opcode, of those that take cycles
-  std::vector<Copies> core_copies;
-  int64_t cached_bytes = 0;  // moved without bypassing L2
 
-  // Of the core whose copies take longest.
-  double CopyCycles(const planner::Chip& chip) const {
-    double longest = 0;
-    for (const Copies& core : core_copies) {
-      longest = std::max(
-          longest, planner::TrafficCycles(chip, core.in_cycles, core.out_cycles, cached_bytes));
-    }
-    return longest;
-  }
+  // In cycles, summed over the steps. Each is that of the step's slowest core.
+  struct Times {
+    double whole = 0;
+    double past_l2 = 0;  // the same if copies that ask to bypass L2 do so, which it does not assume
+    double copies = 0, copies_past_l2 = 0;  // without the slowdown of a cold L2
+    double vector = 0, scalar = 0, units = 0;
+  } times;
 };
 
 }  // namespace npu_ops::checked

@@ -39,7 +39,8 @@ Machine::Machine(std::string kernel, GlobalMemory& global, const Options& option
       queues_(pipes_, memory_),
       vector_unit_(memory_, queues_, options_.chip, options.rounding) {}
 
-void Machine::RunStep(int64_t blocks, const std::function<void(const NpuOpsPort&)>& block) {
+void Machine::RunStep(int64_t blocks, const std::function<void(const NpuOpsPort&)>& block,
+                      const planner::Bookkeeping& bookkeeping) {
   try {
     RequireRange("the number of blocks", blocks, 1, kMostBlocks);
   } catch (const Violation& violation) {
@@ -49,13 +50,42 @@ void Machine::RunStep(int64_t blocks, const std::function<void(const NpuOpsPort&
   work_before_step_ = work_;
   cost_.core_bytes.resize(std::max<size_t>(blocks, cost_.core_bytes.size()));
   cost_.core_cycles.resize(cost_.core_bytes.size());
-  cost_.core_copies.resize(cost_.core_bytes.size());
+  bookkeeping_ = bookkeeping;
+  shares_.assign(blocks, {{int(std::min<int64_t>(blocks, options_.chip.cores))}});
+  step_bytes_ = bypassing_bytes_ = 0;
   for (core_ = 0; core_ < blocks; ++core_) {
     pipes_ = {};
+    shares_[core_].units.Count(bookkeeping.core);
     block({this, Issue});
     if (fault_) std::rethrow_exception(fault_);
   }
+  TimeStep();
   ++step_;
+}
+
+void Machine::TimeStep() {
+  const planner::Chip& chip = options_.chip;
+  const auto add = [&](double& total, auto time) {
+    double longest = 0;
+    for (const Share& share : shares_) longest = std::max(longest, time(share));
+    total += longest;
+  };
+  const auto add_both = [&](double& whole, double& copies, int64_t bypassing) {
+    const auto memory = [&](const Share& share) {
+      return share.copies.Cycles(chip, step_bytes_ - bypassing, bypassing > 0);
+    };
+    add(copies, memory);
+    add(whole, [&](const Share& share) {
+      const int64_t slabs = std::max<int64_t>(1, share.enqueued / 2);
+      return planner::StepCycles(chip, memory(share), share.units.end(), slabs);
+    });
+  };
+  Account::Times& times = cost_.times;
+  add_both(times.whole, times.copies, 0);
+  add_both(times.past_l2, times.copies_past_l2, bypassing_bytes_);
+  add(times.vector, [](const Share& share) { return share.units.vector_cycles; });
+  add(times.scalar, [](const Share& share) { return share.units.scalar_cycles; });
+  add(times.units, [](const Share& share) { return share.units.end(); });
 }
 
 Account Machine::Finish() {
@@ -71,10 +101,11 @@ Account Machine::Finish() {
 
 void Machine::RunStage(const Kernel& kernel, const NpuOpsStage& stage) {
   if (fault_) return;
+  shares_[core_].units.Count(bookkeeping_.tile);
   try {
     if (!options_.has_values) {
       const auto [priced, is_new] = priced_stages_.try_emplace(Key(kernel, stage));
-      for (const auto& [opcode, cycles] : priced->second) Charge(opcode, cycles);
+      for (const planner::Price& price : priced->second) Charge(price);
       ++work_;
       if (!is_new) return;
       stage_charges_ = &priced->second;
@@ -114,7 +145,7 @@ int64_t Machine::Issue(void* self, const NpuOpsInstruction* record) noexcept {
       machine.stage_ = stage;
     } else {
       answer = machine.Run(instruction);
-      machine.Charge(instruction.opcode, planner::VectorCycles(machine.options_.chip, instruction));
+      machine.Charge(planner::PriceOf(machine.options_.chip, instruction));
     }
     if (machine.stage_) machine.stage_->After(instruction);
     return answer;
@@ -141,13 +172,14 @@ void Machine::Keep(const Site& site) {
   }
 }
 
-void Machine::Charge(int32_t opcode, int64_t cycles) {
-  if (cycles == 0) return;
-  cost_.vector_cycles += cycles;
-  cost_.core_cycles[core_] += cycles;
-  ++cost_.instructions[opcode].count;
-  cost_.instructions[opcode].cycles += cycles;
-  if (stage_charges_) stage_charges_->emplace_back(opcode, cycles);
+void Machine::Charge(const planner::Price& price) {
+  if (price.vector_cycles == 0) return;
+  shares_[core_].units.Issue(price);
+  cost_.vector_cycles += price.vector_cycles;
+  cost_.core_cycles[core_] += price.vector_cycles;
+  ++cost_.instructions[price.opcode].count;
+  cost_.instructions[price.opcode].cycles += price.vector_cycles;
+  if (stage_charges_) stage_charges_->push_back(price);
 }
 
 int64_t Machine::Run(const Instruction& instruction) {
@@ -176,6 +208,8 @@ int64_t Machine::Run(const Instruction& instruction) {
     case NPU_OPS_OP_ALLOC_TENSOR:
       return queues_.Allocate(instruction);
     case NPU_OPS_OP_ENQUE:
+      ++shares_[core_].enqueued;
+      shares_[core_].units.Count(bookkeeping_.slab / 2.0);
       queues_.Enqueue(parameters[0], instruction.tensors[0].address);
       return 0;
     case NPU_OPS_OP_DEQUE:
@@ -289,11 +323,11 @@ void Machine::Copy(const Instruction& instruction) {
     last_copy_out_core_ = core_;
   }
   work_ += rows;
-  Account::Copies& copies = cost_.core_copies[core_];
-  (inwards ? copies.in_cycles : copies.out_cycles) += planner::CopyCycles(
-      options_.chip, rows, row_bytes, parameters[0] | (rows > 1 ? global_pitch : 0),
-      std::min<int64_t>(blocks_, options_.chip.cores));
-  if (!parameters[7]) cost_.cached_bytes += rows * row_bytes;
+  shares_[core_].units.Count(bookkeeping_.copy);
+  shares_[core_].copies.Add(options_.chip, inwards, 1, rows, row_bytes,
+                            parameters[0] | (rows > 1 ? global_pitch : 0));
+  step_bytes_ += rows * row_bytes;
+  if (parameters[7]) bypassing_bytes_ += rows * row_bytes;
   (inwards ? cost_.bytes_read : cost_.bytes_written) += rows * row_bytes;
   cost_.core_bytes[core_] += rows * row_bytes;
   ++cost_.copy_sizes[rows * row_bytes];

@@ -39,19 +39,28 @@ class Machine {
   Machine(std::string kernel, GlobalMemory& global, const Options& options, Wrappers wrappers);
 
   // Runs `block` once for each core. Both throw Fault.
-  void RunStep(int64_t blocks, const std::function<void(const NpuOpsPort&)>& block);
+  void RunStep(int64_t blocks, const std::function<void(const NpuOpsPort&)>& block,
+               const planner::Bookkeeping& bookkeeping = {});
   Account Finish();
 
   void RunStage(const Kernel& kernel, const NpuOpsStage& stage);
 
  private:
-  using Charges = std::vector<std::pair<int32_t, int64_t>>;  // opcodes and cycles
+  using Charges = std::vector<planner::Price>;
+
+  // One core's share of the step at hand.
+  struct Share {
+    planner::Copies copies;
+    planner::Units units = {};
+    int64_t enqueued = 0;  // twice for each slab
+  };
 
   static int64_t Issue(void* machine, const NpuOpsInstruction* instruction) noexcept;
   int64_t Run(const Instruction& instruction);
   void Copy(const Instruction& instruction);
   void RunVector(const Instruction& instruction);
-  void Charge(int32_t opcode, int64_t cycles);
+  void Charge(const planner::Price& price);
+  void TimeStep();
   void ReportProgress();
   void Keep(const Site& site);  // the exception in flight
   void Pad(const Instruction& copy, int64_t address, int64_t bytes);
@@ -78,6 +87,9 @@ class Machine {
   std::map<std::vector<int64_t>, Charges> priced_stages_;
   Charges* stage_charges_ = nullptr;
   std::exception_ptr fault_;  // kept, because it may not cross the op's library
+  planner::Bookkeeping bookkeeping_;
+  std::vector<Share> shares_;
+  int64_t step_bytes_ = 0, bypassing_bytes_ = 0;
   Account cost_;
 };
 

@@ -131,6 +131,35 @@ void VectorUnit::RunRepeated(const Instruction& instruction) {
   }
 }
 
+// Huawei documents the sum as a tree.
+void VectorUnit::RunBlockSum(const Instruction& instruction) {
+  const NpuOpsLocal &to = instruction.tensors[0], &from = instruction.tensors[1];
+  const Masked masked(instruction);
+  const Strides by = instruction.strides(1);
+  const int64_t repeats = instruction.count, pitch = instruction.strides(0).repeat * kBlock;
+  RequireRange("the number of repeats", repeats, 1, kMostRepeats);
+  RequireRange("the source's strides", std::max(by.block, by.repeat), 0, UINT16_MAX);
+  if (masked.lanes == 0 || masked.lanes > 64 || masked.lanes % 8 != 0) {
+    Violate(rule::kRange, "the checker has BlockReduceSum only for whole blocks");
+  }
+  const int64_t bytes[] = {(repeats - 1) * pitch + 4 * masked.blocks, masked.Extent(by, repeats)};
+  Touch(instruction, bytes);
+  if (Overlap(to, bytes[0], from, bytes[1])) {
+    Violate(rule::kOverlap, "BlockReduceSum's destination overlaps its source");
+  }
+  for (int64_t repeat = 0; memory_.has_values() && repeat < repeats; ++repeat) {
+    for (int block = 0; block < masked.blocks; ++block) {
+      const int64_t source = from.address + (repeat * by.repeat + block * by.block) * kBlock;
+      const int64_t target = to.address + repeat * pitch + 4 * block;
+      float x[8];
+      std::memcpy(x, memory_.data(source), kBlock);
+      const float sum = ((x[0] + x[1]) + (x[2] + x[3])) + ((x[4] + x[5]) + (x[6] + x[7]));
+      std::memcpy(memory_.data(target), &sum, 4);
+      std::memset(memory_.garbage(target), memory_.IsDefined(source, kBlock) ? 0 : 0xff, 4);
+    }
+  }
+}
+
 void VectorUnit::RunBrcb(const Instruction& instruction) {
   constexpr int kBlocks = kRepeat / kBlock;
   const NpuOpsLocal &to = instruction.tensors[0], &from = instruction.tensors[1];

@@ -91,12 +91,13 @@ Outcome Run(const Launch& launch, const Options& options) {
   forwarded_to = launch.kernel;
   Machine machine(forwarded_to->name, global, options, Wrappers::kImplied);
   for (const planner::Layout& step : result.steps) {
-    machine.RunStep(step.blocks, [&](const NpuOpsPort& given) {
+    const auto block = [&](const NpuOpsPort& given) {
       port = given;
       if (launch.kernel->fills) return pipeline::RunDense<AnyFill>(step.View());
       if (step.dense) return pipeline::RunDense<AnyElementwise>(step.View());
       pipeline::RunTiled<AnyElementwise>(step.View());
-    });
+    };
+    machine.RunStep(step.blocks, block, step.CountBookkeeping());
   }
   result.cost = machine.Finish();
   return result;

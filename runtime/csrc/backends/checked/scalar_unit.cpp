@@ -29,7 +29,7 @@ int64_t GetValue(const Instruction& instruction, UnifiedBuffer& memory) {
   return bits;
 }
 
-// Either answer is right for a lane of garbage, so it counts as set.
+// A lane of garbage takes part with whatever it holds, as on a card.
 bool All(const Instruction& instruction, UnifiedBuffer& memory, bool otherwise) {
   const NpuOpsLocal& mask = instruction.tensors[0];
   RequireRange("the count", instruction.count, 64, kMostRepeats * kLanesInMaskRepeat);
@@ -38,7 +38,7 @@ bool All(const Instruction& instruction, UnifiedBuffer& memory, bool otherwise) 
   if (!memory.has_values()) return otherwise;
   uint8_t all = 0xff;
   for (int64_t at = mask.address; at < mask.address + instruction.count / 8; ++at) {
-    all &= *memory.data(at) | *memory.garbage(at);
+    all &= *memory.data(at);
   }
   return all == 0xff;
 }

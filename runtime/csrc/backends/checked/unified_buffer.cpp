@@ -35,7 +35,7 @@ int64_t UnifiedBuffer::Allocate(int64_t bytes) {
     std::fill_n(touched(pipe, false) + address / kBlock, Blocks(bytes), 0);
     std::fill_n(touched(pipe, true) + address / kBlock, Blocks(bytes), 0);
   }
-  if (has_values_) std::memset(data(address), 0x5a, bytes);
+  if (has_values_) std::memset(data(address), 0xff, bytes);  // NaN, which fails a kernel's tests
   Spoil(address, bytes);
   return address;
 }

@@ -103,6 +103,7 @@ void VectorUnit::Run(const Instruction& instruction) {
     Violate(rule::kDType, "the checker does not implement ", name, " for half");
   }
   RequireParameters(instruction, data);
+  if (instruction.opcode == NPU_OPS_OP_BLOCK_SUM) return RunBlockSum(instruction);
   if (instruction.repeated) return RunRepeated(instruction);
 
   // Compare drops a tail that is short of a repeat.
@@ -142,8 +143,8 @@ Lanes VectorUnit::Locate(const Instruction& instruction, int64_t count) {
               NpuOpsDType(instruction.data().dtype),
               rounding_,
               chip_.nan_is_unequal,
-              chip_.flushes_subnormals && instruction.scalar == 0,
-              chip_.flushes_subnormals && instruction.scalar != 0,
+              chip_.flushes_subnormals && instruction.scalar != planner::kKeepsSubnormals,
+              chip_.flushes_subnormals && instruction.scalar == planner::kKeepsSubnormals,
               count,
               instruction.parameters[0],
               instruction.scalar,

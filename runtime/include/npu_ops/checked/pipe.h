@@ -83,6 +83,12 @@ void PipeBarrier(checked::Site site = {}) {
 inline int64_t GetBlockIdx(checked::Site site = {}) { return Issue(site, NPU_OPS_OP_BLOCK_INDEX); }
 inline int64_t GetBlockNum(checked::Site site = {}) { return Issue(site, NPU_OPS_OP_BLOCK_COUNT); }
 
+// The place of the lowest bit that equals kBit, or -1.
+template <int kBit>
+int64_t ScalarGetSFFValue(uint64_t value) {
+  return __builtin_ffsll(kBit ? value : ~value) - 1;
+}
+
 template <TPosition kPosition = TPosition::VECCALC>
 class TBuf {
  public:

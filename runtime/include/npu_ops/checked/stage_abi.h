@@ -11,7 +11,7 @@
 // A vector instruction has its destination in tensors[0], then its sources in the API's order. Its
 // parameter is its CMPMODE, SELMODE or RoundMode, or Gather's base offset. Brcb has repeats for a
 // count, and its two strides. Div, Sqrt, Ln and Exp have a `scalar` of 1 if told to keep
-// subnormals.
+// subnormals, and of 2 if they are known to meet none.
 typedef enum NpuOpsOpcode {
 #define NPU_OPS_OPCODE(Name, OPCODE, number, ...) NPU_OPS_OP_##OPCODE = number,
   NPU_OPS_INSTRUCTIONS(NPU_OPS_OPCODE)

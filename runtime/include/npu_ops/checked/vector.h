@@ -137,6 +137,16 @@ void Brcb(const LocalTensor<T>& dst, const LocalTensor<T>& src, int64_t repeats,
         {strides.dstBlkStride, strides.dstRepStride});
 }
 
+// Each repeat gives the sums of its blocks, of which the first `lanes` lanes take part.
+template <typename T>
+void BlockReduceSum(const LocalTensor<T>& dst, const LocalTensor<T>& src, int32_t repeats,
+                    int32_t lanes, int32_t dst_repeat, int32_t src_block, int32_t src_repeat,
+                    checked::Site site = {}) {
+  const detail::LaneMask mask(lanes);
+  Issue(site, NPU_OPS_OP_REPEATED + NPU_OPS_OP_BLOCK_SUM, {dst, src}, repeats, 0,
+        {mask.low, mask.high, 0, dst_repeat, src_block, src_repeat});
+}
+
 template <typename T, typename U>
 void Compare(const LocalTensor<U>& dst, const LocalTensor<T>& src0, const LocalTensor<T>& src1,
              CMPMODE mode, uint32_t count, checked::Site site = {}) {

@@ -1,4 +1,4 @@
-// Conversions to and from float32, each with at most one rounding, a chunk at a time.
+// Conversions to and from float32, each with at most one rounding, a tile at a time.
 #ifndef NPU_OPS_PIPELINE_CONVERT_H_
 #define NPU_OPS_PIPELINE_CONVERT_H_
 
@@ -6,7 +6,7 @@
 
 namespace npu_ops::pipeline {
 
-// The scratch chunks that Widen needs. With any, it may use a mask; with four, the ramp.
+// The scratch tiles that Widen needs. With any, it may use a mask; with four, the ramp.
 __aicore__ inline int32_t WideningScratch(int32_t dtype) {
   if (dtype == NPU_OPS_INT64 || dtype == NPU_OPS_UINT64) return 4;
   if (dtype == NPU_OPS_BOOL || dtype == NPU_OPS_UINT8 || dtype == NPU_OPS_INT8) return 1;

@@ -1,4 +1,4 @@
-// What every elementwise program has: queues, and the run of a compute stage on a chunk.
+// What every elementwise program has: queues, and the run of a compute stage on a tile.
 #ifndef NPU_OPS_PIPELINE_CORE_H_
 #define NPU_OPS_PIPELINE_CORE_H_
 
@@ -7,8 +7,8 @@
 
 namespace npu_ops::pipeline {
 
-// With two buffers each, the copy in of one tile, the arithmetic of the one before and the copy out
-// of the one before that overlap. A copy in is issued a tile ahead, since a kernel that branches on
+// With two buffers each, the copy in of one slab, the arithmetic of the one before and the copy out
+// of the one before that overlap. A copy in is issued a slab ahead, since a kernel that branches on
 // its data holds up the scalar unit.
 struct Queues {
   AscendC::TQue<AscendC::TPosition::VECIN, 2> in;
@@ -25,20 +25,22 @@ struct Queues {
 __aicore__ inline bool IsInMemory(const Placement& operand) { return operand.route > kScalar; }
 
 template <typename Kernel>
-class ChunkRunner {
+class TileRunner {
  public:
-  __aicore__ inline explicit ChunkRunner(const Work& work) : work_(work), step_(work.step) {
+  __aicore__ inline explicit TileRunner(const Work& work) : work_(work), step_(work.step) {
     const Buffers& buffers = *step_.buffers;
-    if (buffers.ramp != kNone) BuildRamp(work.Ramp(), buffers.chunk);
+    if (buffers.ramp != kNone) BuildRamp(work.Ramp(), buffers.tile);
     for (int32_t i = 0; i < step_.inputs; ++i) {
       const Placement& input = step_.operands[i];
+      if (input.route != kAbsent) inputs_ |= 1u << i;
       if (input.route != kScalar) continue;
-      AscendC::Duplicate(As<uint32_t>(work.Chunk(input.values)),
-                         static_cast<uint32_t>(input.address), buffers.chunk);
+      AscendC::Duplicate(As<uint32_t>(work.TileAt(input.values)),
+                         static_cast<uint32_t>(input.address), buffers.tile);
     }
     tile_.wanted = 0;
     for (int32_t i = 0; i < step_.outputs; ++i) {
       if (step_.Output(i).route != kAbsent) tile_.wanted |= 1u << i;
+      if (step_.Output(i).route == kCast) narrowed_ |= 1u << i;
     }
     for (int32_t i = 0; i < buffers.temporary_count; ++i) tile_.scratch[i] = work.Scratch(i);
     for (int32_t i = 0; i < buffers.mask_count; ++i) tile_.mask[i] = work.Mask(i);
@@ -47,56 +49,62 @@ class ChunkRunner {
     tile_.masks_taken = Kernel::kMasks;
     tile_.result_type = tile_.format = static_cast<NpuOpsDType>(buffers.result_type);
 #if defined(NPU_OPS_HAS_GUARD)
-    if (buffers.guard == kNone) return;
-    const Offset masks = buffers.guard + buffers.chunk / kBlockLanes;
-    guard_ = {work.Chunk(buffers.guard), work.MaskAt(masks, 0), work.MaskAt(masks, 1)};
     core_guard = &guard_;
+    if (buffers.guard == kNone) return;
+    const Offset masks = buffers.guard + buffers.tile / kBlockLanes;
+    guard_ = {true, work.TileAt(buffers.guard), work.MaskAt(masks, 0), work.MaskAt(masks, 1)};
 #endif
   }
 
-  // Computes `count` lanes from `first` on. The outputs in `adding` go to their addends.
-  __aicore__ inline void Run(const Bytes& in, const Bytes& out, int32_t first, int32_t count,
+  // Computes `lanes` lanes from `first` on. The outputs in `adding` go to their addends.
+  __aicore__ inline void Run(const Bytes& in, const Bytes& out, int32_t first, int32_t lanes,
                              uint32_t adding) {
-    tile_.count = count;
-    for (int32_t i = 0; i < step_.inputs; ++i) {
+    const int32_t count = tile_.count = RoundUp(lanes, kRepeatLanes);
+    for (const int32_t i : Members{inputs_}) {
       const Placement& input = step_.operands[i];
-      if (input.route == kAbsent) continue;
-      tile_.input[i] = ChunkOf(input, in, first);
+      tile_.input[i] = TileOf(input, in, first);
       if (input.route != kCast) continue;
       Widen(work_, tile_.input[i], Slot(in, input)[first * input.element_bytes], input.dtype,
             count);
     }
-    for (int32_t i = 0; i < step_.outputs; ++i) {
-      if (!tile_.Wants(i)) continue;
+    if (lanes != count && step_.buffers->fills_padding != 0) FillTail(lanes);
+    for (const int32_t i : Members{tile_.wanted}) {
       tile_.output[i] = Has(adding, i) ? First(work_.From(step_.sums[i].addend), count)
-                                       : ChunkOf(step_.Output(i), out, first);
+                                       : TileOf(step_.Output(i), out, first);
     }
     if (step_.buffers->only_sums != 0) {
       Move(tile_.output[0], tile_.input[0], count);
     } else {
       Kernel::Compute(tile_);
     }
-    for (int32_t i = 0; i < step_.outputs; ++i) {
+    for (const int32_t i : Members{narrowed_}) {
       const Placement& output = step_.Output(i);
-      if (output.route != kCast) continue;
       Narrow(work_, Slot(out, output)[first * output.element_bytes], tile_.output[i], output.dtype,
              count);
     }
   }
 
  private:
-  __aicore__ inline Floats ChunkOf(const Placement& operand, const Bytes& buffer,
-                                   int32_t first) const {
-    const Floats lanes =
-        operand.route == kDirect ? As<float>(Slot(buffer, operand)) : work_.From(operand.values);
-    const bool whole_tile = operand.route == kDirect || operand.route == kHeld;
-    return First(lanes[whole_tile ? first : 0], tile_.count);
+  __aicore__ inline Floats TileOf(const Placement& operand, const Bytes& buffer,
+                                  int32_t first) const {
+    if (operand.route == kDirect)
+      return First(As<float>(Slot(buffer, operand))[first], tile_.count);
+    return First(work_.From(operand.values)[operand.route == kHeld ? first : 0], tile_.count);
+  }
+
+  __aicore__ inline void FillTail(int32_t lanes) const {
+    uint64_t tail[2] = {~uint64_t{0} << lanes % kRepeatLanes, 0};
+    for (const int32_t i : Members{inputs_}) {
+      if (step_.operands[i].route == kScalar) continue;
+      AscendC::Duplicate(tile_.input[i][tile_.count - kRepeatLanes], 1.0f, tail, 1, 1, 8);
+    }
   }
 
   const Work& work_;
   const StepView& step_;
   Tile<float> tile_;
   Guard guard_;
+  uint32_t inputs_ = 0, narrowed_ = 0;  // a bit for each input that is present, and each output
 };
 
 }  // namespace npu_ops::pipeline

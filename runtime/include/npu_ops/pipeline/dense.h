@@ -45,14 +45,14 @@ __aicore__ inline void RunPieces(const StepView& step, int64_t core, int64_t cor
   Queues queues(pipe, *step.buffers);
   CopyPieceIn(step, core, queues);
   const Work work{step, queues.work.Get<uint8_t>()};
-  ChunkRunner<Kernel> runner(work);
+  TileRunner<Kernel> runner(work);
   for (int64_t piece = core; piece < step.cuts->count; piece += cores) {
     if (piece + cores < step.cuts->count) CopyPieceIn(step, piece + cores, queues);
     Bytes in = queues.in.DeQue<uint8_t>();
     const Bytes out = queues.out.AllocTensor<uint8_t>();
-    const int32_t lanes = RoundUp(Extent(*step.cuts, piece), kRepeatLanes);
-    for (int32_t first = 0; first < lanes; first += work.ChunkLanes()) {
-      runner.Run(in, out, first, Smaller(work.ChunkLanes(), lanes - first), 0);
+    const int32_t lanes = Extent(*step.cuts, piece);
+    for (int32_t first = 0; first < lanes; first += work.TileLanes()) {
+      runner.Run(in, out, first, Smaller(work.TileLanes(), lanes - first), 0);
     }
     queues.in.FreeTensor(in);
     queues.out.EnQue(out);

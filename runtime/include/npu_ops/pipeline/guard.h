@@ -8,11 +8,12 @@
 
 namespace npu_ops::pipeline {
 
-// A chunk and two masks that are the guard's alone. `Forms::Issue` gives one instruction.
+// A tile and two masks that are the guard's alone. `Forms::Issue` gives one instruction.
 struct Guard {
   using Floats = AscendC::LocalTensor<float>;
   static constexpr float kLeastNormal = 0x1p-126f;
 
+  bool needed = false;  // unless the planner knows that no subnormal can arise
   Floats spare;
   AscendC::LocalTensor<uint8_t> sound, exact;
 
@@ -20,28 +21,35 @@ struct Guard {
   template <typename Forms>
   __aicore__ inline void Divide(const Floats& dst, const Floats& a, const Floats& b,
                                 int32_t count) const {
+    if (!needed) return Forms::Issue(false, dst, count, a, b);
     const bool in_place = dst.GetPhyAddr() == a.GetPhyAddr() || dst.GetPhyAddr() == b.GetPhyAddr();
     const Floats& quotient = in_place ? spare : dst;
     const auto bits = spare.ReinterpretCast<int32_t>();
     Forms::Issue(false, quotient, count, a, b);
-    AscendC::Compare(exact, quotient, a, AscendC::CMPMODE::EQ, count);
     AscendC::Abs(spare, quotient, count);
     AscendC::Adds(bits, bits, int32_t{1 << 23}, count);  // infinity and NaN turn negative
     AscendC::CompareScalar(sound, spare, kLeastNormal, AscendC::CMPMODE::GT, count);
-    if (!IsSound(count)) return Redo<Forms>(dst, count, a, b);
+    if (!All(sound, count)) {
+      if (in_place) Forms::Issue(false, quotient, count, a, b);
+      AscendC::Compare(exact, quotient, a, AscendC::CMPMODE::EQ, count);
+      if (!AllWithExact(count)) return Redo<Forms>(dst, count, a, b);
+    }
     if (in_place) Forms::Issue(false, dst, count, a, b);
   }
 
   template <typename Forms>
   __aicore__ inline void TakeRoot(const Floats& dst, const Floats& a, int32_t count) const {
-    AscendC::CompareScalar(exact, a, 0.0f, AscendC::CMPMODE::EQ, count);
-    AscendC::CompareScalar(sound, a, kLeastNormal, AscendC::CMPMODE::GE, count);
-    if (!IsSound(count)) return Redo<Forms>(dst, count, a);
+    if (needed) AscendC::CompareScalar(sound, a, kLeastNormal, AscendC::CMPMODE::GE, count);
+    if (needed && !All(sound, count)) {
+      AscendC::CompareScalar(exact, a, 0.0f, AscendC::CMPMODE::EQ, count);
+      if (!AllWithExact(count)) return Redo<Forms>(dst, count, a);
+    }
     Forms::Issue(false, dst, count, a);
   }
 
  private:
-  __aicore__ inline bool IsSound(int32_t count) const {
+  // Zeros are common, and need no routine.
+  __aicore__ inline bool AllWithExact(int32_t count) const {
     MaskOr(sound, sound, exact, count);
     return All(sound, count);
   }

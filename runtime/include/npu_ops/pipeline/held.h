@@ -31,9 +31,9 @@ __aicore__ inline void Hold(const Work& work, int32_t index, const Bytes& buffer
   if (input.dtype != NPU_OPS_FLOAT32 || !(spreads || gathers)) {
     source = spreads || gathers ? work.Spare() : lanes;
     if (spreads) seeds = seeds[GatherSourceLanes(staged, seed_lanes)];
-    for (int32_t first = 0; first < staged; first += work.ChunkLanes()) {
+    for (int32_t first = 0; first < staged; first += work.TileLanes()) {
       Widen(work, source[first], slot[first * input.element_bytes], input.dtype,
-            Smaller(work.ChunkLanes(), staged - first));
+            Smaller(work.TileLanes(), staged - first));
     }
   }
   if (gathers) {
@@ -59,8 +59,8 @@ __aicore__ inline void Release(const Work& work, int32_t index, const Floats& re
   if (gathers && output.dtype == NPU_OPS_FLOAT32) {
     return Rearrange(As<float>(slot), results, kept, work.From<uint32_t>(passage.table), staged);
   }
-  for (int32_t first = 0; first < staged; first += work.ChunkLanes()) {
-    const int32_t count = Smaller(work.ChunkLanes(), staged - first);
+  for (int32_t first = 0; first < staged; first += work.TileLanes()) {
+    const int32_t count = Smaller(work.TileLanes(), staged - first);
     const Floats wide = gathers ? work.Scratch(NarrowingScratch(output.dtype)) : results[first];
     if (gathers) Rearrange(wide, results, kept, work.From<uint32_t>(passage.table)[first], count);
     Narrow(work, slot[first * output.element_bytes], wide, output.dtype, count);

@@ -4,7 +4,7 @@
 // instruction's name as the wrapper's. An overload would lose to CANN's own, in silence.
 //
 // On an Ascend 950 the wrappers also ask Div, Sqrt, Ln and Exp to keep subnormals. guard.h then
-// spares most chunks the cost of the first two.
+// spares most tiles the cost of the first two.
 #ifndef NPU_OPS_PIPELINE_ORDERED_H_
 #define NPU_OPS_PIPELINE_ORDERED_H_
 

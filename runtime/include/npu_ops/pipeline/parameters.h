@@ -1,7 +1,7 @@
 // What the planner tells the device program. docs/planner.md has a worked example.
 //
-// A launch is a box of elements, cut into tiles. A tile is what one round of copies moves, and its
-// elements are numbered as lanes, innermost axis first. The compute stage sees a chunk of those
+// A launch is a box of elements, cut into slabs. A slab is what one round of copies moves, and its
+// elements are numbered as lanes, innermost axis first. The compute stage sees a tile of those
 // lanes at a time, so that copies can be long while temporaries stay small.
 //
 // CANN allows only basic types in an entry's parameter. Each struct is a whole number of 8-byte
@@ -15,7 +15,7 @@ namespace npu_ops::pipeline {
 
 constexpr int32_t kOrdinaryAxes = 6;
 constexpr int32_t kMaxAxes = 16;      // the planner turns further axes into further steps
-constexpr int32_t kTileRank = 6;      // axes along which a tile is longer than one element
+constexpr int32_t kSlabRank = 6;      // axes along which a slab is longer than one element
 constexpr int32_t kBlockBytes = 32;   // the alignment of everything in UB
 constexpr int32_t kBlockLanes = 8;    // floats in a block
 constexpr int32_t kRepeatLanes = 64;  // floats in one repeat of a vector instruction
@@ -28,12 +28,12 @@ __aicore__ inline T Smaller(T a, T b) {
   return a < b ? a : b;
 }
 
-__aicore__ inline int32_t RoundUp(int32_t value, int32_t unit) {
-  return (value + unit - 1) / unit * unit;
+__aicore__ inline int32_t RoundUp(uint32_t value, uint32_t unit) {
+  return static_cast<int32_t>((value + unit - 1) / unit * unit);
 }
 
 // An axis cut into `count` pieces. The first `wide` are `extent` long, the others `narrow`, and the
-// last takes what is left, which is at most `extent`.
+// last takes what is left, which is at most `extent`. Only a dense launch has two lengths.
 struct Cut {
   int64_t size, count, wide;
   int32_t extent, narrow;
@@ -51,23 +51,24 @@ __aicore__ inline int32_t Extent(const Cut& cut, int64_t piece) {
 // How a core's UB is divided: two queues of two buffers each, and a work buffer.
 struct alignas(8) Buffers {
   int32_t in_bytes, out_bytes, work_bytes;
-  int32_t chunk;  // in lanes
+  int32_t tile;  // in lanes
   Offset temporaries, masks;
-  Offset ramp;         // a chunk of the byte offsets 0, 4, 8...
-  Offset guard;        // the chunk of guard.h, and then its masks
+  Offset ramp;         // a tile of the byte offsets 0, 4, 8...
+  Offset guard;        // the tile of guard.h, and then its masks
   uint16_t staggered;  // a bit for each temporary that starts 256 bytes late
   uint8_t temporary_count, mask_count;
   uint8_t result_type;
-  uint8_t only_sums;  // this step adds up partial sums, and skips the compute stage
+  uint8_t only_sums;      // this step adds up partial sums, and skips the compute stage
+  uint8_t fills_padding;  // so that what was left in UB does not choose a kernel's path
 };
 
 // How an operand gets between its slot in a queue's buffer and the compute stage.
 enum Route : uint8_t {
   kAbsent,
-  kScalar,  // `values` is a chunk of copies of one number
+  kScalar,  // `values` is a tile of copies of one number
   kDirect,  // the slot holds float32 in lane order, and the compute stage uses it
-  kCast,    // the slot is in lane order, and `values` is a converted chunk
-  kHeld,    // `values` is the whole tile: rearranged, kept for later tiles, or summed
+  kCast,    // the slot is in lane order, and `values` is a converted tile
+  kHeld,    // `values` is the whole slab: rearranged, kept for later slabs, or summed
 };
 
 // One input or output. This is all that a dense launch needs of it.
@@ -78,24 +79,24 @@ struct Placement {
   uint8_t bypasses_l2;
 };
 
-// The copies between an operand's tile and its slot. `order` lists the tile's axes that it moves
+// The copies between an operand's slab and its slot. `order` lists the slab's axes that it moves
 // along. The first `row_axes` lie within a row of a copy, those up to `copy_axes` count its rows,
 // and the rest take a copy each.
 struct Staging {
   int32_t elements;           // that the slot spans
-  uint16_t pitch[kTileRank];  // in the slot, in elements
-  int8_t order[kTileRank];
+  uint16_t pitch[kSlabRank];  // in the slot, in elements
+  int8_t order[kSlabRank];
   int8_t row_axes, copy_axes, moving_axes;
 };
 
-// An operand that is broadcast or summed along the tile's axis `axis` repeats itself after `seed`
+// An operand that is broadcast or summed along the slab's axis `axis` repeats itself after `seed`
 // lanes, which are whole blocks. Only those need a Gather; plain instructions do the rest.
 struct Period {
   uint16_t seed;  // 0 if it is not used
   int16_t axis;
 };
 
-// An operand's way between global memory and the lanes of a tile.
+// An operand's way between global memory and the lanes of a slab.
 struct alignas(8) Passage {
   Staging staging;
   Period period;
@@ -103,33 +104,33 @@ struct alignas(8) Passage {
   uint16_t run_axes;  // the operand keeps its elements while only so many loops advance
 };
 
-// An output's sums. Tiles are added lane by lane in batches, and a batch is folded to `kept` sums.
+// An output's sums. Slabs are added lane by lane in batches, and a batch is folded to `kept` sums.
 struct Sums {
   int64_t part_stride;  // in bytes, between the partial sums of two parts of a group
   int32_t kept, terms;  // after the period, the lanes hold `terms` terms of each sum
   uint16_t axes;        // a bit for each that is summed along
   Offset fold_table;    // for Gather into `terms` rows of `kept`
-  Offset addend;        // a chunk on its way into the batch, if a run has several tiles
+  Offset addend;        // a tile on its way into the batch, if a run has several slabs
   Offset total, carry;  // the batches so far and their rounding errors, if it has several batches
+  uint8_t by_blocks;    // each row has one sum, which takes no Gather
 };
 
-struct TileAxis {
-  uint16_t axis;  // in the cuts
-  uint16_t extent;
-  uint16_t pitch;  // in lanes
-  Offset mask;     // if a sum runs along it and the last piece is short: that piece's lanes
+struct SlabAxis {
+  uint16_t axis;          // in the cuts
+  uint16_t extent, last;  // of a whole piece, and of the last
+  uint16_t pitch;         // in lanes
+  Offset mask;            // if a sum runs along it and the last piece is short: that piece's lanes
 };
 
-// Tiles are numbered along the cuts, the first fastest. Cores share out parts of groups of
-// consecutive tiles; a part starts at a multiple of `grain` in its group.
+// Slabs are numbered along the cuts, the first fastest. Cores share out parts of groups of
+// consecutive slabs; a part starts at a multiple of `grain` in its group.
 struct Tiling {
-  int64_t groups, group_tiles, parts, grain;
-  TileAxis axes[kTileRank];
+  int64_t groups, group_slabs, parts, grain;
+  SlabAxis axes[kSlabRank];
   int32_t lanes;
   int32_t table_piece;  // the lanes of a table that are worked out at a time
   Offset spare;         // floats on their way through a Gather, among the idle temporaries
-  uint8_t rank, tile_rank;
-  uint8_t fills_padding;  // so that garbage does not send a kernel down its careful path
+  uint8_t rank, slab_rank;
 };
 
 __aicore__ constexpr int32_t AttributeRoom(int32_t attributes) { return attributes / 2 * 2 + 2; }
@@ -156,7 +157,7 @@ struct Tiled {
   Tiling tiling;
   Passage passages[Kernel::kInputs + Kernel::kOutputs];
   Sums sums[Kernel::kOutputs];
-  // In bytes, to the next element, or along a summed axis to the next tile's partial sum.
+  // In bytes, to the next element, or along a summed axis to the next slab's partial sum.
   int64_t strides[(Kernel::kInputs + Kernel::kOutputs) * kAxes];
 };
 

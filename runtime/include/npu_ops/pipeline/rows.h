@@ -1,4 +1,4 @@
-// Broadcasts and sums within the rows of a tile, by the strides of the repeat forms.
+// Broadcasts and sums within the rows of a slab, by the strides of the repeat forms.
 #ifndef NPU_OPS_PIPELINE_ROWS_H_
 #define NPU_OPS_PIPELINE_ROWS_H_
 
@@ -9,72 +9,73 @@ namespace npu_ops::pipeline {
 constexpr int32_t kMostRepeats = 255;
 constexpr int32_t kWidestPitch = 255 * kBlockLanes;
 
-// A tile as `count` rows, `pitch` lanes apart, in each of which `seed` lanes recur up to `length`.
+// A slab as `count` rows, `pitch` lanes apart, in each of which `seed` lanes recur up to `length`.
 struct Rows {
   int32_t seed, length, count, pitch;
 
   __aicore__ inline Rows(const Tiling& tiling, const Period& period) : seed(period.seed) {
-    const TileAxis& axis = tiling.axes[period.axis];
+    const SlabAxis& axis = tiling.axes[period.axis];
     length = axis.extent * axis.pitch;
-    pitch = period.axis + 1 < tiling.tile_rank ? tiling.axes[period.axis + 1].pitch : tiling.lanes;
+    pitch = period.axis + 1 < tiling.slab_rank ? tiling.axes[period.axis + 1].pitch : tiling.lanes;
     count = tiling.lanes / pitch;
   }
 };
 
-// Cuts `rows` rows of `width` lanes into few instructions. Their repeats go down the rows, or else
-// along one.
-class Sweep {
- public:
-  __aicore__ inline Sweep(int32_t width, int32_t rows, int32_t pitch)
-      : width_(width),
-        rows_(rows),
-        down_(pitch <= kWidestPitch && rows > 1 &&
-              RoundUp(width, kRepeatLanes) <=
-                  (width % kRepeatLanes ? 2 : 1) * rows * kRepeatLanes) {}
+// Whether the repeats of an instruction had better go down the rows than along one.
+__aicore__ inline bool GoesDown(int32_t width, int32_t rows, int32_t pitch) {
+  return rows > 1 && pitch <= kWidestPitch && width <= rows * kRepeatLanes;
+}
 
-  __aicore__ inline bool Next() {
-    if (down_) {
-      if ((row += repeats) == rows_) {
-        row = 0;
-        column += kRepeatLanes;
-      }
-      repeats = Smaller(kMostRepeats, rows_ - row);
-    } else {
-      if ((column += repeats * kRepeatLanes) >= width_) {
-        column = 0;
-        ++row;
-      }
-      const int32_t whole = (width_ - column) / kRepeatLanes;
-      repeats = whole == 0 ? 1 : Smaller(kMostRepeats, whole);
-    }
-    lanes = static_cast<uint64_t>(Smaller(kRepeatLanes, width_ - column));
-    return row < rows_ && column < width_;
-  }
-
-  // In blocks, for an operand with that pitch and block stride.
-  __aicore__ inline uint8_t RepeatStride(int32_t pitch, int32_t block_stride = 1) const {
-    return static_cast<uint8_t>(down_ ? pitch / kBlockLanes : 8 * block_stride);
-  }
-
-  int32_t row = 0, column = 0, repeats = 0;
-  uint64_t lanes = 0;
-
- private:
-  int32_t width_, rows_;
-  bool down_;
-};
-
-// With a block stride of 0, each row of `from` is one block that fills the width.
-__aicore__ inline void CopyRows(const Floats& to, int32_t to_pitch, const Floats& from,
+// Copies or adds rows, a repeat for each. With a block stride of 0, a row of `from` is one block.
+template <bool kAdds>
+__aicore__ inline void DownRows(const Floats& to, int32_t to_pitch, const Floats& from,
                                 int32_t from_pitch, uint16_t block_stride, int32_t width,
                                 int32_t rows) {
-  for (Sweep sweep(width, rows, to_pitch); sweep.Next();) {
-    const AscendC::UnaryRepeatParams strides(1, block_stride, sweep.RepeatStride(to_pitch),
-                                             sweep.RepeatStride(from_pitch, block_stride));
-    // Adding an integer 0 keeps every bit.
-    AscendC::Adds(As<int32_t>(to)[sweep.row * to_pitch + sweep.column],
-                  As<int32_t>(from)[sweep.row * from_pitch + sweep.column * block_stride],
-                  int32_t{0}, sweep.lanes, static_cast<uint8_t>(sweep.repeats), strides);
+  const auto to_stride = static_cast<uint8_t>(to_pitch / kBlockLanes);
+  const auto from_stride = static_cast<uint8_t>(from_pitch / kBlockLanes);
+  for (int32_t row = 0; row < rows; row += kMostRepeats) {
+    const auto repeats = static_cast<uint8_t>(Smaller(kMostRepeats, rows - row));
+    for (int32_t column = 0; column < width; column += kRepeatLanes) {
+      const auto lanes = static_cast<uint64_t>(Smaller(kRepeatLanes, width - column));
+      const Floats target = to[row * to_pitch + column];
+      const Floats source = from[row * from_pitch + column * block_stride];
+      if constexpr (kAdds) {
+        AscendC::Add(target, target, source, lanes, repeats,
+                     AscendC::BinaryRepeatParams(1, 1, 1, to_stride, to_stride, from_stride));
+      } else {  // Adding an integer 0 keeps every bit.
+        AscendC::Adds(As<int32_t>(target), As<int32_t>(source), int32_t{0}, lanes, repeats,
+                      AscendC::UnaryRepeatParams(1, block_stride, to_stride, from_stride));
+      }
+    }
+  }
+}
+
+__aicore__ inline void CopyRows(const Floats& to, int32_t to_pitch, const Floats& from,
+                                int32_t from_pitch, int32_t width, int32_t rows) {
+  if (GoesDown(width, rows, to_pitch)) {
+    return DownRows<false>(to, to_pitch, from, from_pitch, 1, width, rows);
+  }
+  for (int32_t row = 0; row < rows; ++row) Move(to[row * to_pitch], from[row * from_pitch], width);
+}
+
+// Fills the rows from seeds of a few blocks. A repeat takes one block to eight places in its row.
+__aicore__ inline void SpreadBlocks(const Floats& to, const Floats& seeds, const Rows& rows) {
+  const int32_t period = rows.seed / kBlockLanes,
+                blocks = RoundUp(rows.length, kBlockLanes) / kBlockLanes;
+  const AscendC::UnaryRepeatParams strides(static_cast<uint16_t>(period), 0,
+                                           static_cast<uint8_t>(rows.pitch / kBlockLanes),
+                                           static_cast<uint8_t>(period));
+  for (int32_t row = 0; row < rows.count; row += kMostRepeats) {
+    const auto repeats = static_cast<uint8_t>(Smaller(kMostRepeats, rows.count - row));
+    for (int32_t phase = 0; phase < period; ++phase) {
+      const auto block = As<int32_t>(seeds)[row * rows.seed + phase * kBlockLanes];
+      int32_t lane = row * rows.pitch + phase * kBlockLanes;
+      for (int32_t left = (blocks - phase + period - 1) / period; left > 0; left -= 8) {
+        AscendC::Adds(As<int32_t>(to)[lane], block, int32_t{0},
+                      static_cast<uint64_t>(Smaller(8, left) * kBlockLanes), repeats, strides);
+        lane += 8 * rows.seed;
+      }
+    }
   }
 }
 
@@ -110,33 +111,59 @@ __aicore__ inline void SpreadUnaligned(const Floats& to, const Floats& blocks, c
 __aicore__ inline void Spread(const Floats& to, const Floats& seeds, const Rows& rows) {
   const int32_t seed = rows.seed, copies = rows.length / seed;
   if (rows.count > 1 && rows.pitch % kBlockLanes != 0) return SpreadUnaligned(to, seeds, rows);
-  if (seed == kBlockLanes) return CopyRows(to, rows.pitch, seeds, seed, 0, rows.length, rows.count);
+  if (seed < kRepeatLanes && GoesDown(rows.length / 2, rows.count, rows.pitch)) {
+    return SpreadBlocks(to, seeds, rows);
+  }
+  if (seed == kBlockLanes) {
+    const int32_t whole = rows.length / kRepeatLanes, rest = rows.length % kRepeatLanes;
+    for (int32_t row = 0; row < rows.count; ++row) {
+      const Floats start = to[row * rows.pitch], block = seeds[row * kBlockLanes];
+      DownRows<false>(start, kRepeatLanes, block, 0, 0, kRepeatLanes, whole);
+      DownRows<false>(start[whole * kRepeatLanes], 0, block, 0, 0, rest, 1);
+    }
+    return;
+  }
   if (copies > rows.count) {
     for (int32_t row = 0; row < rows.count; ++row) {
-      CopyRows(to[row * rows.pitch], seed, seeds[row * seed], 0, 1, seed, copies);
+      CopyRows(to[row * rows.pitch], seed, seeds[row * seed], 0, seed, copies);
     }
   } else {
     for (int32_t copy = 0; copy < copies; ++copy) {
-      CopyRows(to[copy * seed], rows.pitch, seeds, seed, 1, seed, rows.count);
+      CopyRows(to[copy * seed], rows.pitch, seeds, seed, seed, rows.count);
     }
   }
   if (const int32_t rest = rows.length % seed; rest != 0) {
-    CopyRows(to[copies * seed], rows.pitch, seeds, seed, 1, rest, rows.count);
+    CopyRows(to[copies * seed], rows.pitch, seeds, seed, rest, rows.count);
   }
 }
 
 // Adds each row's back half to its front half, until only the seed is left.
 __aicore__ inline void Halve(const Floats& lanes, int32_t seed, int32_t length, int32_t rows,
                              int32_t pitch) {
-  while (length > seed) {
-    const int32_t front = RoundUp((length + 1) / 2, seed);
-    for (Sweep sweep(length - front, rows, pitch); sweep.Next();) {
-      const Floats sums = lanes[sweep.row * pitch + sweep.column];
-      const uint8_t stride = sweep.RepeatStride(pitch);
-      AscendC::Add(sums, sums, sums[front], sweep.lanes, static_cast<uint8_t>(sweep.repeats),
-                   AscendC::BinaryRepeatParams(1, 1, 1, stride, stride, stride));
+  for (int32_t seeds = (length + seed - 1) / seed; seeds > 1;) {
+    seeds = (seeds + 1) >> 1;
+    const int32_t front = seeds * seed, width = length - front;
+    if (GoesDown(width, rows, pitch)) {
+      DownRows<true>(lanes, pitch, lanes[front], pitch, 1, width, rows);
+    } else {
+      for (int32_t row = 0; row < rows; ++row) {
+        const Floats sums = lanes[row * pitch];
+        AscendC::Add(sums, sums, sums[front], width);
+      }
     }
     length = front;
+  }
+}
+
+// The sums of `count` blocks that are `stride` blocks apart, side by side.
+__aicore__ inline void SumBlocks(const Floats& to, const Floats& from, int32_t count,
+                                 int32_t stride) {
+  for (int32_t done = 0; done < count;) {
+    const int32_t repeats = count - done < 8 ? 1 : Smaller(kMostRepeats, (count - done) / 8);
+    const int32_t blocks = Smaller(8, count - done);
+    AscendC::BlockReduceSum(to[done], from[done * stride * kBlockLanes], repeats,
+                            blocks * kBlockLanes, 1, stride, 8 * stride);
+    done += repeats * blocks;
   }
 }
 

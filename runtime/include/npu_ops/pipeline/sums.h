@@ -1,4 +1,4 @@
-// Sums of a gradient over broadcast axes: lane by lane across a batch of tiles, then pairwise
+// Sums of a gradient over broadcast axes: lane by lane across a batch of slabs, then pairwise
 // within the batch, then with compensation across batches. The order depends only on the tiling.
 #ifndef NPU_OPS_PIPELINE_SUMS_H_
 #define NPU_OPS_PIPELINE_SUMS_H_
@@ -8,7 +8,7 @@
 
 namespace npu_ops::pipeline {
 
-constexpr int32_t kBatchTiles = 8;
+constexpr int32_t kBatchSlabs = 8;
 
 // The sums of one output.
 class Summer {
@@ -20,19 +20,20 @@ class Summer {
         period_(work.step.passages[work.step.inputs + output].period),
         batch_(work.From(work.step.Output(output).values)) {}
 
-  // Takes in a chunk that the compute stage wrote: to the batch if it opens one, else to `addend`.
+  // Takes in a tile that the compute stage wrote: to the batch if it opens one, else to `addend`.
   __aicore__ inline void Take(const Place& place, bool opens, int32_t first, int32_t count) const {
-    const Floats terms = opens ? batch_[first] : work_.Chunk(sums_.addend);
-    for (int32_t k = 0; k < tiling_.tile_rank; ++k) {
-      if (SumsAlong(tiling_, sums_.axes, k) && place.extents[k] < tiling_.axes[k].extent) {
-        AscendC::Select(terms, ShortTileMask(work_, k, first), terms, 0.0f,
+    const Floats terms = opens ? batch_[first] : work_.TileAt(sums_.addend);
+    const uint32_t shorts = place.shorts & sums_.axes;
+    for (int32_t k = 0; shorts != 0 && k < tiling_.slab_rank; ++k) {
+      if (SumsAlong(tiling_, shorts, k)) {
+        AscendC::Select(terms, ShortSlabMask(work_, k, first), terms, 0.0f,
                         AscendC::SELMODE::VSEL_TENSOR_SCALAR_MODE, count);
       }
     }
     if (!opens) AscendC::Add(batch_[first], batch_[first], terms, count);
   }
 
-  // For a batch that a short tile has opened.
+  // For a batch that a short slab has opened.
   __aicore__ inline void ClearFrom(int32_t lane) const {
     const int32_t rest = RoundUp(tiling_.lanes, kRepeatLanes) - lane;
     if (rest > 0) AscendC::Duplicate(batch_[lane], 0.0f, rest);
@@ -41,8 +42,20 @@ class Summer {
   // Returns the batch's `kept` sums.
   __aicore__ inline Floats Fold() const {
     if (period_.seed != 0) {
-      const Rows rows(tiling_, period_);
-      Halve(batch_, rows.seed, rows.length, rows.count, rows.pitch);
+      Rows rows(tiling_, period_);
+      Floats from = batch_, to = work_.Spare();
+      while (sums_.by_blocks != 0 && rows.length % kRepeatLanes == 0 && rows.length == rows.pitch) {
+        rows.pitch = rows.length /= kBlockLanes;
+        SumBlocks(to, from, rows.count * rows.length, 1);
+        const Floats emptied = from;
+        from = to;
+        to = emptied;
+      }
+      Halve(from, rows.seed, rows.length, rows.count, rows.pitch);
+      if (sums_.by_blocks != 0) {
+        SumBlocks(to, from, rows.count, rows.pitch / kBlockLanes);
+        return to;
+      }
     }
     if (sums_.fold_table == kNone) return batch_;
     const int32_t lanes = sums_.terms * sums_.kept;
@@ -52,10 +65,10 @@ class Summer {
   }
 
   __aicore__ inline void AddToTotal(const Floats& folded, bool opens) const {
-    for (int32_t first = 0; first < sums_.kept; first += work_.ChunkLanes()) {
+    for (int32_t first = 0; first < sums_.kept; first += work_.TileLanes()) {
       const int32_t count = CountFrom(first);
       const Floats total = work_.From(sums_.total)[first], carry = work_.From(sums_.carry)[first];
-      const Floats error = work_.Chunk(sums_.addend);
+      const Floats error = work_.TileAt(sums_.addend);
       if (opens) {
         Move(total, folded[first], count);
         AscendC::Duplicate(carry, 0.0f, count);
@@ -71,7 +84,7 @@ class Summer {
 
   // The carry of an infinite sum is meaningless, and shows as a NaN when added.
   __aicore__ inline Floats Total() const {
-    for (int32_t first = 0; first < sums_.kept; first += work_.ChunkLanes()) {
+    for (int32_t first = 0; first < sums_.kept; first += work_.TileLanes()) {
       const int32_t count = CountFrom(first);
       const Floats total = work_.From(sums_.total)[first], carry = work_.From(sums_.carry)[first];
       AscendC::Add(carry, carry, total, count);
@@ -84,7 +97,7 @@ class Summer {
 
  private:
   __aicore__ inline int32_t CountFrom(int32_t first) const {
-    return Smaller(work_.ChunkLanes(), RoundUp(sums_.kept - first, kRepeatLanes));
+    return Smaller(work_.TileLanes(), RoundUp(sums_.kept - first, kRepeatLanes));
   }
 
   const Work& work_;

@@ -1,5 +1,5 @@
 // The offset tables with which Gather broadcasts, transposes and closes gaps, and the masks of
-// short tiles. A core builds them once, since every tile is laid out as a whole one.
+// short slabs. A core builds them once, since every slab is laid out as a whole one.
 #ifndef NPU_OPS_PIPELINE_TABLES_H_
 #define NPU_OPS_PIPELINE_TABLES_H_
 
@@ -13,8 +13,8 @@ constexpr int32_t kLongestGather = 128 * kRepeatLanes;
 // Takes a position in one layout to a position in another.
 struct Mapping {
   int32_t rank = 0;
-  int32_t from[kTileRank];  // pitches, ascending
-  int32_t to[kTileRank];
+  int32_t from[kSlabRank];  // pitches, ascending
+  int32_t to[kSlabRank];
 
   __aicore__ inline void Append(int32_t from_pitch, int32_t to_pitch) {
     from[rank] = from_pitch;
@@ -22,7 +22,7 @@ struct Mapping {
   }
 };
 
-// The pitch of the tile's axis `k` once each row is cut down to its seed.
+// The pitch of the slab's axis `k` once each row is cut down to its seed.
 __aicore__ inline int32_t SeedPitch(const Tiling& tiling, const Period& period, int32_t k) {
   const int32_t pitch = tiling.axes[k].pitch;
   if (period.seed == 0 || k <= period.axis) return pitch;
@@ -30,7 +30,7 @@ __aicore__ inline int32_t SeedPitch(const Tiling& tiling, const Period& period, 
 }
 
 __aicore__ inline int32_t SeedExtent(const Tiling& tiling, const Period& period, int32_t k) {
-  const TileAxis& axis = tiling.axes[k];
+  const SlabAxis& axis = tiling.axes[k];
   return period.seed != 0 && k == period.axis ? period.seed / axis.pitch : axis.extent;
 }
 
@@ -42,7 +42,7 @@ __aicore__ inline bool SumsAlong(const Tiling& tiling, uint32_t summed_axes, int
   return Has(summed_axes, tiling.axes[k].axis);
 }
 
-__aicore__ inline Bytes ShortTileMask(const Work& work, int32_t k, int32_t first_lane) {
+__aicore__ inline Bytes ShortSlabMask(const Work& work, int32_t k, int32_t first_lane) {
   return work.From<uint8_t>(work.step.tiling->axes[k].mask)[first_lane / 8];
 }
 
@@ -56,8 +56,8 @@ class TableBuilder {
     BuildRamp(As<uint32_t>(Piece(3)), piece_);
     AscendC::Cast(Piece(3), As<int32_t>(Piece(3)), AscendC::RoundMode::CAST_RINT, piece_);
     AscendC::Muls(Piece(3), Piece(3), 0.25f, piece_);
-    for (int32_t k = 0; k < tiling_.tile_rank; ++k) {
-      if (tiling_.axes[k].mask != kNone) BuildShortTileMask(k);
+    for (int32_t k = 0; k < tiling_.slab_rank; ++k) {
+      if (tiling_.axes[k].mask != kNone) BuildShortSlabMask(k);
     }
     for (int32_t i = 0; i < step_.inputs; ++i) {
       if (step_.operands[i].route == kHeld) BuildForInput(step_.passages[i]);
@@ -106,7 +106,7 @@ class TableBuilder {
 
   __aicore__ inline void BuildForInput(const Passage& input) const {
     Mapping mapping;
-    for (int32_t k = 0; k < tiling_.tile_rank; ++k) {
+    for (int32_t k = 0; k < tiling_.slab_rank; ++k) {
       mapping.Append(SeedPitch(tiling_, input.period, k), input.staging.pitch[k]);
     }
     Build(input.table, mapping, SeedLanes(tiling_, input.period), input.staging.elements);
@@ -114,10 +114,10 @@ class TableBuilder {
 
   __aicore__ inline void BuildForOutput(const Passage& output, const Sums& sums) const {
     Mapping fold;
-    int32_t folded_pitch[kTileRank];
+    int32_t folded_pitch[kSlabRank];
     for (int32_t summed = 0; summed < 2; ++summed) {
       int32_t pitch = summed == 0 ? 1 : sums.kept;
-      for (int32_t k = 0; k < tiling_.tile_rank; ++k) {
+      for (int32_t k = 0; k < tiling_.slab_rank; ++k) {
         if (SumsAlong(tiling_, sums.axes, k) != (summed == 1)) continue;
         fold.Append(pitch, tiling_.axes[k].pitch);
         folded_pitch[k] = sums.terms > 1 ? pitch : tiling_.axes[k].pitch;
@@ -134,16 +134,15 @@ class TableBuilder {
     Build(output.table, mapping, staging.elements, sums.kept);
   }
 
-  __aicore__ inline void BuildShortTileMask(int32_t short_axis) const {
+  __aicore__ inline void BuildShortSlabMask(int32_t short_axis) const {
     Mapping coordinate;
-    for (int32_t k = short_axis; k < tiling_.tile_rank; ++k) {
+    for (int32_t k = short_axis; k < tiling_.slab_rank; ++k) {
       coordinate.Append(tiling_.axes[k].pitch, k == short_axis ? 1 : 0);
     }
-    const Cut& cut = step_.cuts[tiling_.axes[short_axis].axis];
-    const float extent = static_cast<float>(Extent(cut, cut.count - 1));
+    const float extent = static_cast<float>(static_cast<int32_t>(tiling_.axes[short_axis].last));
     for (int32_t first = 0; first < tiling_.lanes; first += piece_) {
       const int32_t count = Smaller(piece_, RoundUp(tiling_.lanes - first, kRepeatLanes));
-      AscendC::CompareScalar(ShortTileMask(work_, short_axis, first), Map(coordinate, first, count),
+      AscendC::CompareScalar(ShortSlabMask(work_, short_axis, first), Map(coordinate, first, count),
                              extent, AscendC::CMPMODE::LT, count);
     }
   }

@@ -16,18 +16,29 @@ class TiledCore {
       : step_(step), queues_(pipe, *step.buffers), work_{step, queues_.work.Get<uint8_t>()} {}
 
   __aicore__ inline void Run() {
-    if (step_.tiling->fills_padding != 0) FillPadding();
+    if (step_.buffers->fills_padding != 0) FillPadding();
     Walk walk(step_, AscendC::GetBlockIdx(), AscendC::GetBlockNum());
+    for (int32_t i = 0; i < step_.inputs + step_.outputs; ++i) {
+      if (!IsInMemory(step_.operands[i])) continue;
+      movers_[i].Start(step_, i, walk);
+      (i < step_.inputs ? read_ : written_) |= 1u << i;
+      if (step_.operands[i].route == kHeld) held_ |= 1u << i;
+      if (step_.SummedAxes(i) != 0) summed_ |= 1u << (i - step_.inputs);
+    }
     CopyIn(walk.Here());
     TableBuilder(work_).BuildAll();
-    ChunkRunner<Kernel> runner(work_);
+    TileRunner<Kernel> runner(work_);
     for (bool more = true; more;) {
       const Place place = walk.Here();
       more = walk.Advance();
-      if (more) CopyIn(walk.Here());
+      if (more) {
+        Follow(read_, walk.Here());
+        CopyIn(walk.Here());
+      }
       const uint32_t closes = walk.Here().opens;
       Compute(runner, place, closes);
       CopyOut(place, closes);
+      if (more) Follow(written_, walk.Here());
     }
   }
 
@@ -46,57 +57,58 @@ class TiledCore {
     }
   }
 
+  __aicore__ inline void Follow(uint32_t operands, const Place& next) {
+    for (const int32_t i : Members{operands}) movers_[i].Follow(next);
+  }
+
   __aicore__ inline void CopyIn(const Place& place) {
     const Bytes in = queues_.in.AllocTensor<uint8_t>();
-    for (int32_t i = 0; i < step_.inputs; ++i) {
-      if (IsInMemory(step_.operands[i]) && Has(place.opens, i)) CopyTile<true>(step_, i, place, in);
+    for (const int32_t i : Members{read_ & place.opens}) {
+      movers_[i].template Copy<true>(step_, i, place, in);
     }
     queues_.in.EnQue(in);
   }
 
   __aicore__ inline void CopyOut(const Place& place, uint32_t closes) {
     Bytes out = queues_.out.DeQue<uint8_t>();
-    for (int32_t i = step_.inputs; i < step_.inputs + step_.outputs; ++i) {
-      if (IsInMemory(step_.operands[i]) && Has(closes, i)) CopyTile<false>(step_, i, place, out);
+    for (const int32_t i : Members{written_ & closes}) {
+      movers_[i].template Copy<false>(step_, i, place, out);
     }
     queues_.out.FreeTensor(out);
   }
 
-  __aicore__ inline void Compute(ChunkRunner<Kernel>& runner, const Place& place, uint32_t closes) {
+  __aicore__ inline void Compute(TileRunner<Kernel>& runner, const Place& place, uint32_t closes) {
     Bytes in = queues_.in.DeQue<uint8_t>();
     const Bytes out = queues_.out.AllocTensor<uint8_t>();
-    for (int32_t i = 0; i < step_.inputs; ++i) {
-      if (step_.operands[i].route == kHeld && Has(place.opens, i)) Hold(work_, i, in);
-    }
+    for (const int32_t i : Members{read_ & held_ & place.opens}) Hold(work_, i, in);
+    const uint32_t held_outputs = held_ >> step_.inputs;
     uint32_t adding = 0;
-    for (int32_t i = 0; i < step_.outputs; ++i) {
-      if (Has(place.opens, step_.inputs + i)) run_tiles_[i] = 0;
-      if (step_.sums[i].axes != 0 && run_tiles_[i] % kBatchTiles != 0) adding |= 1u << i;
+    for (const int32_t i : Members{held_outputs}) {
+      if (Has(place.opens, step_.inputs + i)) run_slabs_[i] = 0;
+      if (run_slabs_[i] % kBatchSlabs != 0) adding |= summed_ & 1u << i;
     }
-    const int32_t lanes = UsedLanes(*step_.tiling, place);
-    for (int32_t first = 0; first < lanes; first += work_.ChunkLanes()) {
-      const int32_t count = Smaller(work_.ChunkLanes(), lanes - first);
+    for (int32_t first = 0; first < place.lanes; first += work_.TileLanes()) {
+      const int32_t count = Smaller(work_.TileLanes(), place.lanes - first);
       runner.Run(in, out, first, count, adding);
-      for (int32_t i = 0; i < step_.outputs; ++i) {
-        if (step_.sums[i].axes != 0) Summer(work_, i).Take(place, !Has(adding, i), first, count);
+      for (const int32_t i : Members{place.shorts != 0 ? summed_ : adding}) {
+        Summer(work_, i).Take(place, !Has(adding, i), first, count);
       }
     }
     queues_.in.FreeTensor(in);
-    for (int32_t i = 0; i < step_.outputs; ++i) {
-      if (step_.Output(i).route != kHeld) continue;
-      if (step_.sums[i].axes != 0 && !Has(adding, i)) Summer(work_, i).ClearFrom(lanes);
-      EndTile(i, Has(closes, step_.inputs + i), out);
+    for (const int32_t i : Members{held_outputs}) {
+      if (place.shorts != 0 && Has(summed_ & ~adding, i)) Summer(work_, i).ClearFrom(place.lanes);
+      EndSlab(i, Has(closes, step_.inputs + i), out);
     }
     queues_.out.EnQue(out);
   }
 
-  __aicore__ inline void EndTile(int32_t output, bool closes_run, const Bytes& out) {
-    const uint64_t tiles = ++run_tiles_[output];
-    if (!closes_run && tiles % kBatchTiles != 0) return;
+  __aicore__ inline void EndSlab(int32_t output, bool closes_run, const Bytes& out) {
+    const uint64_t slabs = ++run_slabs_[output];
+    if (!closes_run && slabs % kBatchSlabs != 0) return;
     const Summer summer(work_, output);
     Floats results = summer.Fold();
-    if (!closes_run || tiles > kBatchTiles) {
-      summer.AddToTotal(results, tiles == kBatchTiles);
+    if (!closes_run || slabs > kBatchSlabs) {
+      summer.AddToTotal(results, slabs == kBatchSlabs);
       if (!closes_run) return;
       results = summer.Total();
     }
@@ -106,7 +118,10 @@ class TiledCore {
   const StepView& step_;
   Queues queues_;
   const Work work_;
-  uint64_t run_tiles_[Kernel::kOutputs];
+  Mover movers_[Kernel::kInputs + Kernel::kOutputs];
+  uint32_t read_ = 0, written_ = 0, held_ = 0;  // a bit for each operand
+  uint32_t summed_ = 0;                         // and for each output
+  uint64_t run_slabs_[Kernel::kOutputs];
 };
 
 template <typename Kernel>

@@ -1,4 +1,4 @@
-// A core's way through its tiles. It counts like an odometer, since division is slow there.
+// A core's way through its slabs. It counts like an odometer, since division is slow there.
 #ifndef NPU_OPS_PIPELINE_WALK_H_
 #define NPU_OPS_PIPELINE_WALK_H_
 
@@ -12,10 +12,18 @@ __aicore__ inline int64_t ShareStart(int64_t total, int64_t core, int64_t cores)
 }
 
 struct Place {
-  int64_t pieces[kMaxAxes];    // along each axis
-  int32_t extents[kTileRank];  // along each of the tile's axes
-  int64_t part;                // of its group
+  int32_t extents[kSlabRank];  // along each of the slab's axes
+  int32_t lanes;               // up to its last element, in whole repeats
+  uint32_t shorts;             // a bit for each axis along which it is a short last piece
   uint32_t opens;              // a bit for each operand whose run starts here
+  int32_t advanced;            // the outermost loop that moved on from the slab before
+  int64_t part;                // of its group
+
+  __aicore__ inline void CountLanes(const Tiling& tiling) {
+    int32_t last = 0;
+    for (int32_t k = 0; k < tiling.slab_rank; ++k) last += (extents[k] - 1) * tiling.axes[k].pitch;
+    lanes = RoundUp(last + 1, kRepeatLanes);
+  }
 };
 
 class Walk {
@@ -24,12 +32,21 @@ class Walk {
       : step_(step), tiling_(*step.tiling) {
     const int64_t parts = tiling_.groups * tiling_.parts;
     part_ = ShareStart(parts, core, cores);
-    tile_ = FirstTile(part_);
-    end_ = FirstTile(ShareStart(parts, core + 1, cores));
-    int64_t rest = tile_;
+    slab_ = FirstSlab(part_);
+    end_ = FirstSlab(ShareStart(parts, core + 1, cores));
+    int64_t rest = slab_;
+    place_.shorts = 0;
     for (int32_t axis = 0; axis < tiling_.rank; ++axis) {
-      place_.pieces[axis] = rest % step.cuts[axis].count;
-      rest /= step.cuts[axis].count;
+      const Cut& cut = step.cuts[axis];
+      left_[axis] = cut.count - rest % cut.count;
+      rest /= cut.count;
+      if (cut.count == 1 && axis == first_loop_) ++first_loop_;
+      if (cut.count * cut.extent != cut.size) ragged_ |= 1u << axis;
+      if (left_[axis] == 1) place_.shorts |= ragged_ & 1u << axis;
+      opens_[axis] = ~0u;
+      for (int32_t i = 0; i < step.inputs + step.outputs; ++i) {
+        if (axis < step.passages[i].run_axes) opens_[axis] &= ~(1u << i);
+      }
     }
     EnterPart();
     Measure();
@@ -37,19 +54,27 @@ class Walk {
   }
 
   __aicore__ inline const Place& Here() const { return place_; }
+  __aicore__ inline int64_t Piece(int32_t axis) const {
+    return step_.cuts[axis].count - left_[axis];
+  }
 
-  // Returns false after the last tile, where every run ends.
+  // Returns false after the last slab, where every run ends.
   __aicore__ inline bool Advance() {
-    place_.opens = ~0u;
-    if (++tile_ == end_) return false;
-    int32_t axis = 0;
-    while (++place_.pieces[axis] == step_.cuts[axis].count) place_.pieces[axis++] = 0;
-    Measure();
-    const bool new_part = tile_ == part_end_;
-    for (int32_t i = 0; i < (new_part ? step_.inputs : step_.inputs + step_.outputs); ++i) {
-      if (axis < step_.passages[i].run_axes) place_.opens &= ~(1u << i);
+    if (++slab_ == end_) {
+      place_.opens = ~0u;
+      return false;
     }
-    if (new_part) {
+    int32_t axis = first_loop_;
+    for (; --left_[axis] == 0; ++axis) left_[axis] = step_.cuts[axis].count;
+    place_.advanced = axis;
+    place_.opens = opens_[axis];
+    const uint32_t shorts = (place_.shorts >> axis | (left_[axis] == 1)) << axis & ragged_;
+    if (shorts != place_.shorts) {
+      place_.shorts = shorts;
+      Measure();
+    }
+    if (slab_ == part_end_) {
+      place_.opens |= ~0u << step_.inputs;
       ++part_;
       EnterPart();
     }
@@ -57,39 +82,35 @@ class Walk {
   }
 
  private:
-  __aicore__ inline int64_t FirstTile(int64_t part) const {
-    const int64_t grains = tiling_.group_tiles / tiling_.grain;
-    return part / tiling_.parts * tiling_.group_tiles +
+  __aicore__ inline int64_t FirstSlab(int64_t part) const {
+    const int64_t grains = tiling_.group_slabs / tiling_.grain;
+    return part / tiling_.parts * tiling_.group_slabs +
            ShareStart(grains, part % tiling_.parts, tiling_.parts) * tiling_.grain;
   }
 
   // A whole group ends where its runs do, and so needs no watching.
   __aicore__ inline void EnterPart() {
     place_.part = part_ % tiling_.parts;
-    part_end_ = tiling_.parts == 1 ? end_ : FirstTile(part_ + 1);
+    part_end_ = tiling_.parts == 1 ? end_ : FirstSlab(part_ + 1);
   }
 
   __aicore__ inline void Measure() {
-    for (int32_t k = 0; k < tiling_.tile_rank; ++k) {
-      const int32_t axis = tiling_.axes[k].axis;
-      place_.extents[k] = Extent(step_.cuts[axis], place_.pieces[axis]);
+    for (int32_t k = 0; k < tiling_.slab_rank; ++k) {
+      const SlabAxis& axis = tiling_.axes[k];
+      place_.extents[k] = place_.shorts >> axis.axis & 1 ? axis.last : axis.extent;
     }
+    place_.CountLanes(tiling_);
   }
 
   const StepView& step_;
   const Tiling& tiling_;
-  int64_t tile_, end_, part_, part_end_;
+  int64_t slab_, end_, part_, part_end_;
+  int64_t left_[kMaxAxes];    // pieces along each axis, this one included
+  uint32_t opens_[kMaxAxes];  // when that loop advances
+  uint32_t ragged_ = 0;       // a bit for each axis whose last piece is short
+  int32_t first_loop_ = 0;    // of several pieces
   Place place_;
 };
-
-// Up to the tile's last element, in whole repeats.
-__aicore__ inline int32_t UsedLanes(const Tiling& tiling, const Place& place) {
-  int32_t last = 0;
-  for (int32_t k = 0; k < tiling.tile_rank; ++k) {
-    last += (place.extents[k] - 1) * tiling.axes[k].pitch;
-  }
-  return RoundUp(last + 1, kRepeatLanes);
-}
 
 }  // namespace npu_ops::pipeline
 

@@ -23,6 +23,19 @@ __aicore__ inline AscendC::LocalTensor<T> First(AscendC::LocalTensor<T> tensor, 
 
 __aicore__ inline bool Has(uint32_t bits, int32_t index) { return (bits >> index & 1) != 0; }
 
+// The numbers of the bits that are set, as a range.
+struct Members {
+  uint32_t bits;
+
+  __aicore__ inline Members begin() const { return *this; }
+  __aicore__ inline Members end() const { return {0}; }
+  __aicore__ inline bool operator!=(const Members&) const { return bits != 0; }
+  __aicore__ inline void operator++() { bits &= bits - 1; }
+  __aicore__ inline int32_t operator*() const {
+    return static_cast<int32_t>(AscendC::ScalarGetSFFValue<1>(bits));
+  }
+};
+
 __aicore__ inline Bytes Slot(const Bytes& buffer, const Placement& operand) {
   return buffer[operand.slot * kBlockBytes];
 }
@@ -49,8 +62,8 @@ __aicore__ inline void KeepOr(const Floats& kept, const Bytes& mask, const Float
 // Two sources clash in UB's banks unless they lie an odd multiple of this apart.
 constexpr int32_t kStaggerBytes = 256;
 
-__aicore__ inline int32_t TemporaryPitch(int32_t chunk) {
-  return RoundUp(4 * chunk + kStaggerBytes, 2 * kStaggerBytes);
+__aicore__ inline int32_t TemporaryPitch(int32_t tile) {
+  return RoundUp(4 * tile + kStaggerBytes, 2 * kStaggerBytes);
 }
 
 // The pipeline borrows the compute stage's temporaries and masks between its runs.
@@ -58,24 +71,24 @@ struct Work {
   const StepView& step;
   Bytes buffer;
 
-  __aicore__ inline int32_t ChunkLanes() const { return step.buffers->chunk; }
+  __aicore__ inline int32_t TileLanes() const { return step.buffers->tile; }
 
   template <typename T = float>
   __aicore__ inline AscendC::LocalTensor<T> From(Offset offset) const {
     return As<T>(buffer[offset * kBlockBytes]);
   }
-  __aicore__ inline Floats Chunk(Offset offset) const { return First(From(offset), ChunkLanes()); }
+  __aicore__ inline Floats TileAt(Offset offset) const { return First(From(offset), TileLanes()); }
   __aicore__ inline Floats Scratch(int32_t index) const {
-    const int32_t bytes = index * TemporaryPitch(ChunkLanes()) +
+    const int32_t bytes = index * TemporaryPitch(TileLanes()) +
                           (Has(step.buffers->staggered, index) ? kStaggerBytes : 0);
-    return Chunk(step.buffers->temporaries + bytes / kBlockBytes);
+    return TileAt(step.buffers->temporaries + bytes / kBlockBytes);
   }
   __aicore__ inline Bytes MaskAt(Offset first, int32_t index) const {
-    const int32_t bytes = MaskBytes(ChunkLanes());
+    const int32_t bytes = MaskBytes(TileLanes());
     return First(From<uint8_t>(first + index * bytes / kBlockBytes), bytes);
   }
   __aicore__ inline Bytes Mask(int32_t index) const { return MaskAt(step.buffers->masks, index); }
-  __aicore__ inline Offsets Ramp() const { return As<uint32_t>(Chunk(step.buffers->ramp)); }
+  __aicore__ inline Offsets Ramp() const { return As<uint32_t>(TileAt(step.buffers->ramp)); }
   __aicore__ inline Floats Spare() const { return From(step.tiling->spare); }
 };
 

@@ -37,6 +37,8 @@ def _misses(result: Result) -> bool:
 def line(result: Result) -> str:
     low, high = result.quartiles
     notes = []
+    if result.predicted_seconds is not None:
+        notes.append(f"predicted {result.predicted_seconds * 1e6:.1f} us")
     if result.target is not None:
         notes.append(f"target {result.target:.2f}" + (" MISSED" if _misses(result) else ""))
     for name, seconds in result.seconds.items():

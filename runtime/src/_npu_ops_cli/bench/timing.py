@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 import npu_ops
 import torch
 
+from _npu_ops_cli import predictions
 from _npu_ops_cli.bench.contenders import OURS, STOCK, Call, Work
 from _npu_ops_cli.bench.rows import Row
 
@@ -38,6 +39,8 @@ class Result:
     """With backward: over the bytes of the operands, the result and all the gradients."""
     modelled_gains: dict[str, float] = field(default_factory=dict)
     """For a fused formula, by dtype: its time op by op on a card, over ours."""
+    predicted_seconds: float | None = None
+    """On a card: the model's time for our kernels from a cold L2, without the host's share."""
 
 
 def _sample(name: str, call: Call, repeats: int) -> float:
@@ -104,7 +107,8 @@ def measure(row: Row) -> Result:
     result = row.op.sample(*(each.detach().to("meta") for each in work.operands))[0]
     timed = compare(calls, rivals, row.group, row.op.name, row.label, result.numel(), row.target)
     peak_memory = _peak_memory(work, calls[OURS], result) if work.train else None
-    return replace(timed, peak_memory=peak_memory)
+    predicted = predictions.predict(row.op, work.operands, train=work.train)
+    return replace(timed, peak_memory=peak_memory, predicted_seconds=predicted)
 
 
 def compare(

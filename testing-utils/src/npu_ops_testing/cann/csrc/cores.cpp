@@ -17,7 +17,8 @@ auto& stream_limits = *new std::map<aclrtStream, Limits>;
 uint32_t Cores(int kind) {
   Require(kind == kCube || kind == kVector, "not a kind of core");
   const std::string_view chip = aclrtGetSocName();
-  const uint32_t vector = chip.starts_with("Ascend950") ? 64 : chip == "Ascend910B1" ? 48 : 40;
+  const bool is_whole = chip == "Ascend910B1" || chip.starts_with("Ascend910B2");
+  const uint32_t vector = chip.starts_with("Ascend950") ? 64 : is_whole ? 48 : 40;
   return kind == kVector ? vector : vector / 2;
 }
 
