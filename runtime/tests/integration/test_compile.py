@@ -96,6 +96,19 @@ def test_a_compiled_backward_gives_the_eager_bits(backend, dtype):
     assert_close(actual, expected, rtol=0, atol=0)
 
 
+@pytest.mark.parametrize("in_inference_mode", [False, True])
+def test_a_compiled_hypot_does_not_need_an_operand_without_a_gradient(in_inference_mode):
+    x = torch.tensor([3.0], device="npu", requires_grad=True)
+    with torch.inference_mode(in_inference_mode):
+        y = torch.tensor([4.0], device="npu")
+    with npu_ops.trace(strict=True) as trace:
+        result = torch.compile(torch.hypot)(x, y)
+    with torch.inference_mode(in_inference_mode):
+        y.add_(1)
+    result.backward()
+    assert (x.grad.item(), kernels(trace)) == (pytest.approx(0.6), {"hypot"})
+
+
 def test_a_compiled_backward_obeys_disabled():
     compiled, inputs = torch.compile(with_torch, fullgraph=True), operands(3, 4)
     expected = torch.autograd.grad(compiled(*inputs).sum(), inputs)

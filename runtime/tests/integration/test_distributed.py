@@ -16,6 +16,7 @@ import npu_ops
 import pytest
 import torch
 import torch.distributed as dist
+from npu_ops.authoring import define_custom_op
 from torch import nn
 from torch.distributed import _functional_collectives as functional_collectives
 from torch.distributed.algorithms.ddp_comm_hooks import default_hooks
@@ -246,6 +247,35 @@ def matching_dtensors_need_no_communication(rank):
 @check
 def mismatched_dtensors_are_redistributed(rank):
     assert compare_dtensors([(6, 4), (6, 4)], [Shard(0), Shard(1)]) > 0
+
+
+@check
+def a_custom_op_runs_on_the_shards(rank):
+    define_custom_op(
+        "npu_ops_hypot", schema="mine::h(Tensor x, Tensor y) -> Tensor", reference=torch.hypot
+    )
+    mesh = init_device_mesh("npu", (2,))
+    for shape, placements, expected in [
+        ((5, 4), [Shard(0), Shard(0)], Shard(0)),
+        ((4,), [Shard(0), Replicate()], Shard(0)),
+        ((4,), [Replicate(), Shard(0)], Shard(1)),
+        ((5, 1), [Shard(1), Shard(0)], Shard(1)),
+        ((5, 4), [Replicate(), Replicate()], Replicate()),
+    ]:
+        torch.manual_seed(0)
+        host = [torch.rand(each).requires_grad_() for each in ((5, 4), shape)]
+        spread = [
+            distribute_tensor(value.detach().npu(), mesh, [placement]).requires_grad_()
+            for value, placement in zip(host, placements, strict=True)
+        ]
+        with npu_ops.trace(strict=True) as trace:
+            result = torch.ops.mine.h(*spread)
+            result.sum().backward()
+        assert [launch.kernel for launch in trace.launches] == ["hypot", "hypot_backward"]
+        assert result.placements == (expected,)
+        torch.hypot(*host).sum().backward()
+        assert_close(result.full_tensor().cpu(), torch.hypot(*host))
+        assert_close([v.grad.full_tensor().cpu() for v in spread], [v.grad for v in host])
 
 
 @check

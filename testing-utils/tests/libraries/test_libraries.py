@@ -29,3 +29,7 @@ def test_a_fallback_within_a_trainer_is_found_at_its_line(report_of):
     (finding,) = report_of("with_trainer", "--plant")["findings"]
     assert (finding["name"], finding["file"]) == ("aten::lgamma", str(HERE / "with_trainer.py"))
     assert "lgamma()" in Path(finding["file"]).read_text().splitlines()[finding["line"] - 1]
+
+
+def test_a_compiled_model_makes_fewer_calls_for_the_same_gradients(report_of):
+    assert any(name.startswith("fused_") for name in report_of("with_compiled_llama")["kernels"])

@@ -10,7 +10,16 @@ import torch
 from npu_ops import _ops
 from npu_ops._fuse import layout_rows, rows, steps, sums, views
 from npu_ops._fuse.sizes import SYMBOLIC, Sizes, code, expression
-from npu_ops._fuse.values import Load, Number, Unfusable, Value, attribute, buffers_under, literal, post_order
+from npu_ops._fuse.values import (
+    Load,
+    Number,
+    Unfusable,
+    Value,
+    attribute,
+    buffers_under,
+    literal,
+    post_order,
+)
 from torch import fx
 from torch._decomp import decomposition_table
 from torch._dispatch.python import enable_python_dispatcher
