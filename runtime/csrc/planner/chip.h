@@ -10,7 +10,7 @@
 
 namespace npu_ops::planner {
 
-// What the chips of one architecture share. docs/cost-model.md says where each rate comes from.
+// What the chips of one architecture share. docs/reference/cost-model.md has the sources.
 struct Architecture {
   int architecture;      // for --npu-arch=dav-N and __NPU_ARCH__
   int32_t buffer_bytes;  // of UB, without the 8 KiB that CANN keeps

@@ -1,5 +1,5 @@
 // The cost model, which the checker reports and the planner minimises. Times are in cycles of one
-// core. docs/cost-model.md says which figures are fitted, which are theory, and which are assumed.
+// core. docs/reference/cost-model.md says which figures are fitted, theory or assumed.
 #pragma once
 
 #include "planner/chip.h"

@@ -1,4 +1,4 @@
-"""Holds npu_ops/functions.h to the table in docs/instructions.md."""
+"""Holds npu_ops/functions.h to the table in docs/reference/instructions.md."""
 
 import ctypes
 import functools
@@ -32,7 +32,7 @@ class Row(NamedTuple):
 
 
 def read_table():
-    text = (Path(__file__).parents[3] / "docs/instructions.md").read_text()
+    text = (Path(__file__).parents[3] / "docs/reference/instructions.md").read_text()
     rows = re.findall(r"^\| (`.*) \| ([\d.]+) \| ([\d.]+) \| (\d) \| (\d) \|$", text, re.MULTILINE)
     return {
         name: Row(*map(float, figures))

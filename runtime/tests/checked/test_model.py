@@ -1,4 +1,4 @@
-"""The cost model against what Huawei has measured on cards. docs/cost-model.md has the sources."""
+"""The cost model against what Huawei measured on cards. See docs/reference/cost-model.md."""
 
 import csv
 import ctypes

@@ -97,5 +97,5 @@ def test_every_rule_is_tripped_and_documented():
         re.findall(r'\[\] = "(.+)"', (runtime / "csrc/backends/checked/fault.h").read_text())
     )
     assert {case.values[1] for case in WRONG_PROGRAMS + WRONG_STAGES} == rules
-    page = (runtime.parent / "docs/checker.md").read_text()
+    page = (runtime.parent / "docs/reference/checker.md").read_text()
     assert set(re.findall(r"^\| `([a-z-]+)` \|", page, re.MULTILINE)) >= rules

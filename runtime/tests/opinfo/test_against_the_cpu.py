@@ -15,7 +15,7 @@ DTYPES = [torch.float32, torch.bfloat16, torch.complex64, torch.int64, torch.boo
 UNINITIALISED = {"empty", "empty_like", "empty_permuted", "empty_strided"}
 UNINITIALISED |= {"new_empty", "new_empty_strided"}
 
-# What the device does not have, as docs/pytorch.md lists.
+# What the device does not have, as docs/reference/embedded-device.md lists.
 UNSUPPORTED = {"to_sparse", "sparse.sampled_addmm", "sparse.mm"}
 
 # torch's Python code picks a more exact method for the CPU's half types than for other devices'.

@@ -1,4 +1,4 @@
-"""Follows docs/writing-an-op.md in temporary folders: inside a repository, and outside one."""
+"""Follows docs/guides/writing-an-op.md in temporary folders, inside a repository and outside."""
 
 import os
 import re
@@ -20,7 +20,7 @@ def run(*command, cwd, **variables):
 
 
 def fill_in(folder, repository):
-    tutorial = (repository / "docs/writing-an-op.md").read_text()
+    tutorial = (repository / "docs/guides/writing-an-op.md").read_text()
     files = re.findall(r"^`([\w/.-]+)`:\n\n```\w+\n(.*?)^```", tutorial, re.DOTALL | re.MULTILINE)
     own = folder.name + "/" if folder.name != "ops-rsqrt" else ""
     files = [(name.removeprefix(own), text) for name, text in files if name.startswith(own)]

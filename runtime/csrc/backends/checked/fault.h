@@ -1,4 +1,4 @@
-// The rules of the hardware that the checker enforces. docs/checker.md gives their sources.
+// The rules of the hardware that the checker enforces. Sources: docs/reference/checker.md.
 #pragma once
 
 #include <sstream>

@@ -127,7 +127,7 @@ std::string Machine::Place(const Site& site, int core) const {
 
 std::string Machine::Report(const std::string& where, const Violation& violation) const {
   return "npu_ops: kernel " + kernel_ + " broke the rule '" + violation.rule + "' " + where + ": " +
-         violation.detail + ". The rules are in docs/checker.md.";
+         violation.detail + ". The rules are in docs/reference/checker.md.";
 }
 
 int64_t Machine::Issue(void* self, const NpuOpsInstruction* record) noexcept {

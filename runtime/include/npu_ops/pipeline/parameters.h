@@ -1,4 +1,4 @@
-// What the planner tells the device program. docs/planner.md has a worked example.
+// What the planner tells the device program. docs/internals/planner.md has a worked example.
 //
 // A launch is a box of elements, cut into slabs. A slab is what one round of copies moves, and its
 // elements are numbered as lanes, innermost axis first. The compute stage sees a tile of those
