@@ -103,8 +103,7 @@ double ConflictFactor(const Instruction& instruction) {
   };
   // MulAddDst's rate in the table already allows for reading its destination.
   const Row& row = instruction.row();
-  if ((row.signature == Signature::kBinaryInto || row.signature == Signature::kScalarInto) &&
-      row.cycles == 1) {
+  if (instruction.reads_destination() && row.cycles == 1) {
     sources[count++] = access(0);
   }
   for (int i = 1; i < instruction.tensor_count(); ++i) {
@@ -129,9 +128,7 @@ double RepeatCycles(const Chip& chip, const Instruction& instruction) {
   const Row& row = instruction.row();
   const int32_t opcode = instruction.opcode;
   if (chip.computes_in_registers) {
-    const bool reads_destination =
-        row.signature == Signature::kBinaryInto || row.signature == Signature::kScalarInto;
-    const int ports = (instruction.tensor_count() + reads_destination + 1) / 2;
+    const int ports = (instruction.tensor_count() + instruction.reads_destination() + 1) / 2;
     const int arithmetic = row.precision == Precision::kExact ? 1 : 4;
     if (opcode == NPU_OPS_OP_GATHER || instruction.strides(1).block != 1) return ports + 1;
     return std::max(ports, arithmetic) + FurtherInstructions(instruction);

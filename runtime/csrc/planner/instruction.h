@@ -79,6 +79,10 @@ struct Instruction {
   }
   bool selects() const { return opcode == NPU_OPS_OP_SELECT || opcode == NPU_OPS_OP_SELECT_SCALAR; }
 
+  bool reads_destination() const {
+    return row().signature == Signature::kBinaryInto || row().signature == Signature::kScalarInto;
+  }
+
   // The tensor that holds a bit for each lane, or -1.
   int mask_index() const { return compares() ? 0 : selects() ? 1 : -1; }
   const NpuOpsLocal& data() const { return tensors[compares() ? 1 : 0]; }

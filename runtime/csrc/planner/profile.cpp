@@ -76,8 +76,6 @@ struct Recorder {
     const Row& row = instruction.row();
     const bool guarded = row.precision == Precision::kUlp0 && instruction.scalar == 0;
     saw_guarded |= guarded;
-    const bool reads_destination =
-        row.signature == Signature::kBinaryInto || row.signature == Signature::kScalarInto;
     std::vector<int> sources;
     for (int i = 0; i < instruction.tensor_count(); ++i) {
       const int range = RangeOf(instruction.tensors[i]);
@@ -85,7 +83,7 @@ struct Recorder {
       if (range < 0) continue;
       used |= uint64_t{1} << range;
       guards_only_inputs &= !guarded || i == 0 || range < inputs;
-      if (range >= kFirstMask || (i == 0 && !reads_destination)) continue;
+      if (range >= kFirstMask || (i == 0 && !instruction.reads_destination())) continue;
       for (const int other : sources) {
         if (other != range) pairs.push_back({other, range, row.cycles});
       }

@@ -114,7 +114,10 @@ def _examine(report: Report, *, warm: bool) -> None:
 
         report.bypasses_l2 = kernels.bypasses_l2
         if report.ok and ops:
-            report.timings = list(predictions.pairs(max(ops, key=lambda op: op.arity)))
+            try:
+                report.timings = list(predictions.pairs(max(ops, key=lambda op: op.arity)))
+            except RuntimeError as error:  # such as a card that a job has filled
+                warnings.warn(f"No call was timed: {error}", RuntimeWarning, stacklevel=1)
 
 
 def _add_card(report: Report) -> bool:

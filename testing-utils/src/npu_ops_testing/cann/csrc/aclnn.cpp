@@ -35,6 +35,13 @@ Task Copy(In to, In from) {
   return out.dtype == in.dtype ? CopyElements(out, in) : Map(to, {from}, First);
 }
 
+// The doctor clears a tensor of L2's size, many times.
+Task Zero(In x) {
+  const auto& out = std::get<Tensor>(*x);
+  if (out.strides != Sizes{1} || out.sizes[0] == 0) return Map(x, {}, [](auto) { return 0; });
+  return [out] { std::fill_n(out.At({0}), out.sizes[0] * ElementSize(out.dtype), std::byte{}); };
+}
+
 Task Sum(In from, const Sizes& axes, In to) {
   const auto& in = std::get<Tensor>(*from);
   Sizes kept = in.sizes, summed(kept.size(), 1);
@@ -129,7 +136,7 @@ OPERATOR(InplaceCopy, Copy(to, from), In to, In from)
 OPERATOR(Cast, Copy(to, from), In from, aclDataType, In to)
 OPERATOR(InplaceFillScalar, Map(x, {value}, First), In x, In value)
 OPERATOR(InplaceFillTensor, Map(x, {value}, First), In x, In value)
-OPERATOR(InplaceZero, Map(x, {}, [](auto) { return 0; }), In x)
+OPERATOR(InplaceZero, Zero(x), In x)
 OPERATOR(InplaceOne, Map(x, {}, [](auto) { return 1; }), In x)
 OPERATOR(ReduceSum, Sum(x, *axes, out), In x, const Sizes* axes, bool, aclDataType, In out)
 OPERATOR(Clamp, Clamp(x, low, high, out), In x, In low, In high, In out)
