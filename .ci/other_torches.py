@@ -47,7 +47,7 @@ def _install_torch(session: nox.Session, scratch: Path, target: str, wheels: lis
 def _failing_suites(session: nox.Session, python: str, arguments: list[str]) -> Iterator[str]:
     ops = [f"{package}/tests" for package in OPS]
     suites = {
-        "host": [*ops, "runtime/tests/bridge", "runtime/tests/device"],
+        "host": [*ops, "runtime/tests/bridge", "runtime/tests/device", "runtime/tests/fuse"],
         "checked": ops,
         "ascend": ["runtime/tests/ascend"],
     }

@@ -30,12 +30,14 @@ std::vector<const Kernel*> Siblings(const Kernel& kernel) {
 }
 
 const char* TryLaunch(const Kernel& kernel, at::ScalarType result_type, py::handle shape,
-                      py::handle inputs, py::handle outputs, py::handle attributes) {
+                      py::handle inputs, py::handle outputs, py::handle attributes,
+                      py::handle factors) {
   const at::DimVector sizes = Integers(shape);
   const auto values = Collect<Attributes>(attributes, PyFloat_AsDouble);
+  const auto scales = Collect<Attributes>(factors, PyFloat_AsDouble);
   const Tensors read = FromPython(inputs), written = FromPython(outputs);
   const py::gil_scoped_release unlocked;
-  return TryKernel(kernel, result_type, sizes, read, written, values);
+  return TryKernel(kernel, result_type, sizes, read, written, values, scales);
 }
 
 const char* WhyRefused(const Kernel& kernel, const std::vector<at::ScalarType>& types,

@@ -7,10 +7,31 @@
 
 namespace npu_ops {
 
+namespace detail {
+
+template <typename Narrow, typename T>
+__aicore__ inline void CastThrough(const Tile<T>& tile, const AscendC::LocalTensor<T>& dst,
+                                   const AscendC::LocalTensor<T>& x) {
+  const Temporary<T> room(tile);
+  const AscendC::LocalTensor<Narrow> narrow = room.template ReinterpretCast<Narrow>();
+  AscendC::Cast(narrow, x, AscendC::RoundMode::CAST_RINT, tile.count);
+  AscendC::Cast(dst, narrow, AscendC::RoundMode::CAST_NONE, tile.count);
+}
+
+}  // namespace detail
+
 // The nearest number of a narrower type with that layout, ties to even. `dst` may be `x`.
 template <int Mantissa, int Bias, typename T>
 __aicore__ inline void RoundTo(const Tile<T>& tile, const AscendC::LocalTensor<T>& dst,
                                const AscendC::LocalTensor<T>& x) {
+  static_assert(Mantissa < Float<T>::kMantissa);
+#if !defined(NPU_OPS_HOST_ISA)
+  if constexpr (Mantissa == 10) {
+    detail::CastThrough<half>(tile, dst, x);
+  } else {
+    detail::CastThrough<bfloat16_t>(tile, dst, x);
+  }
+#else
   using namespace AscendC;
   using Signed = typename Float<T>::Signed;
   using Unsigned = typename Float<T>::Unsigned;
@@ -18,16 +39,12 @@ __aicore__ inline void RoundTo(const Tile<T>& tile, const AscendC::LocalTensor<T
   const int32_t n = tile.count;
   const Temporary<T> rounded(tile);
   const Mask mask(tile);
-  if constexpr (kDropped == 0) {
-    Muls(rounded, x, T{1}, n);
-  } else {
-    ShiftLeft(UnsignedBits(rounded), UnsignedBits(x), kTop - kDropped, n);
-    ShiftRight(UnsignedBits(rounded), UnsignedBits(rounded), kTop, n);
-    Add(Bits(rounded), Bits(rounded), Bits(x), n);
-    Adds(Bits(rounded), Bits(rounded), (Signed{1} << (kDropped - 1)) - 1, n);
-    ShiftRight(UnsignedBits(rounded), UnsignedBits(rounded), kDropped, n);
-    ShiftLeft(UnsignedBits(rounded), UnsignedBits(rounded), kDropped, n);
-  }
+  ShiftLeft(UnsignedBits(rounded), UnsignedBits(x), kTop - kDropped, n);
+  ShiftRight(UnsignedBits(rounded), UnsignedBits(rounded), kTop, n);
+  Add(Bits(rounded), Bits(rounded), Bits(x), n);
+  Adds(Bits(rounded), Bits(rounded), (Signed{1} << (kDropped - 1)) - 1, n);
+  ShiftRight(UnsignedBits(rounded), UnsignedBits(rounded), kDropped, n);
+  ShiftLeft(UnsignedBits(rounded), UnsignedBits(rounded), kDropped, n);
   if constexpr (Bias != Float<T>::kBias) {
     // What is beyond the narrow range overflows on the way up.
     Muls(rounded, rounded, kPowerOfTwo<T, Float<T>::kBias - Bias>, n);
@@ -45,6 +62,7 @@ __aicore__ inline void RoundTo(const Tile<T>& tile, const AscendC::LocalTensor<T
   }
   Compare(mask, x, x, CMPMODE::EQ, n);
   Select(dst, mask, rounded, x, kFromTensors, n);
+#endif
 }
 
 // Runs another kernel's compute stage, which has one output, as a step of this one.

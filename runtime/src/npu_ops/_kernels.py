@@ -16,10 +16,12 @@ def load(library: Path, source: str) -> list[Kernel]:
     return list(core.load_kernels(str(library), source))
 
 
+Floats = Sequence[float]
 try_launch: Callable[
-    [Kernel, torch.dtype, Sequence[int], Tensors, Tensors, Sequence[float]], str | None
+    [Kernel, torch.dtype, Sequence[int], Tensors, Tensors, Floats, Floats], str | None
 ] = core.try_launch
-"""Takes a kernel, its result type, a shape, and its inputs, outputs and attributes.
+"""Takes a kernel, its result type, a shape, its inputs, outputs and attributes, and a factor for
+each output's sums, or none.
 
 The tensors must be just data, as `core.kernel_may_read` tells. Inputs broadcast to the shape, and
 an output that is smaller receives sums. An output is None if it is not wanted. Returns None, or

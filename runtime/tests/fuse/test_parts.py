@@ -100,6 +100,15 @@ def test_a_formula_that_ends_in_sums_is_one_launch(compare, leaf):
     compare(losses, leaf(4, 0, 6), leaf(0, 6), launches=None)
 
 
+def test_a_mean_keeps_an_exact_cancellation():
+    mean = fuse(lambda x, s: (x.mean(-1) / s).half())
+    rows = torch.tensor([1.0, 2, -3]).repeat(2, 30000).npu()
+    with npu_ops.trace(strict=True) as trace:
+        found = [mean(rows[:, :3], 3.0), mean(rows, 3.0), mean(rows + 6, 2.0), mean(rows + 6, -0.0)]
+    assert [each.tolist() for each in found] == [[value] * 2 for value in (0, 0, 3, -torch.inf)]
+    assert len(trace.launches) == 4
+
+
 def test_a_sum_never_writes_its_terms():
     x = torch.ones(1000, 1000, device="npu")
     loss = fuse(lambda x: (x * x).sum())

@@ -13,7 +13,7 @@ constexpr int64_t kWantedTasks = 64;
 constexpr int64_t kFewSums = 1024;
 
 // Other rows are flattened together, since a row's tail costs the loop more than a copy would.
-bool IsLongRow(int64_t size) { return size >= 512 || (size >= 128 && size % kWidestBlock == 0); }
+bool IsLongRow(int64_t size) { return size >= 512 || size % kWidestBlock == 0; }
 
 // The axis along which an operand that is strided along axis 0 lies closest in memory, or -1.
 int TransposedAxis(const Launch& launch) {

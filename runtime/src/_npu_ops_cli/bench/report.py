@@ -50,7 +50,7 @@ def line(result: Result) -> str:
     if not result.stable:
         notes.append("unstable baseline")
     return (
-        f"{result.op:<12}{result.label:<27}{result.seconds[OURS] * 1e6:>10.1f} us "
+        f"{result.op:<14}{result.label:<27}{result.seconds[OURS] * 1e6:>10.1f} us "
         f"{result.ratio:>6.2f}x ({low:.2f}-{high:.2f}) {result.baseline:<16} {', '.join(notes)}"
     ).rstrip()
 

@@ -153,6 +153,7 @@ class Program:
             ),
             as_tuple(self._view(each.store, each.write.window, space) for each in launch.outputs),
             as_tuple(str(each.code) for each in stage.attributes),
+            as_tuple(each.write.factor for each in launch.outputs),
         ]
         launching = f"{self._constant(_kernels.try_launch)}({', '.join(arguments)})"
         yield f"if why := {launching}: raise RuntimeError('npu_ops.fuse: ' + why)"

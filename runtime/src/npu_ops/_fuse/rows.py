@@ -102,7 +102,7 @@ ARITHMETIC: dict[str, Row] = {
     "log2": _calls("Log2", 2, 0),
     "log10": _calls("Log10", 2, 0),
     "log1p": _calls("Log1p", 2, 1),
-    "sigmoid": _calls("Sigmoid", 1, 1),
+    "sigmoid": lambda x: div(1, add(step(s.EXP, mul(x, -1)), 1)),
     "tanh": _calls("Tanh", 2, 1),
     "sinh": _calls("Sinh", 3, 1),
     "cosh": _calls("Cosh", 1, 0),

@@ -223,7 +223,7 @@ class Schedule:
         self.tasks.append(launch)
         self._pending = [each for each in self._pending if each not in launch.outputs]
         for output in launch.outputs:
-            store, (value, space, window) = output.store, output.write
+            store, (value, space, window, _) = output.store, output.write
             if all(each.store is not store for each in self._pending):
                 self._undone.pop(store, None)
             # A model's half tensors are read again as eager's are. A formula's stay in float32.

@@ -117,6 +117,10 @@ def _value(operand: Operand) -> Value:
     return operand if isinstance(operand, Value) else literal(operand)
 
 
+def _is_negation(value: Value) -> bool:
+    return is_step(value, MUL) and is_literal(value.operands[1], -1)
+
+
 def _simplify(instruction: Instruction, *operands: Value) -> Value | None:
     first, last = operands[0], operands[-1]
     if instruction == NOT and is_step(as_mask(first), NOT):
@@ -125,10 +129,14 @@ def _simplify(instruction: Instruction, *operands: Value) -> Value | None:
         if isinstance(operands[1], Number) or is_step(as_mask(first), NOT):
             return step(SELECT, step(NOT, first), last, operands[1])
     elif len(operands) == 2 and isinstance(first, Number) and not isinstance(last, Number):
-        if instruction == SUB:
-            return step(ADD, step(MUL, last, -1), first)
         if instruction in _MIRRORED:
             return step(_MIRRORED[instruction], last, first)
+    elif instruction in (ADD, SUB) and _is_negation(last):
+        return step(SUB if instruction == ADD else ADD, first, last.operands[0])
+    elif instruction == ADD and _is_negation(first) and not isinstance(last, Number):
+        return step(SUB, last, first.operands[0])
+    elif instruction == MUL and _is_negation(first) and isinstance(last, Number) and not last.code:
+        return step(MUL, first.operands[0], -1 * last.value)  # type: ignore[operator]
     elif instruction in (MUL, DIV) and is_literal(last, 1) and not is_mask(first):
         return first
     elif instruction == ADD and is_literal(last, 0):

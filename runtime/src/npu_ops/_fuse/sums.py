@@ -1,5 +1,6 @@
 """Sums of values, and the writes that put a value in memory. A launch can only sum last."""
 
+import math
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
@@ -113,8 +114,8 @@ def _resized(shape: Shape, axis: int, size: int) -> Shape:
 def _as_terms(sizes: Sizes, value: Value, shape: Shape) -> _Terms | None:
     """Moves the sum last, where the value is linear in sums that have its own shape.
 
-    A sum that the user wrote moves only past a number, as in a mean. Those of autograd move as far
-    as they can, so that a gradient has the same kernel whether or not its argument is broadcast.
+    A sum that the user wrote keeps its terms, and may take a number as its factor. Autograd's
+    move as far as they can, so that a gradient has one kernel whether or not it is broadcast.
     """
     found: dict[Value, _Terms] = {}
     waits: set[Value] = set()  # for sums that only this pass can take
@@ -123,7 +124,7 @@ def _as_terms(sizes: Sizes, value: Value, shape: Shape) -> _Terms | None:
             terms = _loaded_terms(sizes, each, each.buffer, shape)
             waits.update([each] * each.buffer.of_gradients)
         elif isinstance(each, Step):
-            terms = _linear_terms(sizes, each, found, waits)
+            terms = _moved(sizes, each, found, waits) or _scaled(sizes, each, found)
             waits.update([each] * (not waits.isdisjoint(each.operands)))
         else:
             continue
@@ -146,33 +147,43 @@ def _loaded_terms(sizes: Sizes, value: Load, buffer: Sum, shape: Shape) -> _Term
     return _Terms(write._replace(window=window), buffer.of_gradients)
 
 
-def _linear_terms(
+def _scaled(sizes: Sizes, value: Step, found: dict[Value, _Terms]) -> _Terms | None:
+    terms, by = found.get(value.operands[0]), value.operands[-1]
+    by = by.operands[0] if steps.is_step(by, steps.FILL) else by
+    if not terms or terms.of_gradients or not isinstance(by, Number) or 0 in terms.write.space:
+        return None
+    number = by.code or sizes.script.constant(by.value)
+    if value.instruction == steps.DIV:
+        number = f"{sizes.script.constant(_reciprocal)}({number})"
+    elif value.instruction != steps.MUL:
+        return None
+    return _Terms(terms.write._replace(factor=f"{terms.write.factor} * {number}"), False)
+
+
+def _reciprocal(number: float) -> float:
+    return 1 / number if number else math.copysign(math.inf, number)
+
+
+def _moved(
     sizes: Sizes, value: Step, found: dict[Value, _Terms], waits: set[Value]
 ) -> _Terms | None:
-    sums = [found[each] for each in value.operands if each in found]
-    if not sums:
-        return None
     instruction, operands = value.instruction, value.operands
-    (_, space, window), of_gradients = max(sums, key=lambda terms: terms.of_gradients)
-    linear = [each in found and found[each].of_gradients == of_gradients for each in operands]
-    if instruction in (steps.MUL, steps.DIV):
-        factor = operands[linear[0]]
-        is_number = isinstance(factor, Number) or steps.is_step(factor, steps.FILL)
-        moves = (linear[0] or instruction == steps.MUL) and not all(linear)
-        moves = moves and factor not in waits and (of_gradients or (is_number and 0 not in space))
-    elif instruction in (steps.ADD, steps.SUB, steps.SELECT):
-        skip = instruction.masks_in
-        moves = of_gradients and waits.isdisjoint(operands[:skip])
-        for each, is_sum in list(zip(operands, linear, strict=True))[skip:]:
-            write = found[each].write if is_sum else None
-            alike = write and write.window == window and sizes.same_shape(write.space, space)
-            moves = moves and bool(alike or steps.is_literal(each, 0))
-    else:
+    sums = {x: found[x].write for x in operands if x in found and found[x].of_gradients}
+    if not sums or any(each in waits and each not in sums for each in operands):
         return None
-    if not moves:
+    first = next(iter(sums.values()))
+    if instruction in (steps.MUL, steps.DIV):
+        linear = operands[1] not in sums or (instruction == steps.MUL and operands[0] not in sums)
+    else:
+        linear = instruction in (steps.ADD, steps.SUB, steps.SELECT) and all(
+            sums[each].window == first.window and sizes.same_shape(sums[each].space, first.space)
+            if each in sums
+            else steps.is_literal(each, 0)
+            for each in operands[instruction.masks_in :]
+        )
+    if not linear:
         return None
     terms = [
-        found[each].write.value if is_sum else views.view(sizes, each, window, {})
-        for each, is_sum in zip(operands, linear, strict=True)
+        sums[x].value if x in sums else views.view(sizes, x, first.window, {}) for x in operands
     ]
-    return _Terms(Write(steps.as_tensor(step(instruction, *terms)), space, window), of_gradients)
+    return _Terms(first._replace(value=steps.as_tensor(step(instruction, *terms))), True)

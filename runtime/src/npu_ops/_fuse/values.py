@@ -136,6 +136,8 @@ class Write(NamedTuple):
     value: Value
     space: Shape
     window: Window
+    factor: str = "1"
+    """Python for a number that multiplies the sums."""
 
     @property
     def sums(self) -> bool:
