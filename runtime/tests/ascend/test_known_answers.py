@@ -54,6 +54,12 @@ def test_long_formulas_pass_in_every_rounding(library, rounding, monkeypatch):
     assert cann.calls("npu_ops_my__lambda__1_dense") > 0
 
 
+def test_they_pass_in_a_rounding_that_the_checker_lacks(library, monkeypatch):
+    off = "Exp(d, a, n) OrderedExp(d, a, n), AscendC::OrderedMuls(d, d, 1.0000001f, n)"
+    monkeypatch.setenv("NPU_OPS_CANN_REWRITE", f"#define Exp OrderedExp=>#define {off}")
+    assert refusal(library) is None
+
+
 def test_they_pass_on_a_950(library, on_a_950, monkeypatch):
     monkeypatch.setenv("NPU_OPS_CHECKED_ROUNDING", "mixed")
     assert refusal(library) is None

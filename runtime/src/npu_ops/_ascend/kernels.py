@@ -53,7 +53,7 @@ def settle(slot: Any, capturing: bool) -> None:
         if problem := target.current().problem:
             topic, subject = "every kernel", "Every op"
         elif problem := _admit(slot):
-            topic, subject = slot.kernel.name, "The op"
+            topic, subject = cache_entry(slot.kernel).name, "The op"  # kernels may share a name
         else:
             return
         slot.refuse(problem)
