@@ -44,7 +44,8 @@ def test_layers_share_kernels_and_other_shapes_build_nothing(builds):
         assert_close(actual, expected, rtol=1e-4, atol=1e-4)
         built.append(builds())
     assert built[0] == built[1]
-    assert len(built[0]) < len(ours.launches) / 2
+    swiglus = [each.kernel for each in ours.launches if "exp" in each.kernel]
+    assert (len(swiglus), sum("exp" in name for name in built[0])) == (8, 2)
     assert len(ours.launches + ours.fallbacks) < 0.6 * len(eager.launches + eager.fallbacks)
 
 

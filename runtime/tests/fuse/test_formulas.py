@@ -252,7 +252,7 @@ def test_explain_and_source(capsys, leaf):
     gate, value = leaf(1024, 1024).npu(), leaf(1024, 1024).npu()
     source = swiglu.source(gate, value)
     assert re.findall(r"struct (\w+)", source) == ["Forward", "Backward"]
-    assert source.count("Sigmoid(") == 2
+    assert source.count("Exp(") == 2
     swiglu.explain(gate, value)
     said = capsys.readouterr().out
     assert "modelled" in said

@@ -1,5 +1,8 @@
 """Where the plain function runs, and what a first trace must not disturb."""
 
+import gc
+import weakref
+
 import npu_ops
 import pytest
 import torch
@@ -92,6 +95,17 @@ def test_a_first_trace_in_inference_mode_or_with_a_default_device(x):
             result = fused(x, x)
     assert (frozen.is_inference(), result.requires_grad, len(trace.launches)) == (True, True, 2)
     assert_close(frozen, result)
+
+
+def test_a_trace_keeps_no_tensor_alive():
+    fused, x = fuse(formula), torch.randn(3, 4, device="npu", requires_grad=True)
+    fused(x, x).sum().backward()
+    reference = weakref.ref(x)
+    del x
+    gc.collect()
+    assert reference() is None
+    with pytest.raises(ValueError, match="none of its tensors is on the npu"):
+        fused.source(torch.ones(2), torch.ones(2))
 
 
 def many_ops(x):

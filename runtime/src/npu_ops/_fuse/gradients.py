@@ -12,7 +12,7 @@ from npu_ops._fuse.reading import Reader
 from npu_ops._fuse.scheduling import Schedule
 from npu_ops._fuse.script import LOCK, MISS, Untraceable, as_tuple
 from npu_ops._fuse.sizes import Sizes
-from npu_ops._fuse.tracing import Invocation, Trace, isolated
+from npu_ops._fuse.tracing import Invocation, TracedFunction, isolated
 from npu_ops._fuse.values import Buffer, Call, Sum, post_order, sources
 from npu_ops._native import core
 from torch import fx
@@ -35,7 +35,7 @@ class Gradients:
         self,
         name: str,
         call: Invocation,
-        traced: Trace,
+        traced: TracedFunction,
         reader: Reader,
         depends: dict[fx.Node, set[fx.Node]],
         arguments: dict[Argument, Buffer],

@@ -8,13 +8,18 @@ import torch
 from npu_ops._fuse.inputs import Argument
 from npu_ops._fuse.script import MISS, as_tuple
 from npu_ops._fuse.sizes import Sizes, expression
-from npu_ops._fuse.tracing import Invocation, Swapping, Trace
+from npu_ops._fuse.tracing import Invocation, Swapping, TracedFunction
 from torch.utils._pytree import tree_leaves
 
 
 class PlainGradients:
     def __init__(
-        self, name: str, call: Invocation, traced: Trace, saved: Sequence[Argument], is_random: bool
+        self,
+        name: str,
+        call: Invocation,
+        traced: TracedFunction,
+        saved: Sequence[Argument],
+        is_random: bool,
     ) -> None:
         self._name, self._traced, self._saved, self._is_random = name, traced, saved, is_random
         self._call = call._replace(values=())

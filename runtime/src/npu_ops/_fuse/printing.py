@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import torch
 from npu_ops._fuse import steps
-from npu_ops._fuse.values import Load, Number, Step, Sum, Value, values_under
+from npu_ops._fuse.values import Load, Number, Operation, Sum, Value, values_under
 
 # As in npu_ops/dtype.h, but for the last, which keeps a build short.
 MOST_INPUTS, MOST_OUTPUTS, MOST_ATTRIBUTES, MOST_TEMPORARIES, MOST_MASKS = 16, 8, 24, 16, 6
@@ -18,7 +18,7 @@ MOST_STEPS = 200
 class TooLarge(Exception):
     """With `waiting` in memory, a smaller kernel does the rest."""
 
-    def __init__(self, waiting: list[Step]) -> None:
+    def __init__(self, waiting: list[Operation]) -> None:
         self.waiting = waiting
 
 
@@ -59,13 +59,13 @@ def stage(
     attributes: Sequence[Number] = (),
 ) -> Stage:
     """Inputs and attributes follow the given ones in order of use. Raises TooLarge."""
-    order = [each for each in values_under(outputs) if isinstance(each, Step)]
+    order = [each for each in values_under(outputs) if isinstance(each, Operation)]
     try:
         return _Printer(order, outputs, compute, list(inputs), list(attributes)).finish()
     except TooLarge:
         # A function that holds many temporaries may fit before the rest has taken any.
         heavy = [each for each in order if each.instruction.temporaries > 3]
-        order = [each for each in values_under([*heavy, *outputs]) if isinstance(each, Step)]
+        order = [each for each in values_under([*heavy, *outputs]) if isinstance(each, Operation)]
         return _Printer(order, outputs, compute, list(inputs), list(attributes)).finish()
 
 
@@ -94,7 +94,7 @@ class _Pool:
 class _Printer:
     def __init__(
         self,
-        order: list[Step],
+        order: list[Operation],
         outputs: Sequence[Value],
         compute: torch.dtype,
         inputs: list[Load],
@@ -114,7 +114,7 @@ class _Printer:
             self._print(each, count)
             if count == MOST_STEPS or not self._fits():
                 raise TooLarge(
-                    [v for v in waiting if isinstance(v, Step) and v.instruction != steps.FILL]
+                    [v for v in waiting if isinstance(v, Operation) and v.instruction != steps.FILL]
                 )
         for value in dict.fromkeys(self._outputs):
             if isinstance(value, Load):
@@ -133,7 +133,7 @@ class _Printer:
             and self._masks.peak <= MOST_MASKS
         )
 
-    def _print(self, value: Step, count: int) -> None:
+    def _print(self, value: Operation, count: int) -> None:
         instruction = value.instruction
         operands = [self._name(each) for each in value.operands]
         line = (
@@ -164,7 +164,7 @@ class _Printer:
         condition = f"if (tile.Wants({index})) " * (len(self._outputs) > 1)
         self._lines.append(condition + line.format(f"tile.output[{index}]", *operands))
 
-    def _release(self, value: Step) -> None:
+    def _release(self, value: Operation) -> None:
         for operand in value.operands:
             self._uses[operand] -= 1
             self._free_if_done(operand)

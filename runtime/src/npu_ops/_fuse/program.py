@@ -8,7 +8,7 @@ import sympy
 import torch
 from npu_ops import _kernels
 from npu_ops._fuse import building, printing
-from npu_ops._fuse.scheduling import Launch, Schedule, reads
+from npu_ops._fuse.scheduling import Group, Schedule, reads
 from npu_ops._fuse.script import Untraceable, as_tuple
 from npu_ops._fuse.sizes import ZERO, Shape, Sizes, code
 from npu_ops._fuse.values import Buffer, Call, Store, Window
@@ -24,12 +24,12 @@ def as_traced() -> Iterator[None]:
         yield
 
 
-def dtypes(launch: Launch) -> list[torch.dtype]:
+def dtypes(launch: Group) -> list[torch.dtype]:
     buffers = [*reads(launch), *(each.store for each in launch.outputs)]
     return [each.dtype for each in buffers if each.dtype and each.device != _NOTHING.device]
 
 
-def result_type(launch: Launch, compute: torch.dtype) -> torch.dtype:
+def result_type(launch: Group, compute: torch.dtype) -> torch.dtype:
     """The host's loop reads and writes this dtype in place, beside the one that it computes in."""
     halves = [each for each in dtypes(launch) if each in (torch.float16, torch.bfloat16)]
     return halves[0] if halves and compute == torch.float32 else compute
@@ -48,7 +48,7 @@ class Program:
 
     def __init__(self, sizes: Sizes, schedule: Schedule, name: str | None) -> None:
         self.sizes, self.schedule = sizes, schedule
-        self.launches = [task for task in schedule.tasks if isinstance(task, Launch)]
+        self.launches = [task for task in schedule.tasks if isinstance(task, Group)]
         self.kernel_names = [
             f"{name}{f'_{count}' * (count > 1)}" if name else _name_by_steps(launch)
             for count, launch in enumerate(self.launches, 1)
@@ -136,7 +136,7 @@ class Program:
         arguments += [f"**{self._argument(call.keywords)}"] * bool(call.keywords)
         yield f"{self.name(call)} = {self._constant(call.target)}({', '.join(arguments)})"
 
-    def _launch(self, launch: Launch, kernel: _kernels.Kernel) -> Iterator[str]:
+    def _launch(self, launch: Group, kernel: _kernels.Kernel) -> Iterator[str]:
         for store in dict.fromkeys(each.store for each in launch.outputs):
             if store.into and store not in self.schedule.copied:
                 self._names[store] = self.name(store.into)
@@ -170,5 +170,5 @@ class Program:
         return f"{self._constant(core.window)}{arguments}"
 
 
-def _name_by_steps(launch: Launch) -> str:
+def _name_by_steps(launch: Group) -> str:
     return printing.identifier("_".join(["fused", *dict.fromkeys(launch.stage.step_names)]))

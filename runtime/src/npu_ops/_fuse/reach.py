@@ -73,7 +73,7 @@ def _same(a: Any, b: Any) -> bool:
     return type(a) is type(b) and repr(a) == repr(b)  # which tells 0.0 from -0.0, and 1 from 1.0
 
 
-class Reach:
+class Reached:
     def __init__(self, script: Script, ran: Ran) -> None:
         self.tensors: dict[int, list[str]] = collections.defaultdict(list)
         """By a tensor's id, the expressions that give it."""

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from npu_ops._fuse import steps as s
-from npu_ops._fuse.steps import Operand, function, step
+from npu_ops._fuse.steps import Term, function, step
 from npu_ops._fuse.values import Number, Value, literal
 
 Row = Callable[..., Value]
@@ -77,7 +77,7 @@ def _sign(x: Value) -> Value:
     return sub(step(s.GT, x, 0), less(x, 0))
 
 
-def _scaled(x: Value, alpha: Operand) -> Value:
+def _scaled(x: Value, alpha: Term) -> Value:
     return x if alpha == 1 or alpha is literal(1) else mul(x, alpha)
 
 

@@ -11,7 +11,7 @@ from npu_ops._fuse.values import (
     Buffer,
     Call,
     Load,
-    Step,
+    Operation,
     Store,
     Value,
     Window,
@@ -34,18 +34,20 @@ class Output:
     needs: set[Buffer] = field(init=False)
 
     def __post_init__(self) -> None:
-        self.values = {v for v in values_under([self.write.value]) if isinstance(v, Step | Load)}
+        self.values = {
+            v for v in values_under([self.write.value]) if isinstance(v, Operation | Load)
+        }
         self.needs = {each.buffer for each in self.values if isinstance(each, Load)}
 
 
 @dataclass
-class Launch:
+class Group:
     space: Shape
     outputs: list[Output]
     stage: printing.Stage
 
 
-Task = Call | Launch
+Task = Call | Group
 
 
 def reads(task: Task) -> Sequence[Buffer]:
@@ -130,7 +132,7 @@ class Schedule:
                 shared |= other.values if group[-1] is other else set()
         for value in self._worth_keeping(group):
             stage = self._try_adding(group, self._intermediate(value, first)) or stage
-        self._emit(Launch(space, group, stage))
+        self._emit(Group(space, group, stage))
 
     def _try_adding(self, group: list[Output], output: Output) -> printing.Stage | None:
         try:
@@ -156,7 +158,7 @@ class Schedule:
                 for other in parts:
                     stage = self._try_adding(group, other) or stage
                 parts = [each for each in parts if each not in group]
-                self._emit(Launch(output.write.space, group, stage))
+                self._emit(Group(output.write.space, group, stage))
 
     def _intermediate(self, value: Value, beside: Output) -> Output:
         space = beside.write.space
@@ -208,7 +210,7 @@ class Schedule:
             roots, lambda each: () if self._recall(each, space) else each.operands
         ):
             found = self._recall(value, space)
-            if found is None and isinstance(value, Step):
+            if found is None and isinstance(value, Operation):
                 found = raw_step(value.instruction, [now[each] for each in value.operands])
             now[value] = found or value
         self._originals = {new: old for old, new in now.items()}
@@ -219,7 +221,7 @@ class Schedule:
                 outputs[index] = value.operands[0]  # storing rounds
         return printing.stage(outputs, self.compute)
 
-    def _emit(self, launch: Launch) -> None:
+    def _emit(self, launch: Group) -> None:
         self.tasks.append(launch)
         self._pending = [each for each in self._pending if each not in launch.outputs]
         for output in launch.outputs:
@@ -228,7 +230,7 @@ class Schedule:
                 self._undone.pop(store, None)
             # A model's half tensors are read again as eager's are. A formula's stay in float32.
             exact = store.dtype == self.compute or self._large
-            worth = isinstance(value, Step) and value.instruction != steps.FILL
+            worth = isinstance(value, Operation) and value.instruction != steps.FILL
             if exact and worth and not output.write.sums and not store.into:
                 self._stored[value].append((space, load(store, window)))
 

@@ -7,9 +7,9 @@ import math
 from typing import Any, NamedTuple
 
 import torch
-from npu_ops._fuse.values import Number, Step, Value, literal, raw_step
+from npu_ops._fuse.values import Number, Operation, Value, literal, raw_step
 
-Operand = Value | float
+Term = Value | float
 
 
 class Instruction(NamedTuple):
@@ -75,18 +75,18 @@ _MIRRORED = {ADD: ADD, MUL: MUL, MAX: MAX, MIN: MIN, EQ: EQ, LT: GT, GT: LT, LE:
 
 
 def is_step(value: Value, instruction: Instruction) -> bool:
-    return isinstance(value, Step) and value.instruction == instruction
+    return isinstance(value, Operation) and value.instruction == instruction
 
 
 def is_mask(value: Value) -> bool:
-    return isinstance(value, Step) and value.instruction.gives_mask
+    return isinstance(value, Operation) and value.instruction.gives_mask
 
 
 def is_literal(value: Value, number: float) -> bool:
     return value is literal(number)
 
 
-def as_mask(operand: Operand) -> Value:
+def as_mask(operand: Term) -> Value:
     value = _value(operand)
     if is_mask(value):
         return value
@@ -95,7 +95,7 @@ def as_mask(operand: Operand) -> Value:
     return step(NOT, step(EQ, value, 0))
 
 
-def as_tensor(operand: Operand) -> Value:
+def as_tensor(operand: Term) -> Value:
     """As floats in a tensor of the tile. A mask becomes 0 and 1."""
     value = _value(operand)
     if is_mask(value):
@@ -103,7 +103,7 @@ def as_tensor(operand: Operand) -> Value:
     return raw_step(FILL, (value,)) if isinstance(value, Number) else value
 
 
-def step(instruction: Instruction, *given: Operand) -> Value:
+def step(instruction: Instruction, *given: Term) -> Value:
     operands = [_value(each) for each in given]
     if (simpler := _simplify(instruction, *operands)) is not None:
         return simpler
@@ -113,7 +113,7 @@ def step(instruction: Instruction, *given: Operand) -> Value:
     return raw_step(instruction, [*masks, *map(as_tensor, rest), *numbers])
 
 
-def _value(operand: Operand) -> Value:
+def _value(operand: Term) -> Value:
     return operand if isinstance(operand, Value) else literal(operand)
 
 

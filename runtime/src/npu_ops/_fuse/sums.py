@@ -11,8 +11,8 @@ from npu_ops._fuse.steps import step
 from npu_ops._fuse.values import (
     Load,
     Number,
+    Operation,
     Pieces,
-    Step,
     Sum,
     Value,
     Window,
@@ -123,7 +123,7 @@ def _as_terms(sizes: Sizes, value: Value, shape: Shape) -> _Terms | None:
         if isinstance(each, Load) and isinstance(each.buffer, Sum):
             terms = _loaded_terms(sizes, each, each.buffer, shape)
             waits.update([each] * each.buffer.of_gradients)
-        elif isinstance(each, Step):
+        elif isinstance(each, Operation):
             terms = _moved(sizes, each, found, waits) or _scaled(sizes, each, found)
             waits.update([each] * (not waits.isdisjoint(each.operands)))
         else:
@@ -147,7 +147,7 @@ def _loaded_terms(sizes: Sizes, value: Load, buffer: Sum, shape: Shape) -> _Term
     return _Terms(write._replace(window=window), buffer.of_gradients)
 
 
-def _scaled(sizes: Sizes, value: Step, found: dict[Value, _Terms]) -> _Terms | None:
+def _scaled(sizes: Sizes, value: Operation, found: dict[Value, _Terms]) -> _Terms | None:
     terms, by = found.get(value.operands[0]), value.operands[-1]
     by = by.operands[0] if steps.is_step(by, steps.FILL) else by
     if not terms or terms.of_gradients or not isinstance(by, Number) or 0 in terms.write.space:
@@ -165,7 +165,7 @@ def _reciprocal(number: float) -> float:
 
 
 def _moved(
-    sizes: Sizes, value: Step, found: dict[Value, _Terms], waits: set[Value]
+    sizes: Sizes, value: Operation, found: dict[Value, _Terms], waits: set[Value]
 ) -> _Terms | None:
     instruction, operands = value.instruction, value.operands
     sums = {x: found[x].write for x in operands if x in found and found[x].of_gradients}

@@ -117,7 +117,7 @@ class _Watching(Swapping):
             return func(*args, **kwargs)
 
 
-class Trace:
+class TracedFunction:
     """Its inputs' script gets the checks on a call's `values`, and `sizes` from their signature."""
 
     def __init__(self, call: Invocation, pins_floats: bool) -> None:
@@ -133,6 +133,7 @@ class Trace:
             if any(map(is_in_place, self.module.graph.nodes)):
                 self._functionalize()
         self._guard_reach()
+        del self._call  # which would keep its tensors alive
         (output,) = self.module.graph.find_nodes(op="output")
         self.results: list[fx.Node] = output.args[0][: len(self._results)]
         self.gradients: list[fx.Node | None] = output.args[0][len(self._results) :]
@@ -227,7 +228,7 @@ class Trace:
         # These checks come first, since arithmetic among floats may take a reached tensor's sizes.
         later, script.checks = script.checks, {}
         script.define(as_tuple(f"a{place}" for place in range(len(values))), "values")
-        found = reach.Reach(script, self._ran)
+        found = reach.Reached(script, self._ran)
         has_floats = any(isinstance(each, float) for each in values)
         if "type" in found.builtins and has_floats and not self._pins_floats:
             raise Untraceable("it may ask for the type of a float")

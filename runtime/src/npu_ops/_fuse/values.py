@@ -76,7 +76,7 @@ class Load(Value):
 
 
 @dataclass(eq=False, repr=False)
-class Step(Value):
+class Operation(Value):
     """One line of a kernel."""
 
     instruction: Any
@@ -183,8 +183,8 @@ def load(buffer: Buffer, window: Window | None = None) -> Load:
     return shared((buffer, through), lambda: Load(buffer, through))
 
 
-def raw_step(instruction: Any, operands: Sequence[Value]) -> Step:
-    return shared((instruction, *operands), lambda: Step(instruction, tuple(operands)))
+def raw_step(instruction: Any, operands: Sequence[Value]) -> Operation:
+    return shared((instruction, *operands), lambda: Operation(instruction, tuple(operands)))
 
 
 def post_order(roots: Iterable[T], children: Callable[[T], Iterable[T]]) -> Iterator[T]:

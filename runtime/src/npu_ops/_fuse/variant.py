@@ -13,7 +13,7 @@ from npu_ops._fuse.reading import Reader, has_effect
 from npu_ops._fuse.scheduling import Schedule
 from npu_ops._fuse.script import LOCK, OVERLAP, Untraceable, as_tuple
 from npu_ops._fuse.sizes import code, expression
-from npu_ops._fuse.tracing import Invocation, Returned, Trace, isolated
+from npu_ops._fuse.tracing import Invocation, Returned, TracedFunction, isolated
 from npu_ops._fuse.values import Store
 from npu_ops._native import core
 from torch import fx
@@ -22,11 +22,14 @@ from torch.utils._pytree import tree_leaves, tree_structure, tree_unflatten
 
 def trace(name: str, call: Invocation) -> "Variant":
     """If torch cannot take the floats as symbols, they are pinned. Raises Untraceable."""
+    key, reason = core.signature(tuple(call.values))
+    if key is None:
+        raise Untraceable(reason or "none of its tensors is on the npu")
     has_floats = any(isinstance(each, float) for each in call.values)
     for pins_floats in [False, True][: 1 + has_floats]:
         try:
             with LOCK, isolated() as in_inference_mode:
-                return Variant(name, call, Trace(call, pins_floats), in_inference_mode)
+                return Variant(name, call, TracedFunction(call, pins_floats), in_inference_mode)
         except Exception as error:
             failure = error
     if isinstance(failure, Untraceable):
@@ -39,7 +42,9 @@ def trace(name: str, call: Invocation) -> "Variant":
 
 
 class Variant:
-    def __init__(self, name: str, call: Invocation, traced: Trace, in_inference_mode: bool) -> None:
+    def __init__(
+        self, name: str, call: Invocation, traced: TracedFunction, in_inference_mode: bool
+    ) -> None:
         self.traced, self._in_inference_mode = traced, in_inference_mode
         inputs, graph = traced.inputs, traced.module.graph
         self._arguments = list(inputs.arguments.values())

@@ -7,9 +7,9 @@ from typing import Any
 from npu_ops._fuse.sizes import ONE, ZERO, Shape, Size, Sizes, expression
 from npu_ops._fuse.values import (
     Load,
+    Operation,
     Part,
     Pieces,
-    Step,
     Unfusable,
     Value,
     Window,
@@ -61,7 +61,7 @@ def view(sizes: Sizes, value: Value, window: Window, lengths: dict[int, Size]) -
         return _view_pieces(sizes, value, window, lengths)
     moved: dict[Value, Value] = {}
     for each in values_under([value]):
-        if isinstance(each, Step):
+        if isinstance(each, Operation):
             moved[each] = raw_step(each.instruction, [moved[operand] for operand in each.operands])
         else:
             moved[each] = (

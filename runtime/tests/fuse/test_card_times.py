@@ -1,0 +1,42 @@
+"""Generated kernels in the model of a 910B2, beside times that Huawei measured for its own.
+
+The figures are from hicann/cann-bench: SwiGlu 3 and 20, ApplyAdamW 4, and Exp 9 and 15.
+"""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from _npu_ops_cli.bench.corpus import adamw
+from npu_ops import fuse
+from npu_ops._fuse import explaining
+
+pytestmark = pytest.mark.usefixtures("host_only")
+
+
+def swiglu(x):
+    gate, value = x.chunk(2, -1)
+    return F.silu(gate) * value
+
+
+def chain(x, scale, shift):
+    return (x * scale + shift).exp()
+
+
+LEVEL = 0.95
+
+
+@pytest.mark.parametrize(
+    ("function", "shapes", "dtype", "numbers", "measured", "gain"),
+    [
+        (swiglu, [(4096, 8192)], torch.bfloat16, (), 58.84, LEVEL),
+        (swiglu, [(2, 3, 17, 512, 100)], torch.float32, (), 78.12, LEVEL),
+        (adamw, [(4096, 4096)] * 4, torch.float32, (0.1, 1.0), 320.99, LEVEL),
+        (chain, [(512, 2049)], torch.float32, (1.0, 0.5), 21.36, 2),
+        (chain, [(363, 367, 373)], torch.bfloat16, (2.0, 0.5), 228.86, 2),
+    ],
+)
+def test_against_a_measured_time(function, shapes, dtype, numbers, measured, gain):
+    tensors = [torch.empty(shape, dtype=dtype, device="npu") for shape in shapes]
+    variant = fuse(function)._trace((*tensors, *numbers), ())
+    (seconds,) = explaining.timing(variant, variant.forward).kernels
+    assert measured / (seconds * 1e6) >= gain
