@@ -70,6 +70,21 @@ def test_examples(session: nox.Session) -> None:
     session.run("python", *OVER_CANN, "npu-ops", "doctor")
 
 
+@nox.session(name="test-generated", default=False)
+def test_generated(session: nox.Session) -> None:
+    """Generate, build and test complete ops: nox -s test-generated -- fmax formulas:gated."""
+    install(session, ["runtime", "testing-utils"])
+    usual = ["formulas:bias_gelu", "formulas:blend", "copysign", "fmax", "special.xlog1py"]
+    for name in session.posargs or usual:
+        with tempfile.TemporaryDirectory() as outside:
+            generator = ["-m", "npu_ops_testing.new_op", name, "--into", outside]
+            session.run("python", *generator, env={"PYTHONPATH": str(ROOT / "testing-utils/tests")})
+            (folder,) = Path(outside).iterdir()
+            session.env["PYTHONPATH"] = target = f"{outside}/installed"
+            session.install("--no-build-isolation", "--no-deps", "--target", target, str(folder))
+            pytest_on_both(session, str(folder / "tests"), "-k", "not 2_to_the_32")
+
+
 @nox.session(name="bench-examples", default=False)
 def bench_examples(session: nox.Session) -> None:
     """Measure the fused example ops, forward and backward, against eager and compiled torch."""

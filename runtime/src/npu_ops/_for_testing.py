@@ -11,7 +11,14 @@ from npu_ops._ops import Op, import_installed, imported
 from npu_ops._ops.aten import describe as describe_aten_op
 from npu_ops._ops.custom import parse as describe_custom_op
 from npu_ops._ops.custom import promote
-from npu_ops._ops.description import Description, Form, Interface, as_tuple, type_of
+from npu_ops._ops.description import (
+    Description,
+    Form,
+    Interface,
+    as_tuple,
+    find_result_types,
+    type_of,
+)
 from npu_ops._torch_compat import hide_from_dynamo
 
 __all__ = [
@@ -26,9 +33,11 @@ __all__ = [
     "describe_aten_op",
     "describe_custom_op",
     "embedded_devices",
+    "find_result_types",
     "hide_from_dynamo",
     "import_installed",
     "imported",
+    "op_sources",
     "promote",
     "set_isa",
     "type_of",
@@ -42,3 +51,10 @@ def embedded_devices() -> Any:
     from npu_ops._embedded.npu import devices  # loads the device, which torch_npu's would not allow
 
     return devices
+
+
+def op_sources(*arguments: Any, **options: Any) -> Any:
+    """`sources` of npu_ops/_fuse/keeping.py."""
+    from npu_ops._fuse.keeping import sources  # loads torch's tracing, which takes seconds
+
+    return sources(*arguments, **options)

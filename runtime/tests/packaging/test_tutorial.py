@@ -21,6 +21,7 @@ def run(*command, cwd, **variables):
 
 def fill_in(folder, repository):
     tutorial = (repository / "docs/guides/writing-an-op.md").read_text()
+    tutorial += (repository / "runtime/tests/packaging/softsign.md").read_text()
     files = re.findall(r"^`([\w/.-]+)`:\n\n```\w+\n(.*?)^```", tutorial, re.DOTALL | re.MULTILINE)
     own = folder.name + "/" if folder.name != "ops-rsqrt" else ""
     files = [(name.removeprefix(own), text) for name, text in files if name.startswith(own)]
@@ -42,7 +43,7 @@ def fill_in(folder, repository):
 def test_outside_the_repository_it_builds_on_the_installed_runtime_and_passes(
     name, on_host, tmp_path, repository
 ):
-    folder, target = write_op(name, tmp_path), tmp_path / "installed"
+    folder, target = write_op(name, tmp_path, blank=True), tmp_path / "installed"
     fill_in(folder, repository)
     # An environment that sees the runtime only through PYTHONPATH.
     venv.create(tmp_path / "bare")
@@ -69,7 +70,7 @@ def test_inside_it_gets_sessions_and_an_sdist_that_builds_alone(tmp_path, reposi
         shutil.copytree(repository / name, tmp_path / name)
     for name in ("noxfile.py", "LICENSE", "ruff.toml", ".clang-format"):
         shutil.copy(repository / name, tmp_path)
-    folder = write_op("rsqrt", tmp_path)
+    folder = write_op("rsqrt", tmp_path, blank=True)
     fill_in(folder, repository)
     assert "* test-rsqrt" in run(sys.executable, "-m", "nox", "--list", cwd=tmp_path)
     run("ruff", "check", folder, cwd=tmp_path)
@@ -81,7 +82,7 @@ def test_inside_it_gets_sessions_and_an_sdist_that_builds_alone(tmp_path, reposi
 
 
 def test_the_template_follows_the_ops_signature(tmp_path):
-    folder = write_op("logaddexp", tmp_path)
+    folder = write_op("logaddexp", tmp_path, blank=True)
     assert "kInputs = 2" in (folder / "csrc/kernel.h").read_text()
     module = (folder / "src/npu_ops_logaddexp/__init__.py").read_text()
     assert "gradients=(x_gradient, y_gradient)" in module
@@ -105,7 +106,7 @@ def test_the_template_follows_the_ops_signature(tmp_path):
     ],
 )
 def test_every_kind_of_op_gets_a_folder(tmp_path, name, counts, definition):
-    folder = write_op(name, tmp_path)
+    folder = write_op(name, tmp_path, blank=True)
     assert counts in (folder / "csrc/kernel.h").read_text()
     assert definition in next(folder.glob("src/*/__init__.py")).read_text()
     for path in folder.rglob("*.py"):

@@ -2,14 +2,18 @@
 
 import argparse
 import keyword
+import math
 import re
 import shutil
+import textwrap
 from pathlib import Path
 from string import Template
 
 import npu_ops  # noqa: F401  (before torch, which may load torch_npu)
 import torch
 from npu_ops._for_testing import Interface, describe_aten_op, describe_custom_op, type_of
+from npu_ops_testing._deriving import Derived, UsersFunction, from_decomposition
+from npu_ops_testing._deriving.bounds import Bounds
 
 _TEMPLATE = Path(__file__).with_name("template")
 _OPERANDS = "xyzwuvst"
@@ -20,6 +24,15 @@ Fields = dict[str, object]
 
 def _fragment(name: str, /, **fields: object) -> str:
     return Template((_TEMPLATE / "fragments" / name).read_text()).substitute(fields)
+
+
+def _signature(name: str, parameters: list[str], returns: str) -> str:
+    """On as few lines as a formatter would leave it."""
+    listed = ", ".join(parameters)
+    if len(whole := f"def {name}({listed}) -> {returns}:") <= 100:
+        return whole
+    lines = [listed] if len(listed) <= 96 else [f"{each}," for each in parameters]
+    return "\n    ".join([f"def {name}(", *lines]) + f"\n) -> {returns}:"
 
 
 def _describe(name: str) -> Interface:
@@ -73,8 +86,13 @@ def _has_gradient(interface: Interface) -> bool:
     return True
 
 
-def _aten_fields(interface: Interface, operands: list[str], scalars: list[str]) -> Fields:
-    differentiable, promotes = _has_gradient(interface), _promotes_integers(interface)
+def _aten_fields(
+    interface: Interface, operands: list[str], scalars: list[str], derived: Derived | None
+) -> Fields:
+    differentiable = bool(derived.gradients) if derived else _has_gradient(interface)
+    promotes = _promotes_integers(interface)
+    blank = '    raise NotImplementedError("fill in: the gradient of {}, in torch ops")\n'
+    bodies = derived.gradients if derived else map(blank.format, operands)
     upstream = [f"grad{at or ''}" for at in range(interface.float_results)]
     parameters = [f"{each}: torch.Tensor" for each in (*upstream, *operands)] + scalars
     formulas = [f"{operand}_gradient" for operand in operands] * differentiable
@@ -91,42 +109,71 @@ def _aten_fields(interface: Interface, operands: list[str], scalars: list[str]) 
         "helper": "_autograd" * differentiable,
         "helper_names": ", ".join(sorted(formulas)),
         "formulas": "".join(
-            _fragment("formula.py.txt", operand=each, parameters=", ".join(parameters))
-            for each in operands
+            f"\n\n{_signature(each, parameters, 'torch.Tensor')}\n{body}"
+            for each, body in zip(formulas, bodies, strict=False)
         ).rstrip(),
+        "aten": "\n\naten = torch.ops.aten" * bool(derived),
         "differentiable": differentiable,
         "takes_integers": promotes,
         "takes_numbers": numbers,
     }
 
 
-def _custom_fields(interface: Interface) -> Fields:
+def _custom_fields(interface: Interface, derived: Derived | None) -> Fields:
     kinds = {"Tensor": "torch.Tensor"}
     arguments = interface.principal.schema.arguments
     tensors = ", ".join(["torch.Tensor"] * len(interface.results))
+    parameters = [f"{a.name}: {kinds.get(str(a.type), a.type)}" for a in arguments]
+    returns = tensors if len(interface.results) == 1 else f"tuple[{tensors}]"
     return {
         "define": "define_custom_op",
         "options": [f'schema="{interface.principal.schema}"', "reference=reference"],
         "helper": "_reference",
         "helper_names": "reference",
-        "parameters": ", ".join(f"{a.name}: {kinds.get(str(a.type), a.type)}" for a in arguments),
-        "returns": tensors if len(interface.results) == 1 else f"tuple[{tensors}]",
-        "differentiable": True,
+        "signature": _signature("reference", parameters, returns),
+        "preamble": "import torch",
+        "reference": 'raise NotImplementedError("fill in: the op in torch ops")',
+        "differentiable": not derived or derived.bounds.gradients is not None,
         "takes_integers": True,
         "takes_numbers": False,
     }
 
 
-def _fields(interface: Interface, in_repository: bool) -> Fields:
-    name = interface.name.partition("::")[2].removeprefix("special_" * (not interface.custom))
+def _name(interface: Interface) -> str:
+    return interface.name.partition("::")[2].removeprefix("special_" * (not interface.custom))
+
+
+def _bounds_fields(bounds: Bounds) -> Fields:
+    def stated(field: str, seen: float, spare: int) -> str:
+        # Other operands, instruction sets and backends round differently.
+        return f"{field}={math.ceil(2 * seen) + spare},  # measured: {seen:.2g}"
+
+    lines = [stated("ulps", bounds.values, 2 * bool(bounds.values))]
+    if bounds.values > 32:
+        lines.append(f"half_ulps={0.51 + bounds.values / 2**12:.2f},")
+    if bounds.gradients is not None:
+        lines.append(stated("gradient_ulps", bounds.gradients, 6))
+    lines += [f"ordinary={bounds.ordinary},"] * (bounds.ordinary != (2, 8))
+    lines += [
+        "cancels=True,  # the measured errors are those beyond this allowance"
+    ] * bounds.cancels
+    domain = ""
+    if bounds.domain:
+        lines.append("domain=in_range,")
+        domain = _fragment("domain.py.txt", condition=bounds.domain.text("x"))
+    return {"bounds": "".join(f"        {each}\n" for each in lines), "domain": domain}
+
+
+def _fields(interface: Interface, in_repository: bool, derived: Derived | None) -> Fields:
+    name = _name(interface)
     short, arguments = name.replace("_", ""), interface.principal.schema.arguments
     scalars = [f"{a.name}: {a.kind.__name__}{' | None' * a.optional}" for a in interface.attributes]
     if interface.custom:
         operands = [arguments[at].name for at in interface.principal.operands]
-        own = _custom_fields(interface)
+        own = _custom_fields(interface, derived)
     else:
         operands = list(_OPERANDS[: interface.arity])
-        own = _aten_fields(interface, operands, scalars)
+        own = _aten_fields(interface, operands, scalars, derived)
     attributes = {each.name: each.sample for each in interface.attributes}
     fields: Fields = {
         "name": name,
@@ -142,7 +189,11 @@ def _fields(interface: Interface, in_repository: bool) -> Fields:
         "license": 'license = "BSD-3-Clause"\nlicense-files = ["LICENSE"]\n' * in_repository,
         "find_runtime": _fragment(f"find_{'beside' if in_repository else 'installed'}.cmake.txt"),
         "carry_headers": _fragment("carry_headers.toml.txt") * in_repository,
+        "bounds": "        ulps=2,  # fill in: the bounds\n        gradient_ulps=4,\n",
+        "domain": "",
+        "notes": "".join(f"\n{textwrap.fill(each, 100)}\n" for each in _notes(derived)),
         **own,
+        **(_bounds_fields(derived.bounds) if derived else {}),
     }
     kernels = [f'NPU_OPS_KERNEL("{name}", npu_ops::{name}_op::Forward)']
     if own["differentiable"]:
@@ -156,15 +207,27 @@ def _fields(interface: Interface, in_repository: bool) -> Fields:
     }
 
 
-def write_op(name: str, parent: Path) -> Path:
-    """Write `parent/ops-<name>`. Raises ValueError, having written nothing, if it cannot."""
-    in_repository = (parent / "runtime" / "cmake").is_dir()
-    fields = _fields(_describe(name), in_repository)
-    folder = parent / f"ops-{fields['short']}"
+def _notes(derived: Derived | None) -> list[str]:
+    if derived is None:
+        return []
+    where = derived.bounds.domain
+    limit = f"The tests bound its error for {where}. Beyond, float32 overflows or cancels in it."
+    return [*[limit] * bool(where), *derived.notes]
+
+
+def _folder(name: str, parent: Path) -> Path:
+    folder = parent / f"ops-{name.replace('_', '')}"
     if folder.exists():
         raise ValueError(f"{folder} already exists")
     if not parent.is_dir():
         raise ValueError(f"{parent} is not a folder")
+    return folder
+
+
+def _write(interface: Interface, parent: Path, derived: Derived | None, **more: object) -> Path:
+    in_repository = (parent / "runtime" / "cmake").is_dir()
+    fields = _fields(interface, in_repository, derived) | more
+    folder = _folder(_name(interface), parent)
     unused = {f"{each}.py.in" for each in ("_autograd", "_reference") if each != fields["helper"]}
     for source in sorted(_TEMPLATE.rglob("*.in")):
         if source.name in unused:
@@ -173,26 +236,71 @@ def write_op(name: str, parent: Path) -> Path:
         relative = relative.replace("package", f"npu_ops_{fields['short']}")
         path = folder / relative.replace("NAME", str(fields["name"]))
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(Template(source.read_text()).substitute(fields))
+        path.write_text(Template(source.read_text()).substitute(fields), encoding="utf-8")
+    if derived:
+        (folder / "csrc/kernel.h").write_text(_fragment("derived.h.txt", **fields) + derived.header)
     if in_repository:
         shutil.copy(parent / "LICENSE", folder)
     return folder
+
+
+def _generate(name: str, parent: Path, blank: bool) -> tuple[Path, list[str]]:
+    """The folder, and what to tell its author."""
+    if re.fullmatch(r"[^:]+:[^:]+", name):
+        try:
+            if blank:
+                raise ValueError("a blank package is named by its schema, such as `mine::name`")
+            function = UsersFunction(name)
+            _describe(f"mine::{function.name}")
+            _folder(function.name, parent)
+            schema, preamble, derived = function.derive()
+            interface = _describe(schema)
+        except ValueError as error:
+            raise ValueError(f"{name} cannot become an op: {error}") from None
+        reference = f"return {function.call}"
+        folder = _write(interface, parent, derived, preamble=preamble, reference=reference)
+        return folder, [f"It is complete, and defines {schema}.", *_notes(derived)]
+
+    interface, said = _describe(name), []
+    _folder(_name(interface), parent)
+    if not blank and not interface.custom:
+        # Calls that set an argument that may be None are left to the stock kernel.
+        try:
+            plain = describe_aten_op(interface.name.removeprefix("aten::"), attributes=0)
+            operands = _OPERANDS[: plain.arity]
+            derived = from_decomposition(_name(plain), plain, operands, _has_gradient(plain))
+        except ValueError as error:
+            said.append(f"Its kernels cannot come from torch's decomposition: {error}.")
+        else:
+            return _write(plain, parent, derived), ["It is complete.", *_notes(derived)]
+    said.append("Search it for 'fill in': the arithmetic, the reference and the bounds.")
+    return _write(interface, parent, None), said
+
+
+def write_op(name: str, parent: Path, *, blank: bool = False) -> Path:
+    """Write `parent/ops-<name>`. Raises ValueError, having written nothing, if it cannot.
+
+    With `blank`, it leaves the kernels of one of torch's ops to be filled in by hand.
+    """
+    return _generate(name, parent, blank)[0]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="new-op", description=__doc__)
     parser.add_argument(
         "name",
-        help="one of torch's ops, such as rsqrt or special.entr; or your own, as mine::softsign or "
-        "with its schema, as 'mine::scale(Tensor x, float by) -> Tensor'",
+        help="an elementwise function of yours, as package.module:function; one of torch's ops, "
+        "such as rsqrt or special.entr; or an op to write by hand, as mine::softsign or with its "
+        "schema, as 'mine::scale(Tensor x, float by) -> Tensor'",
     )
     parser.add_argument("--into", type=Path, default=Path(), help="where to put its folder")
+    parser.add_argument("--blank", action="store_true", help="leave torch's op to be filled in")
     arguments = parser.parse_args()
     try:
-        folder = write_op(arguments.name, arguments.into)
+        folder, said = _generate(arguments.name, arguments.into, arguments.blank)
     except ValueError as error:
         parser.error(str(error))
-    print(f"Wrote {folder}. Search it for 'fill in': the arithmetic, the reference and the bounds.")
+    print(f"Wrote {folder}.", *said, sep="\n")
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ A row takes the op's arguments. Whatever its dtypes, it computes on floats and m
 """
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -77,6 +78,11 @@ def _sign(x: Value) -> Value:
     return sub(step(s.GT, x, 0), less(x, 0))
 
 
+def _sin_over_x(x: Value) -> Value:
+    ratio = where(equal(x, 0), 1, div(ARITHMETIC["sin"](x), x))
+    return where(equal(step(s.ABS, x), math.inf), 0, ratio)
+
+
 def _scaled(x: Value, alpha: Term) -> Value:
     return x if alpha == 1 or alpha is literal(1) else mul(x, alpha)
 
@@ -111,6 +117,7 @@ ARITHMETIC: dict[str, Row] = {
     "sin": _calls("Sin", 6, 1),
     "cos": _calls("Cos", 6, 1),
     "tan": _calls("Tan", 6, 1),
+    "special_spherical_bessel_j0": _sin_over_x,
     "atan": _calls("Atan", 4, 1),
     "atan2": _calls("Atan2", 4, 2, arity=2),
     "floor": _calls("Floor", 2, 1),
