@@ -11,7 +11,6 @@
 #include "bridge/dispatch.h"
 #include "bridge/node.h"
 #include "bridge/stock.h"
-#include "bridge/unboxed.h"
 
 namespace npu_ops {
 namespace {
@@ -77,46 +76,16 @@ class AutogradKernel final : public c10::OperatorKernel {
     Call call(overload_, *stack);
     if (!RecordsOurNode(call, demands)) return stock_.Call(keys, stack);
     if (overload_.in_place) autograd::check_inplace(call.operands[0], true);
-    Record(call, [&] {
-      Forward(call, keys, stack);
-      return torch::jit::last(*stack, op.results.size());
-    });
-  }
-
-  template <typename... Operands>
-  at::Tensor Unboxed(const UnboxedHandle<Operands...>& handle, c10::DispatchKeySet keys,
-                     const Operands&... operands) {
-    Demands demands;
-    (demands.Add(operands), ...);
-    if (demands.ordinary && !demands.gradients) {
-      const at::AutoDispatchBelowAutograd guard;
-      return handle.redispatch(keys & c10::after_autograd_keyset, operands...);
-    }
-    if (demands.ordinary && overload_.op.formulas && LeadsToDevice(keys)) {
-      const at::Tensor* const arguments[] = {&operands...};
-      Call call(overload_, arguments);
-      if (!RecordsOurNode(call, demands)) {
-        return CallBoxed([&](auto* stack) { stock_.Call(keys, stack); }, operands...);
-      }
-      c10::IValue result;
-      Record(call, [&] {
-        const at::AutoDispatchBelowADInplaceOrView guard;
-        const Handover handover(call, arguments[0]);
-        result = handle.redispatch(kDeviceKey, operands...);
-        return c10::ArrayRef(result);
-      });
-      return std::move(result).toTensor();
-    }
-    return CallBoxed([&](auto* stack) { (*this)(handle, keys, stack); }, operands...);
+    Record(call, keys, stack);
   }
 
  private:
-  // Makes our node the history of the results that `forward` gives.
-  template <typename Run>
-  void Record(const Call& call, const Run& forward) const {
+  // Runs the call, and makes our node the history of its results.
+  void Record(Call& call, c10::DispatchKeySet keys, torch::jit::Stack* stack) const {
     const auto node = compat::MakeNode<BackwardNode>(call);
     node->SaveOperands(call, CompilingForOurKernels(overload_.op));
-    const c10::ArrayRef<c10::IValue> results = forward();
+    Forward(call, keys, stack);
+    const auto results = torch::jit::last(*stack, overload_.op.results.size());
     for (size_t i = 0; i < results.size(); ++i) {
       if (overload_.op.results[i]) continue;
       if (overload_.in_place) {
@@ -157,7 +126,7 @@ class AutogradKernel final : public c10::OperatorKernel {
 }  // namespace
 
 torch::CppFunction MakeAutogradKernel(const Overload& overload) {
-  return MakeKernel<AutogradKernel>(overload);
+  return torch::CppFunction::makeFromBoxedFunctor(std::make_unique<AutogradKernel>(overload));
 }
 
 }  // namespace npu_ops

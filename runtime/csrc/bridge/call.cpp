@@ -13,7 +13,6 @@
 namespace npu_ops {
 namespace {
 
-constexpr char kMissingOperand[] = "an operand is None";
 constexpr char kSymbolicNumber[] = "a number is symbolic";
 
 bool HasOut(const c10::FunctionSchema& schema) { return schema.arguments().back().is_out(); }
@@ -54,43 +53,8 @@ Overload::Overload(const Op& op, Form described, const c10::OperatorHandle& hand
                     [&](int i) { return handle.schema().arguments()[form.operands[i]].name(); });
 }
 
-bool Overload::TakesOnlyOperands(size_t count) const {
-  const auto is_operand = [](const c10::Argument& argument) {
-    return argument.type()->kind() == c10::TypeKind::TensorType && !argument.alias_info();
-  };
-  return argument_count == count && form.operands.size() == count && form.attributes.empty() &&
-         op.results.size() == 1 && !op.custom && !op.rehearses &&
-         std::ranges::all_of(handle.schema().arguments(), is_operand);
-}
-
 Call::Call(const Overload& overload, const torch::jit::Stack& stack) : overload(overload) {
   misfit = Read(overload.Arguments(stack));
-}
-
-// It delegates, so that the destructor gives the operands back even if promotion throws.
-Call::Call(const Overload& overload, c10::ArrayRef<const at::Tensor*> arguments) : Call(overload) {
-  for (const int position : overload.form.operands) {
-    if (!arguments[position]->defined()) {
-      misfit = kMissingOperand;
-      return;
-    }
-    borrowed_ |= 1u << operands.size();
-    operands.emplace_back(c10::intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>::reclaim(
-        arguments[position]->unsafeGetTensorImpl()));
-  }
-  misfit = ReadDeviceAndType({});
-}
-
-Call::~Call() {
-  for (size_t i = 0; i < operands.size(); ++i) {
-    if (borrowed_ >> i & 1) operands[i].unsafeReleaseTensorImpl();
-  }
-}
-
-void Call::Replace(size_t operand, at::Tensor by) {
-  if (borrowed_ >> operand & 1) operands[operand].unsafeReleaseTensorImpl();
-  borrowed_ &= ~(1u << operand);
-  operands[operand] = std::move(by);
 }
 
 const char* Call::Read(c10::ArrayRef<c10::IValue> arguments) {
@@ -101,7 +65,7 @@ const char* Call::Read(c10::ArrayRef<c10::IValue> arguments) {
       operands.push_back(value.toTensor());
       continue;
     }
-    if (value.isNone() || value.isTensor()) return kMissingOperand;
+    if (value.isNone() || value.isTensor()) return "an operand is None";
     const c10::Scalar number = value.toScalar();
     if (number.isSymbolic()) return kSymbolicNumber;
     operands.push_back(at::native::wrapped_scalar_tensor(number));
@@ -112,11 +76,6 @@ const char* Call::Read(c10::ArrayRef<c10::IValue> arguments) {
       outs.push_back(out.toTensor());
     }
   }
-  return ReadDeviceAndType(arguments);
-}
-
-const char* Call::ReadDeviceAndType(c10::ArrayRef<c10::IValue> arguments) {
-  const Op& op = overload.op;
   const at::Tensor* on_device = FindOnDevice(operands);
   if (on_device == nullptr) on_device = FindOnDevice(outs);
   if (on_device == nullptr) return "no operand is on the device";

@@ -16,9 +16,6 @@ struct Overload {
     return torch::jit::last(stack, argument_count);
   }
 
-  // Whether it is a function from so many tensors to a new one, with nothing else to read or check.
-  bool TakesOnlyOperands(size_t count) const;
-
   const Op& op;
   const Form form;
   const c10::OperatorHandle handle;
@@ -31,15 +28,10 @@ struct Overload {
 class Call {
  public:
   Call(const Overload& overload, const torch::jit::Stack& stack);
-  // For an overload that takes only operands. They are borrowed, and must outlive the call.
-  Call(const Overload& overload, c10::ArrayRef<const at::Tensor*> arguments);
   Call(const Call&) = delete;
-  ~Call();
 
   // Why the forward kernel cannot take this call now, or null if it can.
   const char* Refusal();
-
-  void Replace(size_t operand, at::Tensor by);
 
   const Overload& overload;
   Tensors operands;  // numbers are the 0-dim CPU tensors that torch makes of them
@@ -51,13 +43,9 @@ class Call {
   const char* misfit = nullptr;
 
  private:
-  explicit Call(const Overload& overload) : overload(overload) {}
-
   const char* Read(c10::ArrayRef<c10::IValue> arguments);
-  const char* ReadDeviceAndType(c10::ArrayRef<c10::IValue> arguments);
   const char* ReadAttributes(c10::ArrayRef<c10::IValue> arguments);
 
-  uint32_t borrowed_ = 0;  // a bit for each operand
   std::optional<const char*> refusal_;
 };
 

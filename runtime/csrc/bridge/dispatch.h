@@ -15,16 +15,15 @@ torch::CppFunction MakeFillKernel(const Op& op, const c10::OperatorHandle& handl
 // It is reached through the dispatcher, in case another library has since overridden it.
 class Handover {
  public:
-  // `place` tells the call from others: its stack, or its first argument if it has no stack.
-  Handover(Call& call, const void* place);
+  Handover(Call& call, const torch::jit::Stack* stack);
   ~Handover();
   Handover(const Handover&) = delete;
 
-  static Call* Take(const Overload& overload, const void* place);
+  static Call* Take(const Overload& overload, const torch::jit::Stack* stack);
 
  private:
   Call& call_;
-  const void* const place_;
+  const torch::jit::Stack* const stack_;
 };
 
 }  // namespace npu_ops

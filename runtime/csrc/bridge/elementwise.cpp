@@ -5,7 +5,6 @@
 #include "bridge/overlap.h"
 #include "bridge/results.h"
 #include "bridge/stock.h"
-#include "bridge/unboxed.h"
 
 namespace npu_ops {
 namespace {
@@ -23,7 +22,7 @@ void SettleOperands(Call& call, const Tensors& results) {
     const auto clobbers = [&](const at::Tensor& out) { return MayClobber(out, operand); };
     if (!rounds && std::ranges::none_of(call.outs, clobbers)) continue;
     CheckOperand(*op.forward, operand, results[0].sizes(), call.device);
-    call.Replace(i, rounds ? operand.to(call.result_type) : operand.clone());
+    call.operands[i] = rounds ? operand.to(call.result_type) : operand.clone();
   }
 }
 
@@ -87,19 +86,6 @@ class ElementwiseKernel final : public c10::OperatorKernel {
     Serve(call, keys, stack);
   }
 
-  template <typename... Operands>
-  at::Tensor Unboxed(const UnboxedHandle<Operands...>&, c10::DispatchKeySet keys,
-                     const Operands&... operands) {
-    const at::Tensor* const arguments[] = {&operands...};
-    std::optional<Call> own;
-    Call* call = Handover::Take(overload_, arguments[0]);
-    if (call == nullptr) call = &own.emplace(overload_, arguments);
-    if (const char* reason = call->Refusal()) {
-      return CallBoxed([&](auto* stack) { FallBack(*call, reason, keys, stack); }, operands...);
-    }
-    return std::move(ComputeResults(*call)[0]);
-  }
-
  private:
   void Serve(Call& call, c10::DispatchKeySet keys, torch::jit::Stack* stack) const {
     if (const char* reason = call.Refusal()) return FallBack(call, reason, keys, stack);
@@ -138,16 +124,18 @@ class ElementwiseKernel final : public c10::OperatorKernel {
 }  // namespace
 
 torch::CppFunction MakeElementwiseKernel(const Overload& overload) {
-  return MakeKernel<ElementwiseKernel>(overload);
+  return torch::CppFunction::makeFromBoxedFunctor(std::make_unique<ElementwiseKernel>(overload));
 }
 
-Handover::Handover(Call& call, const void* place) : call_(call), place_(place) { offered = this; }
+Handover::Handover(Call& call, const torch::jit::Stack* stack) : call_(call), stack_(stack) {
+  offered = this;
+}
 
 Handover::~Handover() { offered = nullptr; }
 
-Call* Handover::Take(const Overload& overload, const void* place) {
+Call* Handover::Take(const Overload& overload, const torch::jit::Stack* stack) {
   const Handover* handed = std::exchange(offered, nullptr);
-  const bool ours = handed && handed->place_ == place && &handed->call_.overload == &overload;
+  const bool ours = handed && handed->stack_ == stack && &handed->call_.overload == &overload;
   return ours ? &handed->call_ : nullptr;
 }
 

@@ -144,7 +144,7 @@ void WidenedFallback(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   const at::Tensor out = stack->back().toTensor();
   const auto differs = [&](const at::Tensor& t) { return t.dtype() != out.dtype(); };
   if (!c10::isReducedFloatingType(out.scalar_type()) ||
-      AnyTensor({arguments.data(), arguments.size()}, differs)) {
+      AnyTensor(torch::jit::last(*stack, arguments.size()), differs)) {
     return Fallback<c10::DispatchKey::CPU>(op, stack);
   }
   for (c10::IValue& argument : arguments) {

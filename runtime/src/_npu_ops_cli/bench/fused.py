@@ -129,9 +129,12 @@ def _measure_first_call(cached: bool) -> timing.Result:
 
 
 def plan() -> list[Callable[[], timing.Result]]:
-    first_calls = [functools.partial(_measure_first_call, cached) for cached in (False, True)]
-    on_host = [_measure_small_call, *first_calls] if npu_ops.backend() == "host" else []
-    return [*(functools.partial(_measure, formula) for formula in CORPUS), *on_host]
+    measures: list[Callable[[], timing.Result]]
+    measures = [functools.partial(_measure, formula) for formula in CORPUS]
+    if npu_ops.backend() == "host":
+        measures.append(_measure_small_call)
+        measures += [functools.partial(_measure_first_call, cached) for cached in (False, True)]
+    return measures
 
 
 def gains(result: timing.Result) -> dict[str, float]:
