@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import json
+import os
 import platform
 import sys
 import warnings
@@ -101,8 +102,10 @@ def _examine(report: Report, *, warm: bool) -> None:
             "There is no npu device, so no kernel is checked.", RuntimeWarning, stacklevel=1
         )
         return
-    if choice.name == "ascend" and not _add_card(report):
-        return
+    if choice.name == "ascend":
+        _warn_of_lazy_fusion(report)
+        if not _add_card(report):
+            return
     ops = _ops.import_installed()
     if warm and choice.name == "ascend":
         _warm(report, ops)
@@ -118,6 +121,20 @@ def _examine(report: Report, *, warm: bool) -> None:
                 report.timings = list(predictions.pairs(max(ops, key=lambda op: op.arity)))
             except RuntimeError as error:  # such as a card that a job has filled
                 warnings.warn(f"No call was timed: {error}", RuntimeWarning, stacklevel=1)
+
+
+def _warn_of_lazy_fusion(report: Report) -> None:
+    """torch_npu ends a chain at whatever joins its task queue, and has these two ops in chains."""
+    switch, *_ = os.environ.get("TORCH_NPU_LAZY_FUSION", "").split() or ["off"]
+    fused_there = sorted(report.ops.keys() & {"npu-ops-sqrt", "npu-ops-truedivide"})
+    if fused_there and switch.lower() not in ("false", "0", "off"):
+        warnings.warn(
+            "TORCH_NPU_LAZY_FUSION is on, and each of our launches ends one of its chains. Do not "
+            f"import {' or '.join(fused_there)}, which it would fuse. `npu-ops run` imports "
+            "every installed op.",
+            RuntimeWarning,
+            stacklevel=1,
+        )
 
 
 def _add_card(report: Report) -> bool:

@@ -42,6 +42,25 @@ def test_a_healthy_card_and_a_warm_cache(kernel_cache):
     assert len(list(kernel_cache.glob("*.bin"))) == len(KERNELS)
 
 
+@pytest.mark.parametrize(
+    ("setting", "installed", "warns"),
+    [
+        ("True", "npu-ops-sqrt", True),
+        ("level=O1", "npu-ops-truedivide", True),
+        ("True", "npu-ops-hypot", False),
+        ("False dump_as_text", "npu-ops-sqrt", False),
+        ("", "npu-ops-sqrt", False),
+    ],
+)
+def test_it_names_the_ops_that_would_end_a_lazy_chain(setting, installed, warns, monkeypatch):
+    monkeypatch.setenv("TORCH_NPU_LAZY_FUSION", setting)
+    monkeypatch.setattr(doctor, "_add_packages", lambda report: report.ops.update({installed: "1"}))
+    monkeypatch.setattr(doctor, "_add_card", lambda report: False)  # spares the kernel checks
+    report = examine()
+    assert report["ok"]
+    assert [f"Do not import {installed}," in each for each in report["warnings"]] == [True] * warns
+
+
 @pytest.mark.stand_in
 def test_a_kernel_that_does_not_compile_fails_alone(kernel_cache):
     cann.fail("aclrtcCompileProg", times=4)
