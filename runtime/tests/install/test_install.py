@@ -1,6 +1,7 @@
 """Installs the committed tree into new environments, with pip's build isolation, as users do."""
 
 import os
+import shutil
 import subprocess
 import sys
 import sysconfig
@@ -18,6 +19,18 @@ with npu_ops.trace() as trace:
 print(*(launch.kernel for launch in trace.launches), *trace.fallbacks, torch.__version__)
 """
 PRINTED = ["10.0", "48.0", "hypot", "hypot_backward", "aten::sqrt.out", torch.__version__]
+FUSED = """
+import npu_ops, npu_ops_hypot, torch
+@npu_ops.fuse
+def reach(x, y):
+    return torch.hypot(x, y).clamp(min=1) * 2
+x, y = torch.tensor([3.0]).npu().requires_grad_(), torch.tensor([4.0]).npu()
+with npu_ops.trace(strict=True) as trace:
+    result = reach(x, y)
+    result.backward(torch.tensor([5.0]).npu())
+print(result.item(), round(x.grad.item(), 4), *(launch.kernel for launch in trace.launches))
+"""
+FUSED_PRINTED = ["10.0", "6.0", "reach", "reach_backward"]
 PACKAGES = ["runtime", "ops-hypot"]
 
 
@@ -40,6 +53,11 @@ class Environment:
     def output_without_a_compiler(self):
         return self.run(self.python, "-c", PROGRAM, PATH=str(self.python.parent)).split()
 
+    def output_of_a_fused_function(self):
+        """Its kernels are built now, from the installed headers alone."""
+        cache = str(self.folder / "kernels")
+        return self.run(self.python, "-c", FUSED, NPU_OPS_CACHE_DIR=cache).split()
+
 
 @pytest.fixture
 def environment(tmp_path):
@@ -56,13 +74,15 @@ def test_from_source_the_bridge_is_built_for_the_torch_that_is_there(
     if source == "git":
         requirements = [f"git+{clone.as_uri()}#subdirectory={package}" for package in PACKAGES]
     environment.install(*requirements)
+    shutil.rmtree(clone)
     assert environment.output_without_a_compiler() == PRINTED
+    assert environment.output_of_a_fused_function() == FUSED_PRINTED
 
 
 @pytest.mark.parametrize(
     ("folder", "session"), [("dist", "release"), ("release", "release -- --torch ...")]
 )
-def test_wheels_need_no_compiler(folder, session, environment, repository):
+def test_wheels_need_a_compiler_only_to_fuse(folder, session, environment, repository):
     machine = sysconfig.get_platform().partition("-")[2]
     python = "cp{}{}".format(*sys.version_info)
     patterns = [f"npu_ops_runtime-*-{python}-*_{machine}.whl", f"npu_ops_hypot-*_{machine}.whl"]
@@ -70,3 +90,4 @@ def test_wheels_need_no_compiler(folder, session, environment, repository):
     assert len(wheels) == 2, f"run `nox -s {session}` first, with an empty {folder}/"
     environment.install(*wheels, PATH=str(environment.python.parent))
     assert environment.output_without_a_compiler() == PRINTED
+    assert environment.output_of_a_fused_function() == FUSED_PRINTED
