@@ -25,8 +25,8 @@ nox.options.reuse_venv = "yes"
 
 @nox.session(default=False)
 def demo(session: nox.Session) -> None:
-    """Run all five ops forward and backward, and check them against the CPU."""
-    install(session, ["runtime", *OPS])
+    """Run the five ops and a fused formula, check them against the CPU, and time the formula."""
+    install(session, ["runtime", *OPS], silent=False)
     session.run("python", "docs/examples/demo.py")
 
 

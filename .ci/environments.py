@@ -52,11 +52,11 @@ def _site_packages(environment: Path) -> Path:
     return Path(sysconfig.get_path("purelib", "posix_prefix", {"base": str(environment)}))
 
 
-def use_tools(session: nox.Session) -> None:
+def use_tools(session: nox.Session, *, silent: bool = True) -> None:
     state = f"{sys.version} {SHARED} {TOOLS}"
     if not _is_current(SHARED / "stamp", state):
         session.run(sys.executable, "-m", "venv", "--clear", str(SHARED), external=True)
-        session.run(PYTHON, "-m", "pip", "install", *TOOLS, external=True, silent=True)
+        session.run(PYTHON, "-m", "pip", "install", *TOOLS, external=True, silent=silent)
         (SHARED / "stamp").write_text(state)
     session.env["PATH"] = os.pathsep.join([str(SHARED / "bin"), os.environ["PATH"]])
 
@@ -81,25 +81,31 @@ def _fingerprint(package: str) -> str:
     return digest.hexdigest()
 
 
-def build_wheel(session: nox.Session, package: str, variant: str = "wheels") -> Path:
+def build_wheel(
+    session: nox.Session, package: str, variant: str = "wheels", *, silent: bool = True
+) -> Path:
     folder = WORK / variant / package
     state = _fingerprint(package)
     if not _is_current(folder / "stamp", state):
         for stale in [*folder.glob("*.whl"), *folder.glob("stamp")]:
             stale.unlink()
         options = [f"-Cbuild-dir={folder / 'build'}", *VARIANTS[variant]]
+        options.append("-Ccmake.define.CMAKE_INSTALL_MESSAGE=NEVER")
         session.log(f"Building {package}" + " (minutes, the first time)" * (package == "runtime"))
         build = ["-m", "build", "--wheel", "--no-isolation", "--outdir", str(folder), *options]
-        session.run(PYTHON, *build, package, external=True, silent=True)
+        session.run(PYTHON, *build, package, external=True, silent=silent)
         (folder / "stamp").write_text(state)
     return next(folder.glob("*.whl"))
 
 
-def install(session: nox.Session, packages: Iterable[str], variant: str = "wheels") -> None:
-    use_tools(session)
+def install(
+    session: nox.Session, packages: Iterable[str], variant: str = "wheels", *, silent: bool = True
+) -> None:
+    """Unless it is silent, pip and ninja show their progress."""
+    use_tools(session, silent=silent)
     environment = Path(session.bin).parent
     (_site_packages(environment) / "shared.pth").write_text(str(_site_packages(SHARED)))
-    wheels = [build_wheel(session, package, variant) for package in packages]
+    wheels = [build_wheel(session, package, variant, silent=silent) for package in packages]
     state = " ".join((wheel.parent / "stamp").read_text() for wheel in wheels)
     if wheels and not _is_current(environment / "stamp", state):
         session.install("--no-deps", "--force-reinstall", *map(str, wheels))
