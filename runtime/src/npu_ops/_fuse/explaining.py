@@ -11,7 +11,7 @@ from npu_ops._fuse.program import Program, result_type, window_arguments
 from npu_ops._fuse.reading import is_view
 from npu_ops._fuse.script import Untraceable
 from npu_ops._fuse.sizes import Shape, Sizes, expression
-from npu_ops._fuse.values import Buffer, Call, Window
+from npu_ops._fuse.values import Buffer, Call, Window, post_order
 from npu_ops._fuse.variant import Variant
 from npu_ops._native import core
 from torch import fx
@@ -109,7 +109,11 @@ def timing(variant: Variant, program: Program, chip_name: str = CHIP) -> Timing 
             _bytes(sizes, node.all_input_nodes), _bytes(sizes, [node]), chip
         )
 
-    nodes = variant.forward_nodes if program is variant.forward else variant.backward_nodes
+    forward = set(post_order(variant.traced.results, lambda node: node.all_input_nodes))
+    backward = post_order(filter(None, variant.traced.gradients), lambda node: node.all_input_nodes)
+    nodes = [each for each in backward if each not in forward]
+    if program is variant.forward:
+        nodes = list(set(variant.forward_nodes).difference(nodes))
     ops = [x for x in nodes if x.op == "call_function" and _bytes(sizes, [x]) and not is_view(x)]
     ops = [each for each in ops if not is_fill(each) or example(each).dim()]
     left = sum(alone(node) for node in ops if node in variant.reader.reasons)
