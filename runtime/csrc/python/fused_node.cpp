@@ -1,5 +1,6 @@
 // The node that a fused function leaves in the autograd graph. It keeps the saved tensors, and
 // npu_ops._fuse.variant works out the gradients.
+#include <torch/csrc/Exceptions.h>
 #include <torch/csrc/autograd/functions/utils.h>
 #include <torch/csrc/autograd/saved_variable.h>
 
@@ -67,10 +68,13 @@ class FusedNode final : public torch::autograd::Node {
 
 // Makes `results` depend on `inputs`. `backward` takes the saved tensors, the upstream gradients,
 // and for each input whether its gradient is wanted.
-void Record(py::object backward, py::handle inputs, py::handle saved, py::handle results) {
+void Record(py::object backward, py::handle inputs, py::handle saved, py::handle results) try {
   const auto node =
       compat::MakeNode<FusedNode>(std::move(backward), FromPython(inputs), FromPython(saved));
   for (const at::Tensor& result : FromPython(results)) torch::autograd::set_history(result, node);
+} catch (python_error& error) {  // from a hook on saving; an older torch does not translate it
+  error.restore();
+  throw py::error_already_set();
 }
 
 }  // namespace

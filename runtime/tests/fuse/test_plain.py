@@ -61,6 +61,8 @@ def test_the_plain_function_serves(way, x):
 
 @pytest.mark.parametrize("strict", [False, True])
 def test_a_method_is_exported_as_torchs_ops(x, strict):
+    if strict and torch.__version__ < "2.13":
+        pytest.skip("an older strict export takes only plain functions for a module's methods")
     program = torch.export.export(Block(), (x,), strict=strict)
     assert "aten.silu" in program.graph_module.code
     assert_close(program.module()(x), Block()(x))

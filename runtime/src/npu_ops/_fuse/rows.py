@@ -123,6 +123,7 @@ ARITHMETIC: dict[str, Row] = {
     "floor": _calls("Floor", 2, 1),
     "ceil": _calls("Ceil", 2, 1),
     "trunc": _trunc,
+    "frac": lambda x: sub(x, _trunc(x)),
     "round": _calls("Round", 2, 1),
     "fmod": _calls("Fmod", 7, 1, arity=2),
     "copysign": _calls("CopySign", 2, 0, arity=2),
