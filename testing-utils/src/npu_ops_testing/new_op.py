@@ -272,7 +272,8 @@ def _generate(name: str, parent: Path, blank: bool) -> tuple[Path, list[str]]:
         except ValueError as error:
             said.append(f"Its kernels cannot come from torch's decomposition: {error}.")
         else:
-            return _write(plain, parent, derived), ["It is complete.", *_notes(derived)]
+            done = "It is complete. Run its tests, since torch's op may have rules of its own."
+            return _write(plain, parent, derived), [done, *_notes(derived)]
     said.append("Search it for 'fill in': the arithmetic, the reference and the bounds.")
     return _write(interface, parent, None), said
 

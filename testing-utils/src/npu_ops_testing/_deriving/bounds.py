@@ -16,6 +16,7 @@ from npu_ops_testing.contract._noise import noise
 _EPS = torch.finfo(torch.float32).eps
 _POINTS = 40_000
 # A domain is narrowed until the errors are under the first of these that any domain can keep.
+# A gradient may be four times as far off.
 _TOLERABLE = (16, 1024)
 _SMALLEST = (0, 2**-60, 2**-40, 2**-20, 2**-10, 2**-4, 2**-2)
 _LARGEST = (2**60, 2**40, 2**20, 2**10, 64, 16, 8, 4, 2, 1)
@@ -93,7 +94,7 @@ class Measurement:
             seen = [values, gradients[domain is not None]] if backward else [values]
             worst = [each.worst(domain, cancels) for each in seen]
             within = [x for x in ordinary if domain is None or x[1] <= domain.highest]
-            if max(worst) <= limit and (within or not ordinary):
+            if worst[0] <= limit and worst[-1] <= 4 * limit and (within or not ordinary):
                 gradient = worst[1] if backward else None
                 return Bounds(worst[0], gradient, domain, cancels, [*within, _ORDINARY[0]][0])
         raise ValueError(
@@ -103,9 +104,15 @@ class Measurement:
 
     def _points(self) -> list[torch.Tensor]:
         count = self._arity
+        # A domain's worst errors are mostly in its corners.
+        ends = torch.tensor([*_LARGEST, *(1.1 * max(x, 2**-149) for x in _SMALLEST)])
+        corners = ends[torch.randint(len(ends), [count, _POINTS])]
         parts = [
+            (corners * torch.empty_like(corners).uniform_(0.91, 1)).copysign(
+                torch.randn_like(corners)
+            ),
             torch.stack(_inputs.grid(_inputs.specials(torch.float32), count))[:, :_POINTS],
-            _inputs.any_bits(count * _POINTS, torch.float32).view(count, -1),
+            _signed(torch.randint(-149, 127, [count, _POINTS])),
             *(_signed(torch.randint(-x, x, [count, _POINTS // 2])) for x in (2, 6, 20, 60)),
             *(torch.rand(count, _POINTS // 4) * x for x in (1, 8)),
         ]
@@ -152,9 +159,9 @@ class Measurement:
             off = np.abs(actual.numpy() - exact)
             moves = sum(np.nan_to_num(abs(exactly(x) - exact), posinf=0) for x in each_moved())
             cancelling = np.fmin(plain, np.where(moves > 0, 1 / (1 / plain + moves / off), np.inf))
-            if grad is not None:  # the contract excuses what torch's own formula loses
+            if grad is not None:  # the contract excuses a formula of torch's that loses much
                 lost = np.array(noise(lambda: list(exactly()), _EPS))
-                cancelling[(off > 0) & (off < 2 * lost)] = 0
+                cancelling[(off < 2 * lost) & (lost > _TOLERABLE[0] * _EPS * abs(exact))] = 0
         points = torch.stack(operands).double().numpy()
         ends = points.min(0), points.max(0), np.abs(points).min(0)
         return _Errors(plain.max(0), cancelling.max(0), *ends)
