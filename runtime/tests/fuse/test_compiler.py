@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
 
 
 class Layer(nn.Module):
@@ -80,3 +81,17 @@ def test_updates_random_numbers_and_other_devices():
     with npu_ops.disabled(), npu_ops.trace() as trace:
         compiled(x, total)
     assert trace.launches == []
+
+
+def test_a_checkpoint_around_dropout_is_fused_and_keeps_its_mask():
+    def block(x):
+        return F.dropout(x * x * 2) * 3 + 1
+
+    x = torch.ones(64, device="npu", requires_grad=True)
+    compiled = torch.compile(
+        lambda x: checkpoint(block, x, use_reentrant=False), backend="npu_ops", mode="max-autotune"
+    )
+    with npu_ops.trace() as trace:
+        result = compiled(x)
+    assert trace.launches
+    assert_close(torch.autograd.grad(result.sum(), x)[0], (result.detach() - 1) * 2)

@@ -137,7 +137,7 @@ UNARY = [
 BINARY = [
     "maximum minimum fmax fmin copysign atan2 fmod pow",
     "eq ne lt le gt ge logical_and",
-    "logical_or logical_xor logaddexp xlogy clamp_min",
+    "logical_or logical_xor logaddexp xlogy clamp_min remainder",
 ]
 SPECIAL = torch.tensor([0.0, -0.0, 1, -1, 0.5, -2.5, 3, 1e-3, 20, torch.inf, -torch.inf, torch.nan])
 
@@ -205,6 +205,11 @@ def test_autocast_is_followed(leaf):
 def test_errors_are_eagers(arguments, error, message):
     with pytest.raises(error, match=message):
         swiglu(*(each.npu() for each in arguments))
+
+
+def test_subtracting_masks_is_eagers_error():
+    with pytest.raises(RuntimeError, match="two bool tensors"):
+        fuse(lambda x: (x > 0) - (x > 1))(torch.ones(2).npu())
 
 
 def test_what_cannot_be_fused_runs_between_fused_parts(compare, leaf):

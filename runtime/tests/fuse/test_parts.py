@@ -84,6 +84,18 @@ def test_results_share_memory_only_where_eagers_do(leaf):
     assert gradient.tolist() == [2, 1, 3, 1, 3, 1]
 
 
+def test_a_returned_view_keeps_its_own_gradient():
+    class Reverse(torch.autograd.Function):
+        forward = staticmethod(lambda context, x: x.view_as(x))
+        backward = staticmethod(lambda context, grad: -2 * grad)
+
+    x = torch.ones(2, device="npu", requires_grad=True)
+    assert torch.autograd.grad(fuse(lambda x: Reverse.apply(x))(x).sum(), x)[0].tolist() == [-2, -2]
+    wide = x.expand(3, 2)
+    (gradient,) = torch.autograd.grad(fuse(lambda x: x[0])(wide).sum(), wide)
+    assert gradient.tolist() == [[1, 1], [0, 0], [0, 0]]
+
+
 def test_a_gradient_that_is_a_sum_plus_a_sum_is_one_launch(compare, leaf):
     formula = fuse(lambda x, w, b: (x * w.exp() + b * w).tanh() - w)
     compare(formula, leaf(30, 7), leaf(7), leaf(30, 1))
@@ -144,7 +156,7 @@ def test_products_and_random_numbers_are_torchs_and_are_not_made_again(compare, 
     )
     assert [len(forward.fallbacks), len(backward.fallbacks)] == [1, 2]
 
-    drop = fuse(lambda x: x * x * (torch.rand_like(x) > 0.5))
+    drop = fuse(lambda x: F.dropout(x * x * (torch.rand_like(x) > 0.5)))
     x = torch.ones(64, device="npu", requires_grad=True)
     torch.manual_seed(1)
     expected = drop.__wrapped__(x)

@@ -1,10 +1,13 @@
 """What a function reaches besides its arguments is compared at every call."""
 
+import collections
 import copy
 import dataclasses
 import functools
 import io
 import pickle
+import sys
+import threading
 import types
 
 import npu_ops
@@ -47,7 +50,25 @@ def closing():
 GETTER, SETTER = closing()
 PARTIAL = functools.partial(lambda scale: scale, scale=2.0)
 
+LOCAL, COUNTS, MARKED = threading.local(), collections.Counter(), torch.ones(())
+LOCAL.scale = MARKED.scale = 2.0
+CACHED = functools.cache(lambda: types.SimpleNamespace(scale=2.0))
+IMPORTED = sys.modules["settings_for_fuse"] = types.ModuleType("settings_for_fuse")
+IMPORTED.scale = 2.0
+
+
+def importing(x):
+    from settings_for_fuse import scale
+
+    return x * scale
+
+
 WAYS = {
+    "import": (importing, lambda s: setattr(IMPORTED, "scale", s)),
+    "thread": (lambda x: x * LOCAL.scale, lambda s: setattr(LOCAL, "scale", s)),
+    "on a tensor": (lambda x: x * MARKED.scale, lambda s: setattr(MARKED, "scale", s)),
+    "cached": (lambda x: x * CACHED().scale, lambda s: setattr(CACHED(), "scale", s)),
+    "absent": (lambda x: x * COUNTS["scale"], lambda s: COUNTS.__setitem__("scale", s)),
     "global": (lambda x: x * SCALE, lambda s: globals().update(SCALE=s)),
     "key": (lambda x: x * SETTINGS["scale"], lambda s: SETTINGS.update(scale=s)),
     "helper": (lambda x: x * helper(CONFIG), lambda s: CONFIG.inner.scales.append(s)),
@@ -70,7 +91,7 @@ def test_a_change_is_seen_and_builds_nothing(way, builds):
         assign(scale)
         with npu_ops.trace(strict=True):
             assert repr(fused(x).tolist()) == repr([scale] * 2)
-    assert len(builds()) <= 1 + (way == "getattr")
+    assert len(builds()) <= 1 + (way in ("getattr", "absent"))
 
 
 def test_what_is_not_read_may_change():
@@ -143,9 +164,9 @@ def test_a_tensor_that_cannot_be_followed_is_refused():
         forward = staticmethod(lambda context, x, w: x * w)
         backward = staticmethod(lambda context, grad: (grad, grad))
 
-    cached = functools.cache(lambda: weight * 1)
-    cached()
-    for function in lambda x: Scale.apply(x, weight), lambda x: x * cached():
+    cached = functools.cache(lambda key: weight * 1)
+    cached(0)
+    for function in lambda x: Scale.apply(x, weight), lambda x: x * cached(0):
         with pytest.warns(RuntimeWarning, match="Pass that as an argument"):
             result = fuse(function)(weight.detach())
         assert torch.autograd.grad(result.sum(), weight)[0].tolist() == [1, 1]
@@ -156,3 +177,32 @@ def test_a_tensors_gradient_is_not_taken_for_none():
     weight.grad = torch.ones(2, device="npu")
     with pytest.warns(RuntimeWarning, match="`grad`"):
         assert fuse(lambda w: w * 1 if w.grad is None else w + w.grad)(weight).tolist() == [2, 2]
+
+
+def test_a_custom_backwards_helper_is_guarded():
+    class Scaled(torch.autograd.Function):
+        forward = staticmethod(lambda context, x: x * 1)
+        backward = staticmethod(lambda context, grad: grad * helper(CONFIG))
+
+    fused, x = fuse(lambda x: Scaled.apply(x)), torch.ones(1, device="npu", requires_grad=True)
+    for scale in 5.0, 7.0:
+        CONFIG.inner.scales[-1] = scale
+        assert torch.autograd.grad(fused(x), x)[0].item() == scale
+
+
+def test_tests_of_types_go_as_in_eager():
+    @fuse
+    def choose(x):
+        return x * (2 if isinstance(x, nn.Parameter) else 3) + isinstance(x.shape[0], int)
+
+    x = torch.ones(2, device="npu", requires_grad=True)
+    with npu_ops.trace(strict=True):
+        assert [choose(each)[0].item() for each in (x, nn.Parameter(x), x)] == [4, 3, 4]
+
+
+def test_a_decorator_keeps_its_own_defaults():
+    def base(x, s=2.0):
+        return x * s
+
+    decorated = functools.wraps(base)(lambda x, s=3.0: base(x, s))
+    assert fuse(decorated)(torch.ones(1).npu()).item() == 3

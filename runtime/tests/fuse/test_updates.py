@@ -79,6 +79,8 @@ def test_a_partial_overlap_is_torchs_error():
         exchange(x[:4], x[1:5])
     with pytest.raises(RuntimeError, match="single memory location"):
         exchange(x[:1].expand(4), x[4:8])
+    with pytest.raises(RuntimeError, match="single memory location"):
+        fuse(lambda x: x[1:].add_(x[:-1]))(x)
 
 
 def swap_halves(x):
@@ -110,3 +112,32 @@ def test_an_update_that_autograd_must_record_runs_unfused():
     with pytest.warns(RuntimeWarning, match="unfused"):
         fuse(lambda y: y.mul_(y.detach() + 2))(x * 1).sum().backward()
     assert x.grad.tolist() == [3] * 3
+    with pytest.warns(RuntimeWarning, match="needs a gradient"):
+        assert fuse(lambda total, y: total.add_(y * 2))(torch.ones(3).npu(), x).requires_grad
+
+
+class Tracker(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("total", torch.zeros(2))
+        self.cached = None
+
+    @fuse
+    def count(self, x):
+        self.total += x * 2
+
+    @fuse
+    def cache(self, x):
+        if self.cached is None:
+            self.cached = x * 2
+        return x + self.cached
+
+
+def test_no_fake_tensor_is_left_in_a_model():
+    model, x = Tracker().npu(), torch.ones(2).npu()
+    with npu_ops.trace(strict=True) as trace:
+        model.count(x)
+        model.count(x)
+    assert (model.total.tolist(), len(trace.launches)) == ([4, 4], 2)
+    with pytest.warns(RuntimeWarning, match="stores a tensor outside itself"):
+        assert model.cache(x).tolist() == [3, 3]

@@ -64,6 +64,8 @@ class Fused(Generic[P, R]):
             kind < inspect.Parameter.VAR_POSITIONAL for kind in kinds
         )
         self._arity = len(kinds or ()) if simple else -1
+        # A decorator shows the signature of what it wraps, but may have defaults of its own.
+        self._binds = not hasattr(function, "__wrapped__")
         self._runners: dict[Any, list[Callable[..., Any]]] = {}
         self._unfused: dict[Any, str] = {}
 
@@ -76,11 +78,11 @@ class Fused(Generic[P, R]):
         key, sizes = _signature(values)
         if key is not None:
             key = key, keywords, _ops.generation, torch._C._len_torch_function_stack() and _modes()
-            for run in self._runners.get(key, ()):
+            for run in (tried := self._runners.get(key, ())):
                 if (result := run(values, sizes)) is not MISS:
                     break
             else:
-                result = self._first_call(key, values, keywords, sizes)
+                result = self._first_call(key, values, keywords, sizes, tried)
             if result is not OVERLAP:
                 return result  # type: ignore[no-any-return]
             sizes = "a tensor that it updates overlaps another, or has a private format"
@@ -118,7 +120,7 @@ class Fused(Generic[P, R]):
         self, args: Sequence[Any], kwargs: dict[str, Any]
     ) -> tuple[tuple[Any, ...], tuple[str, ...]]:
         """All the values, defaults too, and the keywords of the last of them."""
-        if self._parameters is not None:
+        if self._parameters is not None and self._binds:
             try:
                 bound = self._parameters.bind(*args, **kwargs)
                 bound.apply_defaults()
@@ -137,14 +139,18 @@ class Fused(Generic[P, R]):
             self._name, tracing.Invocation(self.__wrapped__, values, keywords, names)
         )
 
-    def _new_runner(self, key: Any, values: Sequence[Any], keywords: Sequence[str]) -> Any:
-        """Or why there is none just now. Raises Untraceable if there will be none."""
+    def _new_runner(
+        self, key: Any, values: Sequence[Any], keywords: Sequence[str], tried: Any
+    ) -> Any:
+        """Or why there is none now, or None to look again. Raises Untraceable if none will do."""
         if key[-1] is None:
             return "a mode has to see its ops"
         if key in self._unfused:
             raise Untraceable(self._unfused[key])
         with LOCK:
-            runners = self._runners.setdefault(key, [])
+            runners = self._runners.get(key, [])
+            if len(runners) > len(tried):  # another thread has traced it meanwhile
+                return None
             if len(runners) >= MOST_VARIANTS:
                 raise Untraceable(_TOO_MANY)
             made = self._trace(values, keywords).runner()
@@ -153,23 +159,25 @@ class Fused(Generic[P, R]):
         return made
 
     def _first_call(
-        self, key: Any, values: Sequence[Any], keywords: Sequence[str], sizes: Any
+        self, key: Any, values: Sequence[Any], keywords: Sequence[str], sizes: Any, tried: Any
     ) -> Any:
         try:
-            reason, lasting = self._new_runner(key, values, keywords), False
+            reason, lasting = self._new_runner(key, values, keywords, tried), False
         except Untraceable as error:
             reason, lasting = str(error), True
+        count = len(values) - len(keywords)
+        args: Any = values[:count]
+        kwargs: Any = dict(zip(keywords, values[count:], strict=True))
+        if reason is None:
+            return self(*args, **kwargs)
         if callable(reason):
             if (result := reason(values, sizes)) is not MISS:
                 return result
             reason, lasting = "it changes what it reads. Make it pure", True
         if reason:
             core.trace_refusal(self._name, reason)
-        count = len(values) - len(keywords)
         # If the call itself is at fault, this raises eager's error and nothing is remembered.
-        result = self.__wrapped__(
-            *values[:count], **dict(zip(keywords, values[count:], strict=True))
-        )
+        result = self.__wrapped__(*args, **kwargs)
         if lasting:
             is_new = reason not in self._unfused.values()
             self._unfused[key] = reason

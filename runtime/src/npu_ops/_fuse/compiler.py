@@ -23,11 +23,11 @@ from torch.fx.experimental.symbolic_shapes import free_symbols
 from torch.utils._pytree import tree_leaves
 
 
-def backend(module: fx.GraphModule, inputs: Sequence[Any]) -> Any:
+def backend(module: fx.GraphModule, inputs: Sequence[Any], **ignored: Any) -> Any:
     compile_both = aot_autograd(
         fw_compiler=_Graph, partition_fn=min_cut_rematerialization_partition
     )
-    return compile_both(module, inputs)
+    return compile_both(module, inputs, **ignored)
 
 
 class _Graph:
@@ -49,6 +49,8 @@ class _Graph:
         }
         wide = building.ON_HOST and {x for x in dtypes if x.is_floating_point} == {torch.float64}
         mutates = any(map(is_in_place, self._nodes))
+        # A generator's saved state is on the CPU, and has a size that nothing gives.
+        found = [each for each in found if not getattr(each, "is_cpu", False)]
         known = all(str(symbol) in self._places for each in found for symbol in free_symbols(each))
         self._fuses = bool(dtypes) and known and not mutates
         self._lowering = Lowering(Sizes(new_script(), {}), torch.float64 if wide else torch.float32)

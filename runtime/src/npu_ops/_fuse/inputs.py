@@ -32,7 +32,8 @@ class Argument:
 class Inputs:
     """Each becomes a placeholder of the graph being traced, at the moment that it turns up."""
 
-    def __init__(self) -> None:
+    def __init__(self, pins_sizes: bool) -> None:
+        self._pins_sizes = pins_sizes
         self.script = new_script()
         self.sizes = Sizes(self.script, {})
         self.arguments: dict[int, Argument] = {}
@@ -79,6 +80,7 @@ class Inputs:
             else:
                 fake = torch.empty_strided(sizes, self._strides(real, sizes), **options)
             fake.requires_grad_(real.requires_grad)
+            fake._is_param = isinstance(real, torch.nn.Parameter)
         variable = f"r{len(self.arguments)}" if place is None else f"a{place}"
         argument = self.arguments[id(real)] = Argument(variable, name, real, fake, place is None)
         self.introduce(fake, argument)
@@ -111,6 +113,9 @@ class Inputs:
     def _new_size(self, value: int) -> Any:
         if value < 2:  # it is in the signature's key
             self._numbers.append(("_", None))
+            return value
+        if self._pins_sizes:
+            self._numbers.append((f"z{next(self._count)}", str(value)))
             return value
         source = ConstantSource(f"size{next(self._count)}")
         symbol = self._shapes.create_symbol(value, source, DimDynamic.DYNAMIC)

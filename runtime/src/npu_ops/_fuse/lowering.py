@@ -253,7 +253,8 @@ class Lowering:
             return None
         if result.dtype == torch.bool and name in rows.ON_BOOLS and not node.kwargs:
             return rows.ON_BOOLS[name]
-        if result.dtype in _INTEGERS and name != "where":
+        counts_flags = result.dtype == torch.bool and name in ("sub", "rsub", "neg", "add")
+        if counts_flags or (result.dtype in _INTEGERS and name != "where"):
             raise Unfusable("it needs exact integer arithmetic")
         for table in (rows.ARITHMETIC, rows.CHOICES, rows.COMPARISONS, rows.LOGIC):
             if name in table:
@@ -311,6 +312,8 @@ class Lowering:
                     raise Unfusable("it is not elementwise")
                 else:
                     known[inner] = self.lower(inner, known.__getitem__)
+        except Unfusable:
+            raise Unfusable("no kernel has such a step") from None
         finally:
             self._decomposed = outer
 

@@ -14,12 +14,13 @@ import itertools
 import keyword
 import sys
 import types
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from npu_ops._fuse.script import Script, Untraceable
+from torch._subclasses.fake_tensor import is_fake
 
 MOST_GUARDS = 1000
 _LIBRARIES = {*sys.stdlib_module_names, "torch", "torch_npu", "numpy", "sympy", "mpmath", "npu_ops"}
@@ -45,6 +46,7 @@ _BY_VALUE = (
     frozenset,
 )
 _ABSENT = object()
+_IMPURE = "it stores a tensor outside itself. Return that, or update one in place"
 
 Ran = dict[types.CodeType, dict[str, Any]]
 """Code, with its globals."""
@@ -63,6 +65,23 @@ def recording(ran: Ran | None) -> Iterator[None]:
         yield
     finally:
         sys.settrace(before)
+
+
+@contextlib.contextmanager
+def keeping_fakes_out(owners: Sequence[Any]) -> Iterator[None]:
+    """Takes back any fake tensor that the block stores in an attribute of these, and refuses."""
+    objects = [each for each in owners if not isinstance(each, torch.Tensor | type)]
+    tables = [getattr(each, name, {}) for each in objects for name in ("__dict__", "_buffers")]
+    before = [(table, dict(table)) for table in tables]
+    try:
+        yield
+    finally:
+        stored = [(*pair, key) for pair in before for key, x in pair[0].items() if is_fake(x)]
+        for table, old, key in stored:
+            del table[key]
+            table.update({key: old[key]} if key in old else {})
+    if stored:
+        raise Untraceable(_IMPURE)
 
 
 def _is_library(module: Any) -> bool:
@@ -96,7 +115,10 @@ class Reached:
     @property
     def is_dynamic(self) -> bool:
         """Whether the code may read attributes that it does not name."""
-        return bool({"getattr", "hasattr", "vars"} & self.builtins) or "__dict__" in self.names
+        return (
+            bool({"getattr", "hasattr", "vars", "AttributeError"} & self.builtins)
+            or "__dict__" in self.names
+        )
 
     def guard(self, roots: dict[str, Any]) -> None:
         for path, value in roots.items():
@@ -108,7 +130,13 @@ class Reached:
         self.names.update(code.co_names)
         self.strings.update(each for each in code.co_consts if isinstance(each, str))
         found = [each for each in dis.get_instructions(code) if each.opname != "EXTENDED_ARG"]
+        for name in self.strings & namespace.keys() if "globals" in code.co_names else ():
+            self._globals[id(namespace), name] = namespace
         for this, key, use in itertools.zip_longest(found, found[1:], found[2:]):
+            if this.opname == "IMPORT_NAME":
+                near = f"{namespace.get('__package__')}.{this.argval}".rstrip(".")
+                for name in {this.argval, near} & sys.modules.keys():
+                    self._globals[id(sys.modules), name] = sys.modules
             if not this.opname.startswith("LOAD_") or this.opname == "LOAD_CONST":
                 continue
             if this.opname == "LOAD_GLOBAL" and this.argval in namespace:
@@ -129,8 +157,14 @@ class Reached:
             )
         require, constant = self._script.require, self._script.constant
         if isinstance(value, torch.Tensor):
+            if is_fake(value):
+                raise Untraceable(_IMPURE)
             self.tensors[id(value)].append(path)
             require(f"isinstance({path}, {constant(torch.Tensor)})")
+            if self.is_dynamic:
+                require(f"list(vars({path})) == {constant(list(vars(value)))}")
+            for own in sorted((self.names | self.strings) & vars(value).keys()):
+                self._visit(f"vars({path})[{constant(own)}]", vars(value)[own], own)
         elif isinstance(value, _BY_IDENTITY):
             require(f"{path} is {constant(value)}")
         elif isinstance(value, _BY_VALUE):
@@ -141,8 +175,11 @@ class Reached:
             self.has_floats = True
             require(f"{path}.tobytes() == {constant(value.tobytes())}")
         elif isinstance(value, collections.abc.Mapping) and (keys := self._keys.get(name)):
-            for key in keys & value.keys():
-                self._visit(f"{path}[{constant(key)}]", value[key], "")
+            for key in keys:
+                if key in value:
+                    self._visit(f"{path}[{constant(key)}]", value[key], "")
+                else:
+                    require(f"{constant(key)} not in {path}")
         elif id(value) in self._seen and not isinstance(value, tuple):
             require(f"{path} is {self._seen[id(value)][0]}")
         else:
@@ -164,6 +201,9 @@ class Reached:
         if isinstance(value, types.MethodType):
             yield from ((f".{name}", getattr(value, name), "") for name in ("__func__", "__self__"))
             return
+        if isinstance(value, functools._lru_cache_wrapper) and value.cache_info().currsize:
+            # As in `get_config().scale`, whose body does not run again.
+            yield from [] if inspect.signature(value).parameters else [("()", value(), "")]
         if isinstance(value, functools.partial):
             yield from (
                 (f".{name}", getattr(value, name), "") for name in ("func", "args", "keywords")
@@ -207,14 +247,18 @@ class Reached:
             names |= {name for name in getattr(value, "__dict__", ()) if name[0] != "_"}
         if is_module and not hasattr(value, "__iter__"):
             names -= {"_modules", "_parameters", "_buffers"}
+        probed = self.strings if self.is_dynamic else set()
+        probed = names if "AttributeError" in self.builtins else probed
         for name in sorted(names):
             special = name.startswith("__") and name != "__wrapped__"
             if special or not name.isidentifier() or keyword.iskeyword(name):
                 continue
             stored = inspect.getattr_static(value, name, _ABSENT)
+            if stored is _ABSENT:  # a thread-local or a proxy keeps its own table
+                stored = getattr(value, "__dict__", {}).get(name, _ABSENT)
             if name in registered or (self._matters(stored) and hasattr(value, name)):
                 yield f".{name}", getattr(value, name), name
-            elif self.is_dynamic and name in self.strings and not hasattr(value, name):
+            elif name in probed and not hasattr(value, name):
                 self._script.require(f"not hasattr({path}, {name!r})")
 
     def _matters(self, stored: Any) -> bool:

@@ -26,6 +26,7 @@ def _calls(*description: Any, **more: Any) -> Row:
 add, sub, mul, div, where = map(_is, (s.ADD, s.SUB, s.MUL, s.DIV, s.SELECT))
 both, either, negation, equal, less = map(_is, (s.AND, s.OR, s.NOT, s.EQ, s.LT))
 _trunc, _power = _calls("Trunc", 2, 1), _calls("Pow", 7, 2, arity=2)
+_fmod = _calls("Fmod", 7, 1, arity=2)
 
 
 def _is_nan(x: Value) -> Value:
@@ -38,6 +39,11 @@ def _differ(a: Value, b: Value) -> Value:
 
 def _divide(a: Value, b: Value, rounding_mode: str | None = None) -> Value:
     return _trunc(div(a, b)) if rounding_mode else div(a, b)
+
+
+def _remainder(a: Value, b: Value) -> Value:
+    rest = _fmod(a, b)
+    return where(both(rest, _differ(less(rest, 0), less(b, 0))), add(rest, b), rest)
 
 
 def _pow(x: Value, exponent: Value) -> Value:
@@ -125,7 +131,8 @@ ARITHMETIC: dict[str, Row] = {
     "trunc": _trunc,
     "frac": lambda x: sub(x, _trunc(x)),
     "round": _calls("Round", 2, 1),
-    "fmod": _calls("Fmod", 7, 1, arity=2),
+    "fmod": _fmod,
+    "remainder": _remainder,
     "copysign": _calls("CopySign", 2, 0, arity=2),
     "signbit": _calls("SignBit", 1, 0, gives_mask=True),
     "isnan": _is_nan,

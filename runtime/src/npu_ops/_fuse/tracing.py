@@ -1,8 +1,8 @@
 """Traces a function and its gradients into one graph of torch's ops, with none in place."""
 
 import contextlib
-import inspect
 import logging
+import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -11,6 +11,7 @@ from npu_ops._fuse import reach
 from npu_ops._fuse.floats import TracedFloat
 from npu_ops._fuse.inputs import Argument, Inputs
 from npu_ops._fuse.script import Untraceable, as_tuple
+from npu_ops._fuse.sizes import Sizes, expression
 from npu_ops._fuse.values import post_order
 from npu_ops._native import core
 from torch import fx
@@ -26,9 +27,17 @@ _UNTRACEABLE = {
     *("grad", "grad_fn", "is_leaf", "_base", "_version", "data_ptr", "storage_offset"),
     *("untyped_storage", "register_hook", "retain_grad", "backward", "as_strided"),
     *("set_", "resize_", "requires_grad_", "t_", "transpose_", "squeeze_", "unsqueeze_"),
+    "detach_",
 }
 # These would pin a float, and take a 0-dim tensor as well.
 _TAKE_TENSORS = ("pow", "pow_", "__pow__", "__rpow__", "__ipow__", "lerp", "lerp_")
+
+
+class MustPin(Exception):
+    """The function may ask for the type of a symbol. `pins` has "floats", "sizes" or both."""
+
+    def __init__(self, pins: set[str]) -> None:
+        self.pins = pins
 
 
 class Invocation(NamedTuple):
@@ -93,7 +102,10 @@ class Swapping(TorchFunctionMode):
 
 
 class _Watching(Swapping):
-    calls = 0
+    def __init__(self, swap: Callable[[Any], Any]) -> None:
+        super().__init__(swap)
+        self.calls = 0
+        self.reads_sizes = False
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name = getattr(func, "__name__", "")
@@ -102,9 +114,11 @@ class _Watching(Swapping):
         if label in _UNTRACEABLE or name == "__set__":
             raise Untraceable(f"it uses a tensor's `{label}`. Do that outside the function")
         self.calls += not is_property and name not in ("size", "dim")
+        self.reads_sizes |= label in ("shape", "size", "numel", "stride")
         if self.calls > MOST_CALLS:
             raise Untraceable(f"it has more than {MOST_CALLS} ops. Fuse its parts")
         with reach.recording(None):
+            first = args[0] if args else None
             args, kwargs = tree_map(self.swap, (args, kwargs or {}))
             x = next((each for each in args if isinstance(each, torch.Tensor)), None)
             if name in _TAKE_TENSORS and x is not None and x.is_floating_point():
@@ -114,16 +128,20 @@ class _Watching(Swapping):
                     return torch.scalar_tensor(number, dtype=dtype, device=x.device)
 
                 args, kwargs = tree_map_only(torch.SymFloat, as_tensor, (args, kwargs))
-            return func(*args, **kwargs)
+            result = func(*args, **kwargs)
+        # `self.total += x` stores what it is given back.
+        updates = name.startswith("__i") or re.fullmatch(r".*[^_]_", name)
+        return first if updates and args and result is args[0] else result
 
 
 class TracedFunction:
     """Its inputs' script gets the checks on a call's `values`, and `sizes` from their signature."""
 
-    def __init__(self, call: Invocation, pins_floats: bool) -> None:
-        self.inputs = inputs = Inputs()
+    def __init__(self, call: Invocation, pins: set[str]) -> None:
+        self.inputs = inputs = Inputs("sizes" in pins)
         self.returned: list[Returned | None] = []
-        self._call, self._pins_floats = call, pins_floats
+        self._call, self._pins = call, pins
+        self._watching = _Watching(self._swap)
         self._results: list[torch.Tensor] = []
         self._reached: dict[int, Argument] = {}
         self._ran: reach.Ran = {}
@@ -148,9 +166,12 @@ class TracedFunction:
         for place, value in enumerate(self._call.values):
             if isinstance(value, float):
                 number = inputs.new_float(f"a{place}", value)
-                given[place] = number.pin() if self._pins_floats else number
-        with _Watching(self._swap), reach.recording(self._ran):
+                given[place] = number.pin() if "floats" in self._pins else number
+        owners = [getattr(self._call.function, "__self__", None), *self._call.values]
+        with reach.keeping_fakes_out(owners), self._watching, reach.recording(self._ran):
             returned = self._call.run(given)
+        if any(each.fake.grad_fn for each in inputs.arguments.values()):
+            raise Untraceable("it updates an argument with what needs a gradient")
         self._sort_results(returned)
         return [*self._results, *self._differentiate()]
 
@@ -176,7 +197,8 @@ class TracedFunction:
                 self.returned.append(None)
                 continue
             base = bases[id(leaf)]
-            if id(base) not in sources and sum(each is base for each in bases.values()) == 1:
+            alone = id(base) not in sources and sum(x is base for x in bases.values()) == 1
+            if alone or not _can_be_taken_again(leaf, base):
                 base = leaf
             if base.dtype != leaf.dtype:
                 raise Untraceable("it returns a view with another dtype. Take that outside it")
@@ -190,29 +212,20 @@ class TracedFunction:
         if not results:
             return []
         leaves = [each.fake for each in self.inputs.arguments.values() if each.real.requires_grad]
-        self._inspect_nodes(list(results.values()), leaves)
+        ran = self._ran if _has_custom_backward(list(results.values()), leaves) else None
         upstream = []
         for index, result in results.items():
             with disable_proxy_modes_tracing():
                 upstream.append(torch.empty_like(result))
             self.inputs.introduce(upstream[-1], index)
-        with torch._C._DisableAutocast():
+        with torch._C._DisableAutocast(), reach.recording(ran):
             return torch.autograd.grad(list(results.values()), leaves, upstream, allow_unused=True)
-
-    def _inspect_nodes(self, results: list[torch.Tensor], leaves: list[torch.Tensor]) -> None:
-        """`Function.apply` takes a tensor without our seeing it, and its backward is the user's."""
-        last = (torch.autograd.graph.get_gradient_edge(each).node for each in results)
-        for node in post_order(last, lambda node: (x for x, _ in node.next_functions if x)):
-            if hasattr(node, "variable") and all(node.variable is not each for each in leaves):
-                raise Untraceable(
-                    "it differentiates a tensor from elsewhere. Pass that as an argument"
-                )
-            if backward := getattr(getattr(node, "_forward_cls", None), "backward", None):
-                backward = inspect.unwrap(backward)
-                self._ran[backward.__code__] = backward.__globals__
 
     def _functionalize(self) -> None:
         """Leaves no op in place, but for a `copy_` to each argument that is updated."""
+        updates = filter(is_in_place, self.module.graph.nodes)
+        if any(_overlaps_in_part(self.inputs.sizes, each) for each in updates):
+            raise Untraceable("it updates a tensor from another that overlaps it")
         interpreter, old = fx.Interpreter(self.module), list(self.inputs.roles)
 
         def run(*inputs: Any) -> Any:
@@ -229,19 +242,27 @@ class TracedFunction:
         later, script.checks = script.checks, {}
         script.define(as_tuple(f"a{place}" for place in range(len(values))), "values")
         found = reach.Reached(script, self._ran)
-        has_floats = any(isinstance(each, float) for each in values)
-        if "type" in found.builtins and has_floats and not self._pins_floats:
-            raise Untraceable("it may ask for the type of a float")
+        asks_type = "type" in found.builtins
+        if asks_type and {"Tensor", "Parameter"} & found.names:
+            raise Untraceable("it may ask for a tensor's type. Use isinstance")
+        tests_numbers = "isinstance" in found.builtins and {"int", "float"} & found.builtins
+        pins = {"floats"} if asks_type and any(isinstance(x, float) for x in values) else set()
+        pins |= {"sizes"} if self._watching.reads_sizes and (asks_type or tests_numbers) else set()
+        if not pins <= self._pins:
+            raise MustPin(pins)
         roots = {
             f"a{at}": x for at, x in enumerate(values) if not isinstance(x, torch.Tensor | float)
         }
         found.guard({script.constant(function): function, **roots})
         self.inputs.varying |= found.has_floats
         self._bind_reached({each: found.tensors[id(each.real)] for each in self._reached.values()})
-        for each in self.inputs.arguments.values() if found.is_dynamic else ():
+        given = [each for each in self.inputs.arguments.values() if not each.is_reached]
+        for each in given if found.is_dynamic else ():
             if not found.strings.isdisjoint(vars(each.real)):
                 raise Untraceable("it reads an attribute of a tensor. Pass that as an argument")
             script.require(f"{script.constant(found.strings)}.isdisjoint(vars({each.variable}))")
+        for each in self.inputs.arguments.values() if "Parameter" in found.names else ():
+            script.require(f"type({each.variable}) is {script.constant(type(each.real))}")
         script.checks |= later
 
     def _bind_reached(self, paths: dict[Argument, list[str]]) -> None:
@@ -270,3 +291,46 @@ class TracedFunction:
 
 def is_in_place(node: fx.Node) -> bool:
     return isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable
+
+
+def _nodes_under(tensors: Sequence[torch.Tensor]) -> Iterator[Any]:
+    last = (torch.autograd.graph.get_gradient_edge(each).node for each in tensors)
+    return post_order(last, lambda node: (each for each, _ in node.next_functions if each))
+
+
+def _has_custom_backward(results: list[torch.Tensor], leaves: list[torch.Tensor]) -> bool:
+    """`Function.apply` may also have taken a tensor without our seeing it."""
+    nodes = list(_nodes_under(results))
+    if any(hasattr(x, "variable") and all(x.variable is not y for y in leaves) for x in nodes):
+        raise Untraceable("it differentiates a tensor from elsewhere. Pass that as an argument")
+    return any(hasattr(node, "_forward_cls") for node in nodes)
+
+
+def _can_be_taken_again(view: torch.Tensor, base: torch.Tensor) -> bool:
+    """Whether `as_strided` gives the view's gradient."""
+    if view is base or not view.requires_grad:
+        return True
+    if not base.requires_grad or any(expression(stride) == 0 for stride in base.stride()):
+        return False
+    between = set(_nodes_under([view])).difference(_nodes_under([base]))
+    return not any(hasattr(node, "_forward_cls") for node in between)
+
+
+def _overlaps_in_part(sizes: Sizes, update: fx.Node) -> bool:
+    """As torch refuses it: between dense tensors, unless they are the same elements."""
+
+    def place(tensor: torch.Tensor) -> tuple[int, int, list[int]] | None:
+        axes = zip(tensor.shape, tensor.stride(), strict=True)
+        reach = 1 + sum((size - 1) * stride for size, stride in axes)
+        numbers = tensor.storage_offset(), tensor.numel(), reach, *tensor.stride()
+        start, count, span, *strides = (sizes.of(expression(each)) for each in numbers)
+        return (start, start + count, strides) if count == span else None
+
+    out, *others = (each.meta.get("val") for each in update.all_input_nodes)
+    for other in others if isinstance(out, torch.Tensor) else ():
+        assert out is not None
+        if isinstance(other, torch.Tensor) and out.untyped_storage() is other.untyped_storage():
+            a, b = place(out), place(other)
+            if a and b and a != b and a[0] < b[1] and b[0] < a[1]:
+                return True
+    return False

@@ -1,5 +1,6 @@
 """A function as it was traced for one kind of call, with its forward program."""
 
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -13,8 +14,8 @@ from npu_ops._fuse.reading import Reader, has_effect
 from npu_ops._fuse.scheduling import Schedule
 from npu_ops._fuse.script import LOCK, OVERLAP, Untraceable, as_tuple
 from npu_ops._fuse.sizes import code, expression
-from npu_ops._fuse.tracing import Invocation, Returned, TracedFunction, isolated
-from npu_ops._fuse.values import Store
+from npu_ops._fuse.tracing import Invocation, MustPin, Returned, TracedFunction, isolated
+from npu_ops._fuse.values import Store, post_order, sources
 from npu_ops._native import core
 from torch import fx
 from torch.utils._pytree import tree_leaves, tree_structure, tree_unflatten
@@ -26,12 +27,17 @@ def trace(name: str, call: Invocation) -> "Variant":
     if key is None:
         raise Untraceable(reason or "none of its tensors is on the npu")
     has_floats = any(isinstance(each, float) for each in call.values)
-    for pins_floats in [False, True][: 1 + has_floats]:
+    pins: set[str] = set()
+    while True:
         try:
             with LOCK, isolated() as in_inference_mode:
-                return Variant(name, call, TracedFunction(call, pins_floats), in_inference_mode)
+                return Variant(name, call, TracedFunction(call, pins), in_inference_mode)
         except Exception as error:
             failure = error
+        more = failure.pins if isinstance(failure, MustPin) else {"floats"} if has_floats else pins
+        if more <= pins:
+            break
+        pins |= more
     if isinstance(failure, Untraceable):
         raise failure
     said = str(failure).strip().partition("\n")[0][:200]
@@ -61,6 +67,12 @@ class Variant:
         self._updates = dict(self._update(node, recorded=bool(depends)) for node in copies)
         effects = [reader.buffer(node) for node in self.forward_nodes if has_effect(node)]
         roots = [*effects, *self._results, *self._updates.values()]
+        # Backward may need another result of a call that is made anyway, as it does dropout's mask.
+        made = set(post_order(roots, sources))
+        items = [
+            x for x in self.forward_nodes if x.target is operator.getitem and x in reader.reasons
+        ]
+        roots += [x for x in map(reader.buffer, items) if made.issuperset(sources(x))]
         schedule = Schedule(inputs.sizes, reader.lowering.compute, roots)
         self.forward = Program(inputs.sizes, schedule, name)
         self.gradients = None
