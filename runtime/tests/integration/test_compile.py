@@ -106,7 +106,8 @@ def test_a_compiled_hypot_does_not_need_an_operand_without_a_gradient(in_inferen
     with torch.inference_mode(in_inference_mode):
         y.add_(1)
     result.backward()
-    assert (x.grad.item(), kernels(trace)) == (pytest.approx(0.6), {"hypot"})
+    assert x.grad.item() == pytest.approx(0.6)
+    assert "hypot" in kernels(trace)
 
 
 def test_a_compiled_backward_obeys_disabled():

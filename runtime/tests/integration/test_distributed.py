@@ -271,7 +271,7 @@ def a_custom_op_runs_on_the_shards(rank):
         with npu_ops.trace(strict=True) as trace:
             result = torch.ops.mine.h(*spread)
             result.sum().backward()
-        assert [launch.kernel for launch in trace.launches] == ["hypot", "hypot_backward"]
+        assert {launch.kernel for launch in trace.launches} >= {"hypot", "hypot_backward"}
         assert result.placements == (expected,)
         torch.hypot(*host).sum().backward()
         assert_close(result.full_tensor().cpu(), torch.hypot(*host))

@@ -15,8 +15,8 @@ from npu_ops._fuse.values import (
     Number,
     Unfusable,
     Value,
+    Window,
     attribute,
-    buffers_under,
     literal,
     post_order,
 )
@@ -198,9 +198,11 @@ class Lowering:
             if source.is_floating_point():
                 raise Unfusable("it needs exact integer arithmetic")
             self._require_exact(result, [value])
-        # A decomposition's own casts do not round, nor those that would keep a sum from going last.
-        waits = any(getattr(each, "of_gradients", False) for each in buffers_under([value]))
-        if result.is_floating_point() and (self._decomposed or waits):
+        # A decomposition's own casts do not round, nor one that would keep a sum from going last.
+        shape = self.sizes.shape(result.shape)
+        writes = sums.writes(self.sizes, value, shape, Window.whole(shape))
+        is_sum = self.of_gradients and any(each.sums for each in writes)
+        if result.is_floating_point() and (self._decomposed or is_sum):
             return value  # type: ignore[no-any-return]
         return self._rounded(value, source, result.dtype)
 
