@@ -31,7 +31,7 @@ void SetOperands(const planner::Chip& chip, const Launch& launch, const Operands
       throw py::value_error("the chip has no arithmetic for the dtype");
     }
     operands[i] = {
-        Operand::Kind::kTensor, NpuOpsDType(dtype), reinterpret_cast<void*>(address), 0, {}};
+        Operand::Kind::kTensor, NpuOpsDType(dtype), reinterpret_cast<void*>(address), 0, 1, {}};
     std::ranges::copy(strides, operands[i].strides);
   }
 }
