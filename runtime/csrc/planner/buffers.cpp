@@ -98,13 +98,13 @@ class Divider {
         ChoosePeriod(tiling_, true, [&](int k) { return staging.pitch[k] == 0; });
     // The slot may already hold the seeds, or one value for each seed of one block.
     const int32_t block = period.seed != 0 && tiling_.axes[period.axis].pitch == 1 ? 8 : 1;
-    bool in_order = true;
+    bool in_order = staging.fields == 1;
     for (int k = 0; k < tiling_.slab_rank; ++k) {
       in_order &= period.seed != 0 && k == period.axis
                       ? SeedExtent(tiling_, period, k) == block
                       : staging.pitch[k] * block == SeedPitch(tiling_, period, k);
     }
-    const int32_t seeds = SeedLanes(tiling_, period);
+    const int32_t seeds = GatheredLanes(tiling_, passage);
     const int32_t source_bytes = 4 * GatherSourceLanes(staging.elements, seeds);
     passage.table = in_order ? kNone : AddTable(seeds);
     const bool moves = !in_order || period.seed != 0;
@@ -132,8 +132,8 @@ class Divider {
     }
 
     // The sums end up dense if they are gathered, and otherwise stay in their lanes.
-    bool in_order = true;
-    sums.kept = 1;
+    bool in_order = passage.staging.fields == 1;
+    sums.kept = 1 + (passage.staging.fields - 1) * FieldPitch(tiling_);
     sums.by_blocks = passage.period.seed != 0 && summed(0) && sums.terms == kBlockLanes &&
                      passage.period.axis == 0;
     for (int k = 0; k < tiling_.slab_rank; ++k) {
@@ -165,6 +165,13 @@ class Divider {
       source_bytes = 4 * GatherSourceLanes(tiling_.lanes, sums.terms * sums.kept);
     }
     AddRoute(index, !in_order || sums.axes != 0, out_, 0, source_bytes);
+  }
+
+  void AddField(int index) {
+    const Field& field = problem_.fields[index];
+    layout_.operands[index].route = kField;
+    layout_.operands[index].values =
+        layout_.operands[field.first].values + field.position * FieldPitch(tiling_) / kBlockLanes;
   }
 
   bool Finish() {
@@ -218,8 +225,8 @@ class Divider {
     if (!held) return AddTile(operand.values, Staggered(index));
     // A batch is added to far more often than the compute stage writes it.
     const bool is_batch = index >= layout_.inputs && layout_.runs[index] > 1;
-    operand.values =
-        work_.Take(std::max(FloatBytes(tiling_.lanes), values_bytes), Staggered(index) != is_batch);
+    const int32_t bytes = problem_.fields[index].count * FloatBytes(tiling_.lanes);
+    operand.values = work_.Take(std::max(bytes, values_bytes), Staggered(index) != is_batch);
   }
 
   Offset AddTable(int32_t count) {
@@ -269,8 +276,11 @@ class Divider {
 bool DivideBuffer(const Problem& problem, Layout& layout) {
   Divider divider(problem, layout);
   for (int i = 0; i < problem.operands(); ++i) {
-    if (!problem.operand(i).present()) continue;
+    if (!problem.operand(i).present() || problem.fields[i].position != 0) continue;
     i < layout.inputs ? divider.AddInput(i) : divider.AddOutput(i);
+  }
+  for (int i = 0; i < problem.operands(); ++i) {
+    if (problem.fields[i].position != 0) divider.AddField(i);
   }
   return divider.Finish();
 }

@@ -105,8 +105,8 @@ class Estimator {
       for (int j = staging.row_axes; j < staging.moving_axes; ++j) {
         starts |= strides[tiling_.axes[staging.order[j]].axis];
       }
-      least_bytes_ += DistinctBytes(problem_.launch, problem_.operand(i));
-      bytes_ += BytesMoved(i);
+      least_bytes_ += staging.fields * DistinctBytes(problem_.launch, problem_.operand(i));
+      bytes_ += staging.fields * BytesMoved(i);
       const double count = Runs(i) * shape.copies;
       copy_count_ += count;
       copies_.Add(chip_, i < layout_.inputs, count * rounding_, shape.rows, shape.row_bytes,

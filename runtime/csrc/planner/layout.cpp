@@ -171,7 +171,9 @@ std::optional<Layout> Lay(const Problem& problem, const Choice& choice) {
     if (launch.outputs[i].present()) PlacePartials(launch, choice, i, layout);
   }
   for (int i = 0; i < problem.operands(); ++i) {
-    if (problem.operand(i).is_tensor() && !ChooseCopies(i, layout)) return std::nullopt;
+    const Field& field = problem.fields[i];
+    if (!problem.operand(i).is_tensor() || field.position != 0) continue;
+    if (!ChooseCopies(i, field.count, layout)) return std::nullopt;
   }
   if (!DivideBuffer(problem, layout)) return std::nullopt;
   BypassL2(problem, layout);

@@ -8,16 +8,16 @@
 #include "npu_ops/pipeline/parameters.h"
 #include "planner/cost.h"
 #include "planner/profile.h"
+#include "planner/records.h"
 
 namespace npu_ops::planner {
-
-inline constexpr int kMaxOperands = NPU_OPS_MAX_INPUTS + NPU_OPS_MAX_OUTPUTS;
 
 // What is to be laid out, and for what.
 struct Problem {
   const Launch& launch;
   const Chip& chip;
   Profile profile;
+  Fields fields;
 
   // The inputs first, as the device program counts them.
   int operands() const { return launch.inputs.size() + launch.outputs.size(); }

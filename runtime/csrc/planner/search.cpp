@@ -227,9 +227,9 @@ class Searcher {
 
 // All that a search depends on.
 Key KeyOf(const Problem& problem, int64_t workspace_floats) {
-  const auto& [launch, chip, profile] = problem;
+  const auto& [launch, chip, profile, fields] = problem;
   Key key;
-  key.reserve(16 + (launch.rank + 2) * (problem.operands() + 1));
+  key.reserve(16 + (launch.rank + 5) * (problem.operands() + 1));
   key.insert(key.end(), {profile.temporaries, profile.masks, profile.branches, profile.guarded,
                          profile.staggered_operands, profile.staggered_temporaries,
                          int64_t(profile.tile_cycles), int64_t(16 * profile.repeat_cycles),
@@ -241,7 +241,7 @@ Key KeyOf(const Problem& problem, int64_t workspace_floats) {
     const Operand& operand = problem.operand(i);
     key.push_back(int64_t(operand.kind));
     if (!operand.is_tensor()) continue;
-    key.push_back(operand.dtype);
+    key.insert(key.end(), {operand.dtype, fields[i].count, fields[i].position, fields[i].first});
     key.insert(key.end(), operand.strides, operand.strides + launch.rank);
   }
   return key;

@@ -7,13 +7,14 @@ namespace {
 
 class Stager {
  public:
-  Stager(int operand, const Layout& layout)
+  Stager(int operand, int fields, const Layout& layout)
       : layout_(layout),
         tiling_(layout.tiling),
         strides_(layout.StridesOf(operand)),
         bytes_(layout.operands[operand].element_bytes),
         is_input_(operand < layout.inputs),
-        span_(bytes_) {
+        span_(fields * bytes_) {
+    staging.elements = staging.fields = fields;
     const uint32_t summed = layout.View().SummedAxes(operand);
     for (int k = 0; k < tiling_.slab_rank; ++k) {
       if (Stride(k) == 0 || (summed >> tiling_.axes[k].axis & 1)) continue;
@@ -70,6 +71,7 @@ class Stager {
   // Whether a new row for each step of the slab's last axis puts the slot in lane order.
   bool MatchesPadding(int i) const {
     if (i != tiling_.slab_rank - 1 || Stride(i) == tiling_.axes[i].pitch * bytes_) return false;
+    if (staging.fields > 1) return false;
     for (int k = 0; k < i; ++k) {
       if (staging.order[k] != k || staging.pitch[k] != tiling_.axes[k].pitch) return false;
     }
@@ -92,9 +94,8 @@ class Stager {
 
 }  // namespace
 
-bool ChooseCopies(int operand, Layout& layout) {
-  Stager stager(operand, layout);
-  stager.staging.elements = 1;
+bool ChooseCopies(int operand, int fields, Layout& layout) {
+  Stager stager(operand, fields, layout);
   stager.FillRow();
   stager.StackRows();
   layout.passages[operand].staging = stager.staging;

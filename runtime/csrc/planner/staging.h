@@ -6,6 +6,6 @@
 namespace npu_ops::planner {
 
 // Returns false if the slot would be too large.
-bool ChooseCopies(int operand, Layout& layout);
+bool ChooseCopies(int operand, int fields, Layout& layout);
 
 }  // namespace npu_ops::planner

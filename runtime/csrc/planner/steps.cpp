@@ -20,11 +20,11 @@ class Planner {
  public:
   Planner(const Chip& chip, const AllocateWorkspace& allocate) : chip_(chip), allocate_(allocate) {}
 
-  void Add(const Launch& launch, bool only_sums) {
+  void Add(const Launch& launch, bool only_sums, const Fields& fields = {}) {
     if (launch.rank > pipeline::kMaxAxes) return AddEachSlice(launch, only_sums);
     const int64_t workspace = only_sums ? 0 : launch.elements() / kElementsPerPartial;
-    std::optional<Layout> layout =
-        Search({launch, chip_, only_sums ? Profile{} : ProfileOf(launch, chip_)}, workspace);
+    std::optional<Layout> layout = Search(
+        {launch, chip_, only_sums ? Profile{} : ProfileOf(launch, chip_), fields}, workspace);
     if (!layout) return AddEachOutput(launch);
 
     layout->buffers.only_sums = only_sums;
@@ -147,7 +147,7 @@ std::vector<Layout> LaySteps(const Launch& launch, const Chip& chip,
     return {layout};
   }
   Planner planner(chip, allocate);
-  planner.Add(launch, false);
+  planner.Add(launch, false, FindRecords(launch));
   return std::move(planner.steps);
 }
 

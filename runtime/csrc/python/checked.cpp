@@ -41,13 +41,14 @@ py::list Describe(const planner::Layout& step, int first, int count) {
   for (int i = first; i < first + count; ++i) {
     const pipeline::Passage& passage = step.passages[i];
     const bool held = step.operands[i].route == pipeline::kHeld;
+    const bool is_field = step.operands[i].route == pipeline::kField;
     const bool summed = step.View().SummedAxes(i) != 0;
     const bool folds = summed && step.sums[i - step.inputs].fold_table != pipeline::kNone;
-    described.append(
-        py::dict(py::arg("run") = step.runs[i], py::arg("summed") = summed,
-                 py::arg("seed") = passage.period.seed,
-                 py::arg("gathered") = held && (passage.table != pipeline::kNone || folds),
-                 py::arg("bypasses_l2") = step.operands[i].bypasses_l2 != 0));
+    described.append(py::dict(
+        py::arg("run") = step.runs[i], py::arg("summed") = summed,
+        py::arg("seed") = passage.period.seed,
+        py::arg("gathered") = is_field || (held && (passage.table != pipeline::kNone || folds)),
+        py::arg("bypasses_l2") = step.operands[i].bypasses_l2 != 0));
   }
   return described;
 }

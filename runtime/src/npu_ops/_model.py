@@ -114,9 +114,11 @@ def simulate(
     shape = torch.broadcast_shapes((1,), *(tensor.shape for tensor in tensors))
     has_values = not any(tensor.is_meta for tensor in tensors)
     described: list[Any] = []
-    for index, operand in enumerate(operands):
+    storages = [each.untyped_storage() for each in tensors]
+    for operand in operands:
         if isinstance(operand, torch.Tensor):
-            address = operand.data_ptr() if has_values else (index + 1) << 56
+            address = operand.data_ptr()  # of a meta tensor, its offset
+            address += 0 if has_values else (storages.index(operand.untyped_storage()) + 1) << 56
             described.append((_code(operand.dtype), address, operand.expand(shape).stride()[::-1]))
         else:
             described.append(operand)

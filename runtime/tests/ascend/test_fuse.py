@@ -19,6 +19,12 @@ def masked_loss(x, bias, scale):
     return torch.where(x > -1, distance * scale, 0).mean(-1)
 
 
+def rotated_pairs(x, bias, scale):
+    (even, odd), angle = x.unflatten(-1, (-1, 2)).unbind(-1), bias[::2] * scale
+    cos, sin = angle.cos(), angle.sin()
+    return torch.stack((even * cos - odd * sin, odd * cos + even * sin), -1)
+
+
 @pytest.fixture(params=["A2", "950"])
 def _chip(request, monkeypatch):
     monkeypatch.setenv("NPU_OPS_CHECKED_ROUNDING", "mixed")
@@ -30,7 +36,7 @@ def _chip(request, monkeypatch):
 
 
 @pytest.mark.usefixtures("_chip")
-@pytest.mark.parametrize("formula", [packed_swiglu, masked_loss])
+@pytest.mark.parametrize("formula", [packed_swiglu, masked_loss, rotated_pairs])
 def test_one_launch_each_way(formula):
     torch.manual_seed(0)
     on_cpu = [torch.randn(shape).requires_grad_() for shape in [(9, 70), 70]]

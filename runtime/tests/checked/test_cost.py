@@ -152,12 +152,12 @@ def test_only_what_is_read_once_from_a_large_launch_bypasses_l2(kernels):
     assert (bypassing(2**10), bypassing(2**15)) == ([False, False], [True, False])
 
 
-def test_interleaved_coordinates_are_read_in_long_copies(kernels, chip):
+def test_interleaved_coordinates_are_read_once_in_long_copies(kernels, chip):
     points = meta(10**6, 2)
     inputs = [points[..., 0], points[..., 1]]
     model = simulate(kernels["hypot"], torch.float32, inputs, [meta(10**6)], chip)
     assert model.bytes_moved / model.copies >= 4096
-    assert model.bytes_read <= 2 * points.nbytes
+    assert model.bytes_read == points.nbytes
 
 
 def test_traced_launch_carries_the_model(kernels):

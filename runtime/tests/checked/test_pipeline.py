@@ -90,6 +90,52 @@ def test_any_layout_dtype_and_sum(stages, seed):
                 assert storage.eq(UNTOUCHED).all()
 
 
+def random_columns(rng, shape, dtype, count):
+    """Views of `count` columns of one table in any order, and the storage around them."""
+    width = count + rng.choice([0, 0, 1, 7, 30])
+    table, storage = random_view(rng, [*shape, width], dtype)
+    first = rng.randint(0, width - count)
+    return [table[..., first + at] for at in rng.sample(range(count), count)], storage
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_columns_of_one_table(stages, seed):
+    rng = random.Random(seed)
+    torch.manual_seed(seed)
+    for _ in range(25):
+        shape = random_shape(rng)
+        dtype = rng.choice(READABLE if rng.random() < 0.3 else FORMATS)
+        inputs, _ = random_columns(rng, shape, dtype, 4)
+        for column in inputs:
+            column.copy_(torch.randint(-3 if dtype.is_signed else 0, 4, shape))
+        outputs, storage = random_columns(rng, shape, rng.choice(FORMATS), 3)
+        others = [digits(*shape), digits(*shrunk(rng, shape, 0.5)), inputs[0], inputs[-1]]
+        inputs[rng.randrange(4)] = rng.choice(others)
+        if rng.random() < 0.4:
+            outputs[rng.randrange(3)] = torch.empty(shrunk(rng, shape, 0.3))
+        check_widest(stages, inputs, outputs, rng.choice([*CHIPS.values(), CARD.with_cores(3)]))
+        for column in outputs:
+            column.fill_(UNTOUCHED)
+        assert storage.eq(UNTOUCHED).all()
+
+
+@pytest.mark.parametrize("dtype", [torch.bool, torch.int8, torch.int16, torch.int32, torch.int64])
+def test_columns_of_whole_numbers_are_written(stages, dtype):
+    bits = [torch.randint(2, (5001,)).float() for _ in range(2)]
+    table = torch.empty(5001, 3, dtype=dtype)
+    check_widest(stages, [0.0, bits[0], bits[1], None], [table[:, 1], table[:, 0], None])
+
+
+def test_columns_in_place_and_ones_that_overlap(stages):
+    table = digits(7001, 3)
+    expected = table[:, 0] + table[:, 1], table[:, 0] * table[:, 2], table[:, 1] - 1
+    simulate(stages["widest"], torch.float32, [*table.unbind(1), 1.0], table.unbind(1), CARD)
+    assert table.equal(torch.stack(expected, 1))
+    line = digits(9004)
+    shifted = [line[start : start + 9000 : 2] for start in range(4)]
+    check_widest(stages, shifted, [torch.empty(4500) for _ in range(3)])
+
+
 @pytest.mark.parametrize("kept", [(), (0,), (1, 17), tuple(range(18))])
 def test_more_axes_than_the_program_has(stages, kept):
     shape = [2] * 18

@@ -6,7 +6,7 @@ The figures are from hicann/cann-bench: SwiGlu 3 and 20, ApplyAdamW 4, and Exp 9
 import pytest
 import torch
 import torch.nn.functional as F
-from _npu_ops_cli.bench.corpus import adamw
+from _npu_ops_cli.bench.corpus import adamw, decode_boxes, iou_loss
 from npu_ops import fuse
 from npu_ops._fuse import explaining
 
@@ -40,3 +40,12 @@ def test_against_a_measured_time(function, shapes, dtype, numbers, measured, gai
     variant = fuse(function)._trace((*tensors, *numbers), ())
     (seconds,) = explaining.timing(variant, variant.forward).kernels
     assert measured / (seconds * 1e6) >= gain
+
+
+@pytest.mark.parametrize("function", [decode_boxes, iou_loss])
+def test_columns_of_boxes_beat_op_by_op(function):
+    boxes, others = (torch.empty(2**20, 4, device="npu") for _ in range(2))
+    variant = fuse(function)._trace((boxes.requires_grad_(), others, 4.0), ())
+    for program in variant.programs:
+        times = explaining.timing(variant, program)
+        assert sum(times.op_by_op) >= 2 * times.fused

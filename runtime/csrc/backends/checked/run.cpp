@@ -44,14 +44,19 @@ struct AnyFill : Filling {
   }
 };
 
-void AddTensors(const Launch& launch, std::span<const Operand> operands, const std::string& noun,
-                Region::Use use, GlobalMemory& global) {
+// A record counts as one tensor.
+void AddTensors(const Launch& launch, std::span<const Operand> operands,
+                const planner::Field* fields, const std::string& noun, Region::Use use,
+                GlobalMemory& global) {
   for (size_t i = 0; i < operands.size(); ++i) {
     const Operand& operand = operands[i];
-    if (!operand.is_tensor()) continue;
+    if (!operand.is_tensor() || fields[i].position != 0) continue;
     const int size = ElementSize(operand.dtype);
-    Region region{
-        noun + std::to_string(i), use, reinterpret_cast<uintptr_t>(operand.data), size, {}};
+    Region region{noun + std::to_string(i),
+                  use,
+                  reinterpret_cast<uintptr_t>(operand.data),
+                  fields[i].count * size,
+                  {}};
     for (int axis = 0; axis < launch.rank; ++axis) {
       if (operand.strides[axis] == 0) continue;
       region.axes.push_back({launch.sizes[axis], operand.strides[axis] * size});
@@ -72,8 +77,10 @@ Rounding RoundingOfEnvironment() {
 
 Outcome Run(const Launch& launch, const Options& options) {
   GlobalMemory global;
-  AddTensors(launch, launch.inputs, "input ", Region::Use::kInput, global);
-  AddTensors(launch, launch.outputs, "output ", Region::Use::kOutput, global);
+  const planner::Fields fields = planner::FindRecords(launch);
+  AddTensors(launch, launch.inputs, fields.data(), "input ", Region::Use::kInput, global);
+  AddTensors(launch, launch.outputs, &fields[launch.inputs.size()], "output ", Region::Use::kOutput,
+             global);
 
   Outcome result;
   std::vector<std::unique_ptr<std::byte[]>> workspaces;

@@ -14,7 +14,7 @@ struct CopyShape {
   int32_t row_bytes, rows = 1, copies = 1;
 
   __aicore__ inline CopyShape(const Staging& staging, int32_t element_bytes, const int32_t* extents)
-      : row_bytes(element_bytes) {
+      : row_bytes(staging.fields * element_bytes) {
     for (int32_t i = 0; i < staging.moving_axes; ++i) {
       const int32_t k = staging.order[i];
       if (i < staging.row_axes) {

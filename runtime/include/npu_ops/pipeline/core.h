@@ -89,7 +89,8 @@ class TileRunner {
                                   int32_t first) const {
     if (operand.route == kDirect)
       return First(As<float>(Slot(buffer, operand))[first], tile_.count);
-    return First(work_.From(operand.values)[operand.route == kHeld ? first : 0], tile_.count);
+    const bool whole_slab = operand.route == kHeld || operand.route == kField;
+    return First(work_.From(operand.values)[whole_slab ? first : 0], tile_.count);
   }
 
   __aicore__ inline void FillTail(int32_t lanes) const {

@@ -25,7 +25,7 @@ __aicore__ inline void Hold(const Work& work, int32_t index, const Bytes& buffer
   const Floats lanes = work.From(input.values);
   const bool spreads = passage.period.seed != 0, gathers = passage.table != kNone;
   const int32_t staged = RoundUp(passage.staging.elements, kRepeatLanes);
-  const int32_t seed_lanes = SeedLanes(tiling, passage.period);
+  const int32_t seed_lanes = GatheredLanes(tiling, passage);
 
   Floats source = As<float>(slot), seeds = work.Spare();
   if (input.dtype != NPU_OPS_FLOAT32 || !(spreads || gathers)) {

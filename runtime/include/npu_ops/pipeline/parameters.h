@@ -65,6 +65,7 @@ struct alignas(8) Buffers {
 // How an operand gets between its slot in a queue's buffer and the compute stage.
 enum Route : uint8_t {
   kAbsent,
+  kField,   // `values` is the whole slab, and the first field of its record does the moving
   kScalar,  // `values` is a tile of copies of one number
   kDirect,  // the slot holds float32 in lane order, and the compute stage uses it
   kCast,    // the slot is in lane order, and `values` is a converted tile
@@ -87,6 +88,7 @@ struct Staging {
   uint16_t pitch[kSlabRank];  // in the slot, in elements
   int8_t order[kSlabRank];
   int8_t row_axes, copy_axes, moving_axes;
+  int8_t fields;  // adjacent elements that move as one: a record, such as a box's four corners
 };
 
 // An operand that is broadcast or summed along the slab's axis `axis` repeats itself after `seed`

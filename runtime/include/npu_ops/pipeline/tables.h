@@ -13,8 +13,8 @@ constexpr int32_t kLongestGather = 128 * kRepeatLanes;
 // Takes a position in one layout to a position in another.
 struct Mapping {
   int32_t rank = 0;
-  int32_t from[kSlabRank];  // pitches, ascending
-  int32_t to[kSlabRank];
+  int32_t from[kSlabRank + 1];  // pitches, ascending; a record's fields are one more axis
+  int32_t to[kSlabRank + 1];
 
   __aicore__ inline void Append(int32_t from_pitch, int32_t to_pitch) {
     from[rank] = from_pitch;
@@ -36,6 +36,15 @@ __aicore__ inline int32_t SeedExtent(const Tiling& tiling, const Period& period,
 
 __aicore__ inline int32_t SeedLanes(const Tiling& tiling, const Period& period) {
   return period.seed == 0 ? tiling.lanes : Rows(tiling, period).count * period.seed;
+}
+
+// The slabs of a record's fields lie one after another, so that one Gather serves them all.
+__aicore__ inline int32_t FieldPitch(const Tiling& tiling) {
+  return RoundUp(tiling.lanes, kRepeatLanes);
+}
+
+__aicore__ inline int32_t GatheredLanes(const Tiling& tiling, const Passage& input) {
+  return (input.staging.fields - 1) * FieldPitch(tiling) + SeedLanes(tiling, input.period);
 }
 
 __aicore__ inline bool SumsAlong(const Tiling& tiling, uint32_t summed_axes, int32_t k) {
@@ -109,7 +118,8 @@ class TableBuilder {
     for (int32_t k = 0; k < tiling_.slab_rank; ++k) {
       mapping.Append(SeedPitch(tiling_, input.period, k), input.staging.pitch[k]);
     }
-    Build(input.table, mapping, SeedLanes(tiling_, input.period), input.staging.elements);
+    if (input.staging.fields > 1) mapping.Append(FieldPitch(tiling_), 1);
+    Build(input.table, mapping, GatheredLanes(tiling_, input), input.staging.elements);
   }
 
   __aicore__ inline void BuildForOutput(const Passage& output, const Sums& sums) const {
@@ -128,6 +138,7 @@ class TableBuilder {
 
     const Staging& staging = output.staging;
     Mapping mapping;
+    if (staging.fields > 1) mapping.Append(1, FieldPitch(tiling_));
     for (int32_t i = 0; i < staging.moving_axes; ++i) {
       mapping.Append(staging.pitch[staging.order[i]], folded_pitch[staging.order[i]]);
     }

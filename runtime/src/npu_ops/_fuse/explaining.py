@@ -1,7 +1,8 @@
 """What `explain` and `source` say of a fused function. Its times on a card are modelled."""
 
+import functools
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from npu_ops import _checked, _model
@@ -90,6 +91,16 @@ def timing(variant: Variant, program: Program, chip_name: str = CHIP) -> Timing 
         return None
     chip, sizes = _checked.CHIPS[chip_name], program.sizes
     kernels = []
+
+    @functools.cache  # so that the planner sees which operands are columns of one tensor
+    def memory(buffer: Buffer) -> torch.Tensor:
+        shape, strides = (list(map(sizes.of, each)) for each in (buffer.shape, buffer.strides))
+        return torch.empty_strided(shape, strides, dtype=buffer.dtype, device="meta")
+
+    def seen(buffer: Buffer, window: Window, space: Shape) -> Any:
+        view = (list(map(sizes.of, each)) for each in window_arguments(buffer, window, space))
+        return core.window(memory(buffer), *view)
+
     for kernel, launch in zip(
         building.kernels(program.orders(on_host=False)), program.launches, strict=True
     ):
@@ -97,8 +108,14 @@ def timing(variant: Variant, program: Program, chip_name: str = CHIP) -> Timing 
         model = _model.simulate(
             kernel,
             result_type(launch, torch.float32),
-            [_operand(sizes, each.buffer, each.window, space) for each in stage.inputs] or [0.0],
-            [_tensor(sizes, each.store, each.write.window, space) for each in launch.outputs],
+            [
+                1.0
+                if each.buffer.device == torch.device("cpu")
+                else seen(each.buffer, each.window, space)
+                for each in stage.inputs
+            ]
+            or [0.0],
+            [seen(each.store, each.write.window, space) for each in launch.outputs],
             chip,
             attributes=[sizes.evaluate(str(each.code)) for each in stage.attributes],
         )
@@ -129,18 +146,3 @@ def _bytes(sizes: Sizes, nodes: list[fx.Node]) -> int:
                 count *= sizes.of(expression(size)) if sizes.of(expression(stride)) else 1
             total += count
     return total
-
-
-def _operand(sizes: Sizes, buffer: Buffer, window: Window, space: Shape) -> torch.Tensor | float:
-    return 1.0 if buffer.device == torch.device("cpu") else _tensor(sizes, buffer, window, space)
-
-
-def _tensor(sizes: Sizes, buffer: Buffer, window: Window, space: Shape) -> torch.Tensor:
-    shape, strides, *view = (
-        [sizes.of(each) for each in numbers]
-        for numbers in (buffer.shape, buffer.strides, *window_arguments(buffer, window, space))
-    )
-    seen: torch.Tensor = core.window(
-        torch.empty_strided(shape, strides, dtype=buffer.dtype, device="meta"), *view
-    )
-    return seen
