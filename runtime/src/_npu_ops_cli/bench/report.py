@@ -92,6 +92,6 @@ def plot(results: list[Result], path: Path) -> None:
         panel.set(title=op, xlabel="float32 elements")
         panel.grid(alpha=0.3)
     panels[0].set_ylabel("billion elements a second")
-    panels[0].legend()
+    figure.legend(handles=panels[0].lines, loc="outside lower center", ncols=3, frameon=False)
     figure.suptitle(", ".join(f"{name} {value}" for name, value in _machine().items()), fontsize=9)
     figure.savefig(path, dpi=100)
