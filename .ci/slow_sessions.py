@@ -74,7 +74,8 @@ def test_examples(session: nox.Session) -> None:
 def test_generated(session: nox.Session) -> None:
     """Generate, build and test complete ops: nox -s test-generated -- fmax formulas:gated."""
     install(session, ["runtime", "testing-utils"])
-    usual = ["formulas:bias_gelu", "formulas:gated", "copysign", "fmax", "special.xlog1py"]
+    usual = [f"formulas:{name}" for name in ("bias_gelu", "gated", "blend")]
+    usual += ["copysign", "fmax", "special.xlog1py"]
     for name in session.posargs or usual:
         with tempfile.TemporaryDirectory() as outside:
             generator = ["-m", "npu_ops_testing.new_op", name, "--into", outside]

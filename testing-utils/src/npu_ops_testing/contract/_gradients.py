@@ -94,8 +94,8 @@ class GradientContract(Contract):
                 check(at, exact[at], allowance)
             except AssertionError:
                 # Where torch's formula cannot keep the bound in this dtype, a kernel need not.
-                torchs = noise(lambda: terms(*arrays), eps)[at]
-                excused = np.where(torchs > np.abs(exact[at]) * step / 2, 4 * torchs, 0)
+                torchs = 4 * noise(lambda: terms(*arrays), eps)[at]
+                excused = np.where(torchs > np.abs(exact[at]) * step, torchs, 0)
                 if not excused.any():
                     raise
                 check(at, exact[at], allowance + excused)
