@@ -25,8 +25,8 @@ def meta(*shape, dtype=torch.float32):
 
 
 def contiguous(kernel, size, dtype, chip):
-    tensor = meta(size, dtype=dtype)
-    return simulate(kernel, dtype, [tensor] * kernel.inputs, [tensor] * kernel.outputs, chip)
+    tensors = [meta(size, dtype=dtype) for _ in range(kernel.inputs + kernel.outputs)]
+    return simulate(kernel, dtype, tensors[: kernel.inputs], tensors[kernel.inputs :], chip)
 
 
 def by_name(kernel):

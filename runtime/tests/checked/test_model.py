@@ -41,7 +41,8 @@ def errors_on_stock_kernels(predict, name, parity):
 def test_stock_kernels_that_the_fit_did_not_see(kernels, name):
     def ours(x, inputs, chip):
         kernel = kernels["sqrt" if inputs == 1 else "true_divide"]
-        return simulate(kernel, x.dtype, [x] * inputs, [x], chip).seconds
+        result, *operands = (torch.empty_like(x) for _ in range(1 + inputs))
+        return simulate(kernel, x.dtype, operands, [result], chip).seconds
 
     def at_the_limit(x, inputs, chip):
         return stock_seconds(inputs * x.nbytes, x.nbytes, chip)
