@@ -20,7 +20,7 @@ def masked_loss(x, bias, scale):
 
 
 def rotated_pairs(x, bias, scale):
-    (even, odd), angle = x.unflatten(-1, (-1, 2)).unbind(-1), bias[::2] * scale
+    (even, odd), angle = x.unflatten(-1, (-1, 2)).unbind(-1), bias[::2] * scale + bias[1::2]
     cos, sin = angle.cos(), angle.sin()
     return torch.stack((even * cos - odd * sin, odd * cos + even * sin), -1)
 
