@@ -10,6 +10,7 @@ sys.path.insert(0, str(Path(__file__).with_name(".ci")))
 from environments import (
     OPS,
     PACKAGES,
+    TWO_WORKERS,
     files,
     install,
     pytest,
@@ -80,7 +81,8 @@ def test_runtime(session: nox.Session) -> None:
     apart = ("arm", "ascend", "checked", "examples", "fuse", "install", "opinfo")
     ignored = [f"--ignore=runtime/tests/{folder}" for folder in apart]
     ignored.append("--ignore=testing-utils/tests/libraries")
-    pytest(session, "host", "runtime/tests", "testing-utils/tests", *ignored, *session.posargs)
+    tests = ["runtime/tests", "testing-utils/tests", *ignored]
+    pytest(session, "host", *tests, *TWO_WORKERS, *session.posargs)
 
 
 @nox.session(name="test-checked")
@@ -100,7 +102,7 @@ def test_fuse(session: nox.Session) -> None:
 @nox.session(name="test-ascend")
 def test_ascend(session: nox.Session) -> None:
     """Test beside the real torch_npu, over a stand-in for CANN unless there is a card."""
-    python_on_ascend(session, "-m", "pytest", "-q", "runtime/tests/ascend")
+    python_on_ascend(session, "-m", "pytest", "-q", "runtime/tests/ascend", *TWO_WORKERS)
 
 
 import slow_sessions  # noqa: E402, F401  (last, so that `nox -l` lists them last)

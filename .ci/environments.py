@@ -24,7 +24,7 @@ PACKAGES = ["runtime", "testing-utils", *OPS]
 TOOLS = [
     "torch==2.13.0",
     *["numpy", "scipy", "matplotlib"],
-    *["pytest>=8", "hypothesis", "expecttest", "libclang", "nox"],
+    *["pytest>=8", "pytest-xdist", "hypothesis", "expecttest", "libclang", "nox"],
     *["scikit-build-core>=1.0", "hatchling>=1.27", "cmake", "ninja", "build"],
     # Pinned, because a new release of any of these finds new faults in old code.
     *["ruff==0.17.8", "mypy==2.5.0", "clang-format==23.1.5"],
@@ -42,6 +42,7 @@ VARIANTS = {
 }
 TORCH_NPU = ["--no-deps", "torch-npu==2.13.0", "pyyaml"]
 OVER_CANN = ["-m", "npu_ops_testing.cann"]
+TWO_WORKERS = ["--numprocesses=2", "--dist=worksteal"]
 
 
 def _is_current(stamp: Path, state: str) -> bool:
@@ -113,8 +114,11 @@ def install(
 
 
 def embedded(backend: str) -> dict[str, str]:
-    # Beside an installed torch_npu, the embedded device needs torch not to load that.
-    return {"NPU_OPS_BACKEND": backend, "TORCH_DEVICE_BACKEND_AUTOLOAD": "0"}
+    return {
+        "NPU_OPS_BACKEND": backend,
+        "TORCH_DEVICE_BACKEND_AUTOLOAD": "0",  # or torch would load an installed torch_npu
+        "OMP_WAIT_POLICY": "passive",  # spinning threads would take another run's core
+    }
 
 
 def pytest(
@@ -130,11 +134,9 @@ def pytest(
 
 def pytest_on_both(session: nox.Session, *arguments: str) -> None:
     """On host and on checked, side by side."""
-    # Spinning OpenMP threads would take the other run's core.
-    env = {"OMP_WAIT_POLICY": "passive"}
     with ThreadPoolExecutor() as pool:
         runs = {
-            backend: pool.submit(pytest, session, backend, *arguments, env=env, silent=True)
+            backend: pool.submit(pytest, session, backend, *arguments, silent=True)
             for backend in ("host", "checked")
         }
         for backend, run in runs.items():
