@@ -72,10 +72,9 @@ def _replay_random_ops(module: Any) -> None:
     stock_save, stock_replay = saving.py_kernels.pop(key), replaying.py_kernels.pop(key)
 
     def generator(args: Sequence[Any], kwargs: dict[str, Any]) -> torch.Generator | None:
-        if module.get_device(args, kwargs) != "npu":
-            return None
-        device = kwargs.get("device") or next(x.device for x in args if torch.is_tensor(x))
-        return npu.default_generators[index_of(device)]
+        devices = (each.device for each in args if torch.is_tensor(each))
+        device = torch.device(kwargs.get("device") or next(devices, "cpu"))
+        return npu.default_generators[index_of(device)] if device.type == "npu" else None
 
     def save(op: Any, *args: Any, **kwargs: Any) -> Any:
         if (source := generator(args, kwargs)) is None:
