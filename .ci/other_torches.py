@@ -46,15 +46,16 @@ def _install_torch(session: nox.Session, scratch: Path, target: str, wheels: lis
 
 def _failing_suites(session: nox.Session, python: str, arguments: list[str]) -> Iterator[str]:
     ops = [f"{package}/tests" for package in OPS]
-    suites = {
-        "host": [*ops, "runtime/tests/bridge", "runtime/tests/device", "runtime/tests/fuse"],
-        "checked": ops,
-        "ascend": ["runtime/tests/ascend"],
-    }
-    for backend, tests in suites.items():
+    suites = [
+        ("host", [*ops, "runtime/tests/bridge", "runtime/tests/device"]),
+        ("host", ["runtime/tests/fuse"]),  # apart, because an imported op adds launches of its own
+        ("checked", ops),
+        ("ascend", ["runtime/tests/ascend"]),
+    ]
+    for backend, tests in suites:
         over, env = ([python, *OVER_CANN], {}) if backend == "ascend" else ([], embedded(backend))
         try:
             command = [*over, python, "-m", "pytest", "-q", *tests, *arguments]
             session.run(*command, env=env, external=True)
         except nox.command.CommandFailed:
-            yield backend
+            yield f"{tests[-1]} on {backend}"
