@@ -113,6 +113,8 @@ def test_a_failed_launch_is_reported_under_its_name_at_the_next_wait():
     x = full(4).sqrt()
     torch.npu.synchronize()
     cann.fail(LAUNCH)
+    # torch_npu empties its queue before it notes the error, so a wait begun just then misses it.
+    cann.delay(LAUNCH, 300)
     with pytest.raises(RuntimeError, match="npu_ops::sqrt"):
         x.sqrt().cpu()
 
