@@ -174,6 +174,11 @@ def test_attention_takes_a_mask_beside_is_causal_in_every_gradient(mask):
         return attend(x[:, :, :3], x.cos(), x, mask.to(x.device), is_causal=True).square().sum()
 
     x = torch.rand(2, 2, 4, 8, generator=torch.Generator().manual_seed(0)).requires_grad_()
+    if torch.__version__ >= "2.14":  # which refuses the pair
+        for device in ("cpu", "npu"):
+            with pytest.raises(RuntimeError, match="attn_mask should not be set"):
+                loss(x.to(device))
+        return
     (expected,) = torch.autograd.grad(loss(x), x)
     assert_close(torch.autograd.grad(loss(x.npu()), x, create_graph=True)[0], expected)
     assert_close(torch.func.grad(loss)(x.detach().npu()).cpu(), expected)
