@@ -72,6 +72,11 @@ def test_pow_and_lerp_take_any_float(compare, leaf, builds):
     assert len(builds()) == sum(map(len, formula._runners.values())) == 1
 
 
+def test_lerp_takes_a_weight_in_another_layout(compare):
+    formula = fuse(lambda x, weight: torch.lerp(x, x * 2, weight))
+    compare(formula, torch.randn(5, 3).t().requires_grad_(), torch.rand(3, 5))
+
+
 def test_a_float_that_torch_pins_is_traced_again_but_not_built_again(builds):
     @fuse
     def pinned(x, s):

@@ -146,7 +146,7 @@ VIEWS: dict[str, Callable[..., Any]] = {
     "unbind": _unbind,
 }
 COPIES: dict[str, Callable[..., Value]] = {
-    **dict.fromkeys(("clone", "lift_fresh_copy"), _same),
+    **dict.fromkeys(("clone", "copy_strided", "lift_fresh_copy"), _same),
     "cat": _cat,
     "stack": _stack,
     "slice_scatter": _slice_scatter,
