@@ -1,5 +1,5 @@
 // The node that a fused function leaves in the autograd graph. It keeps the saved tensors, and
-// npu_ops._fuse.variant works out the gradients.
+// npu_ops._fuse.functions.variant works out the gradients.
 #include <torch/csrc/Exceptions.h>
 #include <torch/csrc/autograd/functions/utils.h>
 #include <torch/csrc/autograd/saved_variable.h>

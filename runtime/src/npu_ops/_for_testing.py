@@ -54,7 +54,7 @@ def embedded_devices() -> Any:
 
 
 def op_sources(*arguments: Any, **options: Any) -> Any:
-    """`sources` of npu_ops/_fuse/keeping.py."""
-    from npu_ops._fuse.keeping import sources  # loads torch's tracing, which takes seconds
+    """`sources` of npu_ops/_fuse/op_sources.py."""
+    from npu_ops._fuse.op_sources import sources  # loads torch's tracing, which takes seconds
 
     return sources(*arguments, **options)

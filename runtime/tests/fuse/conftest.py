@@ -3,7 +3,7 @@ import os
 import npu_ops
 import pytest
 import torch
-from npu_ops._fuse import building
+from npu_ops._fuse.codegen import kernel_cache
 from torch.utils._pytree import tree_leaves
 
 
@@ -36,8 +36,8 @@ def host_only():
 @pytest.fixture
 def builds():
     """Gives the names of the kernels that were new to this process since the test began."""
-    before = set(building._loaded)
-    return lambda: sorted(order.name for order in building._loaded if order not in before)
+    before = set(kernel_cache._loaded)
+    return lambda: sorted(order.name for order in kernel_cache._loaded if order not in before)
 
 
 def _moved(value, device, wide):

@@ -10,7 +10,7 @@ import npu_ops
 import pytest
 import torch
 from npu_ops import fuse
-from npu_ops._fuse import building
+from npu_ops._fuse.codegen import kernel_cache
 
 pytestmark = pytest.mark.usefixtures("host_only")
 
@@ -25,7 +25,7 @@ def compiles(tmp_path, monkeypatch):
     log.touch()
     monkeypatch.setenv("CXX", str(compiler))
     monkeypatch.setenv("NPU_OPS_CACHE_DIR", str(tmp_path / "cache"))
-    monkeypatch.setattr(building, "_loaded", {})
+    monkeypatch.setattr(kernel_cache, "_loaded", {})
     return lambda: [int(line) for line in log.read_text().split()]
 
 
@@ -48,7 +48,7 @@ def test_ranks_and_threads_that_start_together_build_once(compiles):
 
 def test_a_damaged_entry_is_built_again_and_a_pinned_thread_pins_no_compiler(compiles, tmp_path):
     order = fuse(lambda x: x * 3 + 1)._trace((torch.ones(2).npu(),), ()).forward.orders(True)[0]
-    entry = building._library(order)
+    entry = kernel_cache._library(order)
     entry.write_bytes(entry.read_bytes()[:5000])
     cores = os.sched_getaffinity(0)
     os.sched_setaffinity(0, [min(cores)])
@@ -56,7 +56,7 @@ def test_a_damaged_entry_is_built_again_and_a_pinned_thread_pins_no_compiler(com
         run()
     finally:
         os.sched_setaffinity(0, cores)
-    building._loaded.clear()
+    kernel_cache._loaded.clear()
     run()
     assert len(compiles()) == 2
     assert compiles()[1] >= len(cores)

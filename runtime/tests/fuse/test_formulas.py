@@ -8,7 +8,9 @@ import pytest
 import torch
 import torch.nn.functional as F
 from npu_ops import fuse
-from npu_ops._fuse import can_lower, printing, rows
+from npu_ops._fuse import can_lower
+from npu_ops._fuse.codegen import kernel_source
+from npu_ops._fuse.lowering import elementwise_ops
 
 
 @fuse
@@ -270,14 +272,14 @@ def test_explain_and_source(capsys, leaf):
 def test_the_limits_are_those_of_the_runtime_and_its_functions(repository):
     declared = (repository / "runtime/include/npu_ops/dtype.h").read_text()
     ours = {
-        "INPUTS": printing.MOST_INPUTS,
-        "OUTPUTS": printing.MOST_OUTPUTS,
-        "MASKS": printing.MOST_MASKS,
+        "INPUTS": kernel_source.MOST_INPUTS,
+        "OUTPUTS": kernel_source.MOST_OUTPUTS,
+        "MASKS": kernel_source.MOST_MASKS,
     }
-    ours |= {"ATTRIBUTES": printing.MOST_ATTRIBUTES, "SCRATCH": printing.MOST_TEMPORARIES}
+    ours |= {"ATTRIBUTES": kernel_source.MOST_ATTRIBUTES, "SCRATCH": kernel_source.MOST_TEMPORARIES}
     assert {name: int(most) for name, most in re.findall(r"MAX_(\w+) = (\d+)", declared)} == ours
     manual = next(repository.glob("docs/**/instructions.md")).read_text().splitlines()
-    for row in rows.ARITHMETIC.values():
+    for row in elementwise_ops.ARITHMETIC.values():
         instruction = getattr(row, "args", [None])[0]
         if instruction and (called := re.match(r"npu_ops::(\w+)", instruction.line)):
             (line,) = (

@@ -16,7 +16,7 @@ from typing import Any, Generic, ParamSpec, TypeVar
 
 import torch
 from npu_ops import _ops
-from npu_ops._fuse.script import LOCK, MISS, OVERLAP, Untraceable
+from npu_ops._fuse.python_source import LOCK, MISS, OVERLAP, Untraceable
 from npu_ops._native import core
 from torch.utils._device import DeviceContext
 
@@ -130,7 +130,8 @@ class Fused(Generic[P, R]):
         return (*args, *kwargs.values()), tuple(kwargs)
 
     def _trace(self, values: Sequence[Any], keywords: Sequence[str]) -> Any:
-        from npu_ops._fuse import tracing, variant
+        from npu_ops._fuse.capture import tracing
+        from npu_ops._fuse.functions import variant
 
         count = len(values) - len(keywords)
         declared = list(self._parameters.parameters) if self._parameters else []

@@ -6,14 +6,14 @@ from typing import Any, NamedTuple
 
 import torch
 from npu_ops import _checked, _model
-from npu_ops._fuse import building, printing
-from npu_ops._fuse.lowering import example, is_fill
-from npu_ops._fuse.program import Program, result_type, window_arguments
-from npu_ops._fuse.reading import is_view
-from npu_ops._fuse.script import Untraceable
-from npu_ops._fuse.sizes import Shape, Sizes, expression
-from npu_ops._fuse.values import Buffer, Call, Window, post_order
-from npu_ops._fuse.variant import Variant
+from npu_ops._fuse.codegen import kernel_cache, kernel_source
+from npu_ops._fuse.codegen.program import Program, result_type, window_arguments
+from npu_ops._fuse.functions.variant import Variant
+from npu_ops._fuse.graph.values import Buffer, Call, Window, post_order
+from npu_ops._fuse.lowering.dispatch import example, is_fill
+from npu_ops._fuse.lowering.graph_reader import is_view
+from npu_ops._fuse.python_source import Untraceable
+from npu_ops._fuse.symbolic_sizes import Shape, Sizes, expression
 from npu_ops._native import core
 from torch import fx
 from torch.utils._pytree import tree_leaves
@@ -45,7 +45,7 @@ def source(name: str, trace: Callable[[], Variant]) -> str:
         for title, program in _passes(variant)
         for count, launch in enumerate(program.launches, 1)
     }
-    return printing.header(stages, f"{printing.identifier(name)}_op")
+    return kernel_source.header(stages, f"{kernel_source.identifier(name)}_op")
 
 
 def explain(name: str, trace: Callable[[], Variant]) -> str:
@@ -102,7 +102,7 @@ def timing(variant: Variant, program: Program, chip_name: str = CHIP) -> Timing 
         return core.window(memory(buffer), *view)
 
     for kernel, launch in zip(
-        building.kernels(program.orders(on_host=False)), program.launches, strict=True
+        kernel_cache.kernels(program.orders(on_host=False)), program.launches, strict=True
     ):
         space, stage = launch.space, launch.stage
         model = _model.simulate(

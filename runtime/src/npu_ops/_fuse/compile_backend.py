@@ -7,14 +7,14 @@ from typing import Any
 
 import sympy
 import torch
-from npu_ops._fuse import building
-from npu_ops._fuse.lowering import Lowering, example, is_fill
-from npu_ops._fuse.program import Program
-from npu_ops._fuse.reading import Reader, has_effect, is_view
-from npu_ops._fuse.scheduling import Schedule
-from npu_ops._fuse.script import LOCK, MISS, as_tuple
-from npu_ops._fuse.sizes import SYMBOLIC, Sizes, code, expression, new_script
-from npu_ops._fuse.tracing import is_in_place
+from npu_ops._fuse.capture.tracing import is_in_place
+from npu_ops._fuse.codegen import kernel_cache
+from npu_ops._fuse.codegen.program import Program
+from npu_ops._fuse.graph.scheduling import Schedule
+from npu_ops._fuse.lowering.dispatch import Lowering, example, is_fill
+from npu_ops._fuse.lowering.graph_reader import Reader, has_effect, is_view
+from npu_ops._fuse.python_source import LOCK, MISS, as_tuple
+from npu_ops._fuse.symbolic_sizes import SYMBOLIC, Sizes, code, expression, new_script
 from npu_ops._native import core
 from torch import fx
 from torch._dynamo.backends.common import aot_autograd
@@ -47,7 +47,9 @@ class _Graph:
         dtypes = {
             each.dtype for each in found if torch.is_tensor(each) and each.device.type == "npu"
         }
-        wide = building.ON_HOST and {x for x in dtypes if x.is_floating_point} == {torch.float64}
+        wide = kernel_cache.ON_HOST and {x for x in dtypes if x.is_floating_point} == {
+            torch.float64
+        }
         mutates = any(map(is_in_place, self._nodes))
         # A generator's saved state is on the CPU, and has a size that nothing gives.
         found = [each for each in found if not getattr(each, "is_cpu", False)]

@@ -7,7 +7,7 @@ import math
 from typing import Any, NamedTuple
 
 import torch
-from npu_ops._fuse.values import Number, Operation, Value, literal, raw_step
+from npu_ops._fuse.graph.values import Number, Operation, Value, literal, raw_step
 
 Term = Value | float
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
 import torch
-from npu_ops._fuse.sizes import ONE, ZERO, Shape, Size
+from npu_ops._fuse.symbolic_sizes import ONE, ZERO, Shape, Size
 
 T = TypeVar("T")
 

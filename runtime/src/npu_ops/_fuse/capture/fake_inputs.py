@@ -6,10 +6,10 @@ from typing import Any
 
 import sympy
 import torch
-from npu_ops._fuse import reach
-from npu_ops._fuse.floats import TracedFloat, hint
-from npu_ops._fuse.script import Untraceable, as_tuple
-from npu_ops._fuse.sizes import Sizes, code, expression, new_script
+from npu_ops._fuse.capture import guards
+from npu_ops._fuse.capture.traced_floats import TracedFloat, hint
+from npu_ops._fuse.python_source import Untraceable, as_tuple
+from npu_ops._fuse.symbolic_sizes import Sizes, code, expression, new_script
 from torch import fx
 from torch._dynamo.source import ConstantSource
 from torch._subclasses import FakeTensorMode
@@ -56,7 +56,7 @@ class Inputs:
         self.roles[proxy.node] = role
 
     def new_float(self, text: str, value: float) -> TracedFloat:
-        with reach.recording(None):
+        with guards.recording(None):
             source = ConstantSource(f"float{next(self._count)}")
             symbol = self._shapes.create_unspecified_symbol(hint(value), source, DimDynamic.DYNAMIC)
             number: Any = self._shapes.create_symfloatnode(symbol, hint=hint(value), source=source)

@@ -6,10 +6,11 @@ from collections.abc import Collection, Iterable
 from typing import Any
 
 import torch
-from npu_ops._fuse import layout_rows, steps, sums
-from npu_ops._fuse.lowering import Lowering, constant_of, example, name_of
-from npu_ops._fuse.sizes import SYMBOLIC, Sizes, expression
-from npu_ops._fuse.values import Buffer, Call, Store, Unfusable, Window, literal, load
+from npu_ops._fuse.graph import ops, reductions
+from npu_ops._fuse.graph.values import Buffer, Call, Store, Unfusable, Window, literal, load
+from npu_ops._fuse.lowering import layout_ops
+from npu_ops._fuse.lowering.dispatch import Lowering, constant_of, example, name_of
+from npu_ops._fuse.symbolic_sizes import SYMBOLIC, Sizes, expression
 from torch import fx
 
 _aten = torch.ops.aten
@@ -18,7 +19,7 @@ _aten = torch.ops.aten
 def is_view(node: fx.Node) -> bool:
     if node.target is operator.getitem:
         return is_view(node.args[0])  # type: ignore[arg-type]
-    return name_of(node) in layout_rows.VIEWS or getattr(node.target, "is_view", False)
+    return name_of(node) in layout_ops.VIEWS or getattr(node.target, "is_view", False)
 
 
 def has_effect(node: fx.Node) -> bool:
@@ -126,12 +127,12 @@ class Reader:
         """A tensor of its own, or an update of `into`."""
         store = Store(**self._layout(node), into=into)
         if not _is_dense(self.sizes, store):
-            store.strides = sums.dense_strides(store.shape)
+            store.strides = reductions.dense_strides(store.shape)
         value, place = self.value(node), (store.shape, Window.whole(store.shape))
-        store.writes = list(sums.writes(self.sizes, value, *place))
-        rounding = steps.ROUNDINGS.get(node.meta["val"].dtype)
-        if rounding and steps.is_step(value, rounding):  # which storing a sum does anyway
-            unrounded = list(sums.writes(self.sizes, value.operands[0], *place))
+        store.writes = list(reductions.writes(self.sizes, value, *place))
+        rounding = ops.ROUNDINGS.get(node.meta["val"].dtype)
+        if rounding and ops.is_step(value, rounding):  # which storing a sum does anyway
+            unrounded = list(reductions.writes(self.sizes, value.operands[0], *place))
             store.writes = unrounded if unrounded[0].sums else store.writes
         return store
 

@@ -5,17 +5,17 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from npu_ops._fuse import building
-from npu_ops._fuse.gradients import Gradients
-from npu_ops._fuse.inputs import Argument
-from npu_ops._fuse.lowering import Lowering, example
-from npu_ops._fuse.program import Program
-from npu_ops._fuse.reading import Reader, has_effect
-from npu_ops._fuse.scheduling import Schedule
-from npu_ops._fuse.script import LOCK, OVERLAP, Untraceable, as_tuple
-from npu_ops._fuse.sizes import code, expression
-from npu_ops._fuse.tracing import Invocation, MustPin, Returned, TracedFunction, isolated
-from npu_ops._fuse.values import Store, post_order, sources
+from npu_ops._fuse.capture.fake_inputs import Argument
+from npu_ops._fuse.capture.tracing import Invocation, MustPin, Returned, TracedFunction, isolated
+from npu_ops._fuse.codegen import kernel_cache
+from npu_ops._fuse.codegen.program import Program
+from npu_ops._fuse.functions.gradients import Gradients
+from npu_ops._fuse.graph.scheduling import Schedule
+from npu_ops._fuse.graph.values import Store, post_order, sources
+from npu_ops._fuse.lowering.dispatch import Lowering, example
+from npu_ops._fuse.lowering.graph_reader import Reader, has_effect
+from npu_ops._fuse.python_source import LOCK, OVERLAP, Untraceable, as_tuple
+from npu_ops._fuse.symbolic_sizes import code, expression
 from npu_ops._native import core
 from torch import fx
 from torch.utils._pytree import tree_leaves, tree_structure, tree_unflatten
@@ -91,7 +91,9 @@ class Variant:
         tensors = [
             each for each in tree_leaves(example(list(graph.nodes))) if torch.is_tensor(each)
         ]
-        wide = building.ON_HOST and any(x.dtype == torch.float64 and not x.is_cpu for x in tensors)
+        wide = kernel_cache.ON_HOST and any(
+            x.dtype == torch.float64 and not x.is_cpu for x in tensors
+        )
         varying = inputs.varying or bool(inputs.pinned_floats())
         lowering = Lowering(inputs.sizes, torch.float64 if wide else torch.float32, varying)
         reader = Reader(
@@ -116,7 +118,9 @@ class Variant:
 
     def runner(self) -> Callable[..., Any] | str:
         """The function of a call's values and sizes, or why the backend cannot run it now."""
-        building.kernels([order for x in self.programs for order in x.orders(building.ON_HOST)])
+        kernel_cache.kernels(
+            [order for x in self.programs for order in x.orders(kernel_cache.ON_HOST)]
+        )
         if reason := self.forward.refusal():
             return reason
         script, gradients = self.traced.inputs.script, self.gradients

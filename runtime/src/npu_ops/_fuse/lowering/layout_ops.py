@@ -7,9 +7,9 @@ op's arguments.
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from npu_ops._fuse import views
-from npu_ops._fuse.sizes import ONE, ZERO, Shape, Size, Sizes, expression
-from npu_ops._fuse.values import Part, Value, literal
+from npu_ops._fuse.graph import views
+from npu_ops._fuse.graph.values import Part, Value, literal
+from npu_ops._fuse.symbolic_sizes import ONE, ZERO, Shape, Size, Sizes, expression
 
 
 def _axis(dim: int, shape: Shape) -> int:

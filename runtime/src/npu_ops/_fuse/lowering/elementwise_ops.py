@@ -8,9 +8,9 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from npu_ops._fuse import steps as s
-from npu_ops._fuse.steps import Term, function, step
-from npu_ops._fuse.values import Number, Value, literal
+from npu_ops._fuse.graph import ops as s
+from npu_ops._fuse.graph.ops import Term, function, step
+from npu_ops._fuse.graph.values import Number, Value, literal
 
 Row = Callable[..., Value]
 

@@ -5,15 +5,15 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
-from npu_ops._fuse.inputs import Argument
-from npu_ops._fuse.plain import PlainGradients
-from npu_ops._fuse.program import Program
-from npu_ops._fuse.reading import Reader
-from npu_ops._fuse.scheduling import Schedule
-from npu_ops._fuse.script import LOCK, MISS, Untraceable, as_tuple
-from npu_ops._fuse.sizes import Sizes
-from npu_ops._fuse.tracing import Invocation, TracedFunction, isolated
-from npu_ops._fuse.values import Buffer, Call, Sum, post_order, sources
+from npu_ops._fuse.capture.fake_inputs import Argument
+from npu_ops._fuse.capture.tracing import Invocation, TracedFunction, isolated
+from npu_ops._fuse.codegen.program import Program
+from npu_ops._fuse.functions.eager_gradients import PlainGradients
+from npu_ops._fuse.graph.scheduling import Schedule
+from npu_ops._fuse.graph.values import Buffer, Call, Sum, post_order, sources
+from npu_ops._fuse.lowering.graph_reader import Reader
+from npu_ops._fuse.python_source import LOCK, MISS, Untraceable, as_tuple
+from npu_ops._fuse.symbolic_sizes import Sizes
 from npu_ops._native import core
 from torch import fx
 

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 import sympy
 import torch
-from npu_ops._fuse.script import Script
+from npu_ops._fuse.python_source import Script
 from torch.fx.experimental.symbolic_shapes import SYMPY_INTERP
 from torch.utils._sympy.printers import PythonPrinter
 

@@ -11,11 +11,14 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
-from npu_ops._fuse import building, lowering, printing, steps, variant
-from npu_ops._fuse.script import LOCK, Untraceable
-from npu_ops._fuse.sizes import SYMBOLIC, code, expression
-from npu_ops._fuse.tracing import Invocation, isolated
-from npu_ops._fuse.values import Buffer, Load, Pieces, Value, literal, load, post_order
+from npu_ops._fuse.capture.tracing import Invocation, isolated
+from npu_ops._fuse.codegen import kernel_cache, kernel_source
+from npu_ops._fuse.functions import variant
+from npu_ops._fuse.graph import ops
+from npu_ops._fuse.graph.values import Buffer, Load, Pieces, Value, literal, load, post_order
+from npu_ops._fuse.lowering import dispatch
+from npu_ops._fuse.python_source import LOCK, Untraceable
+from npu_ops._fuse.symbolic_sizes import SYMBOLIC, code, expression
 from npu_ops._native import core
 from torch import fx
 
@@ -56,7 +59,7 @@ def sources(
         with LOCK, torch.enable_grad(), isolated():
             first = traced((2, 3), torch.float32)
             header = first.header()
-            wide = torch.float64 if building.ON_HOST else torch.float32
+            wide = torch.float64 if kernel_cache.ON_HOST else torch.float32
             if traced((7, 5, 130), wide).header() != header:
                 raise Untraceable(
                     "it depends on its operands' shape or dtype. An op computes in float32 or "
@@ -65,7 +68,7 @@ def sources(
             return Sources(header, first.formulas() if formulas else [], first.adds_floats)
     except Untraceable as error:
         raise ValueError(str(error)) from None
-    except printing.TooLarge:
+    except kernel_source.TooLarge:
         raise ValueError("it does not fit one kernel each way. Make ops of its parts") from None
 
 
@@ -113,7 +116,7 @@ class _Traced:
                 for each in self._upstream
             ]
             stages["Backward"] = self._stage(self._trace.gradients, [*upstream, *operands])
-        return "#pragma once\n\n" + printing.header(stages, f"{self._name}_op")
+        return "#pragma once\n\n" + kernel_source.header(stages, f"{self._name}_op")
 
     def _refuse_guards(self) -> None:
         symbols = self._inputs.sizes.values
@@ -130,7 +133,7 @@ class _Traced:
             if named and any(int(each) > 2 for each in re.findall(r"\b\d+\b", check)):
                 raise Untraceable("it depends on its operands' shape")
 
-    def _stage(self, nodes: Sequence[fx.Node | None], inputs: list[Load]) -> printing.Stage:
+    def _stage(self, nodes: Sequence[fx.Node | None], inputs: list[Load]) -> kernel_source.Stage:
         shape = self._operands[0].meta["val"].shape
         sizes, outputs = self._inputs.sizes, list[Value]()
         for node in nodes:
@@ -138,8 +141,8 @@ class _Traced:
             alike = not node or sizes.same_shape(*map(sizes.shape, (node.meta["val"].shape, shape)))
             if not alike or isinstance(value, Pieces):
                 raise Untraceable(_NOT_ELEMENTWISE)
-            outputs.append(steps.as_tensor(value))
-        stage = printing.stage(outputs, torch.float64, inputs)
+            outputs.append(ops.as_tensor(value))
+        stage = kernel_source.stage(outputs, torch.float64, inputs)
         if len(stage.inputs) > len(inputs):
             raise Untraceable(_NOT_ELEMENTWISE)
         # The stage counts the floats that it uses, and an op's kernel gets those of its schema.
@@ -156,7 +159,7 @@ class _Traced:
         return stage
 
     def _in_kernel(self, attribute: str) -> str:
-        return f"{printing.identifier(attribute)}_at{self._attributes.index(attribute)}"
+        return f"{kernel_source.identifier(attribute)}_at{self._attributes.index(attribute)}"
 
     def _in_cpp(self, node: ast.expr) -> str:
         """Arithmetic among floats, which a fused function does in Python before the launch."""
@@ -171,7 +174,7 @@ class _Traced:
             case ast.Name(id=name) if name in self._inputs.sizes.values:
                 raise Untraceable("it depends on its operands' shape")
             case ast.Constant(value=int() | float() as number):
-                return printing._literal(float(number), torch.float64)
+                return kernel_source._literal(float(number), torch.float64)
             case ast.UnaryOp(op=ast.USub(), operand=operand):
                 return f"(-{self._in_cpp(operand)})"
             case ast.BinOp(left=left, op=op, right=right) if type(op) in _SIGNS:
@@ -180,7 +183,7 @@ class _Traced:
             case ast.BinOp(left=left, op=ast.Pow(), right=right) if self._in_cpp(right) == "T(2.0)":
                 return self._in_cpp(ast.BinOp(left, ast.Mult(), left))
             case ast.Call(func=ast.Name(id=name), args=[number, ast.Name(id=dtype), _]) if (
-                constants.get(name) is lowering.narrowed
+                constants.get(name) is dispatch.narrowed
                 and constants[dtype] == self._reader.lowering.compute
             ):
                 return self._in_cpp(number)
@@ -229,7 +232,7 @@ class _Traced:
 
         lines: list[str] = []
         for node in post_order([gradient] if gradient else [], tensors):
-            op = lowering.name_of(node)
+            op = dispatch.name_of(node)
             if op in ("detach", "alias"):  # a saved result, which higher orders see through
                 names[node] = spelled(node.args[0])
             elif node not in names:

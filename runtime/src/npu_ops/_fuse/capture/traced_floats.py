@@ -11,8 +11,8 @@ from collections.abc import Callable
 from typing import Any, Protocol
 
 import torch
-from npu_ops._fuse.script import Script
-from npu_ops._fuse.sizes import SYMBOLIC, Sizes, code
+from npu_ops._fuse.python_source import Script
+from npu_ops._fuse.symbolic_sizes import SYMBOLIC, Sizes, code
 
 
 class Owner(Protocol):

@@ -8,9 +8,8 @@ from typing import Any
 
 import torch
 from npu_ops import _ops
-from npu_ops._fuse import layout_rows, rows, steps, sums, views
-from npu_ops._fuse.sizes import SYMBOLIC, Sizes, code, expression
-from npu_ops._fuse.values import (
+from npu_ops._fuse.graph import ops, reductions, views
+from npu_ops._fuse.graph.values import (
     Load,
     Number,
     Unfusable,
@@ -20,6 +19,8 @@ from npu_ops._fuse.values import (
     literal,
     post_order,
 )
+from npu_ops._fuse.lowering import elementwise_ops, layout_ops
+from npu_ops._fuse.symbolic_sizes import SYMBOLIC, Sizes, code, expression
 from torch import fx
 from torch._decomp import decomposition_table
 from torch._dispatch.python import enable_python_dispatcher
@@ -97,7 +98,7 @@ class Lowering:
                 self._check(tensor)
         if name in ("_to_copy", "convert_element_type", "copy"):
             return self._cast(node, node.args[name == "copy"], read)
-        if name in layout_rows.VIEWS or name in layout_rows.COPIES:
+        if name in layout_ops.VIEWS or name in layout_ops.COPIES:
             return self._move(node, name, read)
         if any(each.device.type != "npu" for each in tree_leaves(result) if torch.is_tensor(each)):
             raise Unfusable("its result is not on the npu")
@@ -141,7 +142,7 @@ class Lowering:
     ) -> Value:
         """`source` is the tensor or number that the value stands for."""
         if dtype == torch.bool:
-            return views.elementwise(self.sizes, steps.as_mask, [value])
+            return views.elementwise(self.sizes, ops.as_mask, [value])
         if dtype not in _FLOATS or (dtype == self.compute and not checked):
             return value
         if isinstance(value, Number) and value.value is not None:
@@ -158,7 +159,7 @@ class Lowering:
         if fits or dtype == self.compute:
             return value
         return views.elementwise(
-            self.sizes, functools.partial(steps.step, steps.ROUNDINGS[dtype]), [value]
+            self.sizes, functools.partial(ops.step, ops.ROUNDINGS[dtype]), [value]
         )
 
     def _fill(self, node: fx.Node, name: str, read: Read) -> Value:
@@ -182,7 +183,7 @@ class Lowering:
                 return value.buffer.dtype == torch.bool
             return True
 
-        choices = post_order(values, lambda value: () if steps.is_mask(value) else value.operands)
+        choices = post_order(values, lambda value: () if ops.is_mask(value) else value.operands)
         if tensor.dtype not in _COUNTS or not all(map(is_exact, choices)):
             raise Unfusable("it needs exact integer arithmetic")
 
@@ -200,7 +201,7 @@ class Lowering:
             self._require_exact(result, [value])
         # A decomposition's own casts do not round, nor one that would keep a sum from going last.
         shape = self.sizes.shape(result.shape)
-        writes = sums.writes(self.sizes, value, shape, Window.whole(shape))
+        writes = reductions.writes(self.sizes, value, shape, Window.whole(shape))
         is_sum = self.of_gradients and any(each.sums for each in writes)
         if result.is_floating_point() and (self._decomposed or is_sum):
             return value  # type: ignore[no-any-return]
@@ -214,11 +215,11 @@ class Lowering:
 
         given, result = example(node.args), node.meta["val"]
         last = [each for each in given if any(map(torch.is_tensor, tree_leaves(each)))][-1]
-        if name in layout_rows.COPIES and result.dtype in _INTEGERS:
+        if name in layout_ops.COPIES and result.dtype in _INTEGERS:
             raise Unfusable("it needs exact integer arithmetic")
         if isinstance(given[-1], torch.dtype):
             raise Unfusable("it takes one dtype's bits for another's")
-        row = layout_rows.VIEWS.get(name) or layout_rows.COPIES[name]
+        row = layout_ops.VIEWS.get(name) or layout_ops.COPIES[name]
         arguments, keywords = fx.node.map_arg((node.args, node.kwargs), read)
         return row(self.sizes, shapes(last), shapes(result), *arguments, **keywords)
 
@@ -234,18 +235,18 @@ class Lowering:
         terms = read(node.args[0])  # type: ignore[arg-type]
         if not self._decomposed:
             terms = self._rounded(terms, source, result.dtype)
-        value = sums.total(
+        value = reductions.total(
             self.sizes, terms, shape, axes, self.compute, result.device, self.of_gradients
         )
         if name == "mean":
             count = attribute(code(math.prod(shape[axis] for axis in axes)))
-            value = views.elementwise(self.sizes, rows.div, [value, count])
+            value = views.elementwise(self.sizes, elementwise_ops.div, [value, count])
         kept = tuple(
             expression(1) if axis in axes else size for axis, size in enumerate(shape, -len(shape))
         )
         return views.reshape(self.sizes, value, kept, self.sizes.shape(result.shape))
 
-    def _row(self, node: fx.Node, name: str) -> rows.Row | None:
+    def _row(self, node: fx.Node, name: str) -> elementwise_ops.Row | None:
         result: Any = node.meta.get("val")
         if (
             not torch.is_tensor(result)
@@ -253,25 +254,30 @@ class Lowering:
             or node.kwargs.get("rounding_mode") == "floor"
         ):
             return None
-        if result.dtype == torch.bool and name in rows.ON_BOOLS and not node.kwargs:
-            return rows.ON_BOOLS[name]
+        if result.dtype == torch.bool and name in elementwise_ops.ON_BOOLS and not node.kwargs:
+            return elementwise_ops.ON_BOOLS[name]
         counts_flags = result.dtype == torch.bool and name in ("sub", "rsub", "neg", "add")
         if counts_flags or (result.dtype in _INTEGERS and name != "where"):
             raise Unfusable("it needs exact integer arithmetic")
-        for table in (rows.ARITHMETIC, rows.CHOICES, rows.COMPARISONS, rows.LOGIC):
+        for table in (
+            elementwise_ops.ARITHMETIC,
+            elementwise_ops.CHOICES,
+            elementwise_ops.COMPARISONS,
+            elementwise_ops.LOGIC,
+        ):
             if name in table:
                 return table[name]
         return _imported_row(name)
 
-    def _elementwise(self, node: fx.Node, name: str, row: rows.Row, read: Read) -> Value:
+    def _elementwise(self, node: fx.Node, name: str, row: elementwise_ops.Row, read: Read) -> Value:
         given = [*node.args, *node.kwargs.values()]
         operands, result = [self._operand(each, read) for each in given], node.meta["val"]
         if result.dtype in _INTEGERS:
             self._require_exact(result, operands[1:])
-        if name in rows.CHOICES or name in rows.COMPARISONS:
+        if name in elementwise_ops.CHOICES or name in elementwise_ops.COMPARISONS:
             sources = example(given)
-            dtype = result.dtype if name in rows.CHOICES else torch.result_type(*sources)
-            if dtype in _INTEGERS and name in rows.COMPARISONS:
+            dtype = result.dtype if name in elementwise_ops.CHOICES else torch.result_type(*sources)
+            if dtype in _INTEGERS and name in elementwise_ops.COMPARISONS:
                 # Rounding keeps any integer on its side of a small one.
                 self._require_exact(sources[0], operands[1:])
                 if any(torch.is_tensor(each) and each.dtype not in _COUNTS for each in sources):
@@ -368,7 +374,7 @@ def _trace_decomposition(node: fx.Node) -> fx.Graph | str:
     return module.graph
 
 
-def _imported_row(name: str) -> rows.Row | None:
+def _imported_row(name: str) -> elementwise_ops.Row | None:
     for op in _ops.imported():
         description = op.description
         kernel = description.forward
@@ -382,6 +388,6 @@ def _imported_row(name: str) -> rows.Row | None:
             and plain
             and simple
         ):
-            call = steps.function(f"RunAsStep<::{kernel.type_name}>", 6, 3, kernel.inputs)
-            return functools.partial(steps.step, call._replace(name=name, header=kernel.source))
+            call = ops.function(f"RunAsStep<::{kernel.type_name}>", 6, 3, kernel.inputs)
+            return functools.partial(ops.step, call._replace(name=name, header=kernel.source))
     return None

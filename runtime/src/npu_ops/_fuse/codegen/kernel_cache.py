@@ -17,7 +17,7 @@ from typing import NamedTuple
 import torch
 from npu_ops import _cache, _kernels
 from npu_ops._backend import backend
-from npu_ops._fuse.script import Untraceable
+from npu_ops._fuse.python_source import Untraceable
 from npu_ops._native import LIBRARY, core
 
 ON_HOST = backend() == "host"

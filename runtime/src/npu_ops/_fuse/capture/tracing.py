@@ -7,12 +7,12 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
-from npu_ops._fuse import reach
-from npu_ops._fuse.floats import TracedFloat
-from npu_ops._fuse.inputs import Argument, Inputs
-from npu_ops._fuse.script import Untraceable, as_tuple
-from npu_ops._fuse.sizes import Sizes, expression
-from npu_ops._fuse.values import post_order
+from npu_ops._fuse.capture import guards
+from npu_ops._fuse.capture.fake_inputs import Argument, Inputs
+from npu_ops._fuse.capture.traced_floats import TracedFloat
+from npu_ops._fuse.graph.values import post_order
+from npu_ops._fuse.python_source import Untraceable, as_tuple
+from npu_ops._fuse.symbolic_sizes import Sizes, expression
 from npu_ops._native import core
 from torch import fx
 from torch._dispatch.python import enable_python_dispatcher
@@ -117,7 +117,7 @@ class _Watching(Swapping):
         self.reads_sizes |= label in ("shape", "size", "numel", "stride")
         if self.calls > MOST_CALLS:
             raise Untraceable(f"it has more than {MOST_CALLS} ops. Fuse its parts")
-        with reach.recording(None):
+        with guards.recording(None):
             first = args[0] if args else None
             args, kwargs = tree_map(self.swap, (args, kwargs or {}))
             x = next((each for each in args if isinstance(each, torch.Tensor)), None)
@@ -144,7 +144,7 @@ class TracedFunction:
         self._watching = _Watching(self._swap)
         self._results: list[torch.Tensor] = []
         self._reached: dict[int, Argument] = {}
-        self._ran: reach.Ran = {}
+        self._ran: guards.Ran = {}
         with inputs.mode, enable_python_dispatcher():
             self.module = make_fx(lambda: self._run())()
             self.versions = {each: each.fake._version for each in inputs.arguments.values()}
@@ -168,7 +168,7 @@ class TracedFunction:
                 number = inputs.new_float(f"a{place}", value)
                 given[place] = number.pin() if "floats" in self._pins else number
         owners = [getattr(self._call.function, "__self__", None), *self._call.values]
-        with reach.keeping_fakes_out(owners), self._watching, reach.recording(self._ran):
+        with guards.keeping_fakes_out(owners), self._watching, guards.recording(self._ran):
             returned = self._call.run(given)
         if any(each.fake.grad_fn for each in inputs.arguments.values()):
             raise Untraceable("it updates an argument with what needs a gradient")
@@ -218,7 +218,7 @@ class TracedFunction:
             with disable_proxy_modes_tracing():
                 upstream.append(torch.empty_like(result))
             self.inputs.introduce(upstream[-1], index)
-        with torch._C._DisableAutocast(), reach.recording(ran):
+        with torch._C._DisableAutocast(), guards.recording(ran):
             return torch.autograd.grad(list(results.values()), leaves, upstream, allow_unused=True)
 
     def _functionalize(self) -> None:
@@ -241,7 +241,7 @@ class TracedFunction:
         # These checks come first, since arithmetic among floats may take a reached tensor's sizes.
         later, script.checks = script.checks, {}
         script.define(as_tuple(f"a{place}" for place in range(len(values))), "values")
-        found = reach.Reached(script, self._ran)
+        found = guards.Reached(script, self._ran)
         asks_type = "type" in found.builtins
         if asks_type and {"Tensor", "Parameter"} & found.names:
             raise Untraceable("it may ask for a tensor's type. Use isinstance")

@@ -19,7 +19,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from npu_ops._fuse.script import Script, Untraceable
+from npu_ops._fuse.python_source import Script, Untraceable
 from torch._subclasses.fake_tensor import is_fake
 
 MOST_GUARDS = 1000

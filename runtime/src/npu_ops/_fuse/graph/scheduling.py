@@ -5,9 +5,9 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 
 import torch
-from npu_ops._fuse import printing, steps, sums
-from npu_ops._fuse.sizes import Shape, Sizes
-from npu_ops._fuse.values import (
+from npu_ops._fuse.codegen import kernel_source
+from npu_ops._fuse.graph import ops, reductions
+from npu_ops._fuse.graph.values import (
     Buffer,
     Call,
     Load,
@@ -22,6 +22,7 @@ from npu_ops._fuse.values import (
     sources,
     values_under,
 )
+from npu_ops._fuse.symbolic_sizes import Shape, Sizes
 
 
 @dataclass(eq=False)
@@ -44,7 +45,7 @@ class Output:
 class Group:
     space: Shape
     outputs: list[Output]
-    stage: printing.Stage
+    stage: kernel_source.Stage
 
 
 Task = Call | Group
@@ -134,20 +135,20 @@ class Schedule:
             stage = self._try_adding(group, self._intermediate(value, first)) or stage
         self._emit(Group(space, group, stage))
 
-    def _try_adding(self, group: list[Output], output: Output) -> printing.Stage | None:
+    def _try_adding(self, group: list[Output], output: Output) -> kernel_source.Stage | None:
         try:
             stage = self._stage([*group, output])
-        except printing.TooLarge:
+        except kernel_source.TooLarge:
             return None
         group.append(output)
         return stage
 
-    def _cut_to_fit(self, output: Output) -> printing.Stage:
+    def _cut_to_fit(self, output: Output) -> kernel_source.Stage:
         """Its stage alone, after launches for as much of it as one kernel cannot hold."""
         while True:
             try:
                 return self._stage([output])
-            except printing.TooLarge as error:
+            except kernel_source.TooLarge as error:
                 originals = [self._originals[each] for each in error.waiting]
             if not originals:
                 raise RuntimeError("a step of it is beyond a kernel's limits")
@@ -162,8 +163,8 @@ class Schedule:
 
     def _intermediate(self, value: Value, beside: Output) -> Output:
         space = beside.write.space
-        write = Write(steps.as_tensor(value), space, Window.whole(space))
-        strides, device = sums.dense_strides(space), beside.store.device
+        write = Write(ops.as_tensor(value), space, Window.whole(space))
+        strides, device = reductions.dense_strides(space), beside.store.device
         store = Store(
             name="part",
             shape=space,
@@ -197,13 +198,13 @@ class Schedule:
 
     def _recall(self, value: Value, space: Shape) -> Value | None:
         """The value from memory, if a launch over this space has put it there."""
-        key = steps.as_tensor(value) if steps.is_mask(value) else value
+        key = ops.as_tensor(value) if ops.is_mask(value) else value
         for own, found in self._stored.get(key, ()):
             if self._sizes.same_shape(own, space):
-                return steps.as_mask(found) if steps.is_mask(value) else found
+                return ops.as_mask(found) if ops.is_mask(value) else found
         return None
 
-    def _stage(self, group: list[Output]) -> printing.Stage:
+    def _stage(self, group: list[Output]) -> kernel_source.Stage:
         space, roots = group[0].write.space, [each.write.value for each in group]
         now: dict[Value, Value] = {}
         for value in post_order(
@@ -216,10 +217,10 @@ class Schedule:
         self._originals = {new: old for old, new in now.items()}
         outputs = [now[each] for each in roots]
         for index, (output, value) in enumerate(zip(group, outputs, strict=True)):
-            rounding = steps.ROUNDINGS.get(output.store.dtype or self.compute)
-            if rounding and steps.is_step(value, rounding) and not output.write.sums:
+            rounding = ops.ROUNDINGS.get(output.store.dtype or self.compute)
+            if rounding and ops.is_step(value, rounding) and not output.write.sums:
                 outputs[index] = value.operands[0]  # storing rounds
-        return printing.stage(outputs, self.compute)
+        return kernel_source.stage(outputs, self.compute)
 
     def _emit(self, launch: Group) -> None:
         self.tasks.append(launch)
@@ -230,7 +231,7 @@ class Schedule:
                 self._undone.pop(store, None)
             # A model's half tensors are read again as eager's are. A formula's stay in float32.
             exact = store.dtype == self.compute or self._large
-            worth = isinstance(value, Operation) and value.instruction != steps.FILL
+            worth = isinstance(value, Operation) and value.instruction != ops.FILL
             if exact and worth and not output.write.sums and not store.into:
                 self._stored[value].append((space, load(store, window)))
 

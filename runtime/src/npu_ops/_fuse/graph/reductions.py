@@ -5,10 +5,9 @@ from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 import torch
-from npu_ops._fuse import steps, views
-from npu_ops._fuse.sizes import ONE, Shape, Sizes
-from npu_ops._fuse.steps import step
-from npu_ops._fuse.values import (
+from npu_ops._fuse.graph import ops, views
+from npu_ops._fuse.graph.ops import step
+from npu_ops._fuse.graph.values import (
     Load,
     Number,
     Operation,
@@ -22,6 +21,7 @@ from npu_ops._fuse.values import (
     shared,
     values_under,
 )
+from npu_ops._fuse.symbolic_sizes import ONE, Shape, Sizes
 
 
 class _Terms(NamedTuple):
@@ -55,7 +55,7 @@ def total(
         result = result if alike else of(result, own)
         for part, other in parts[1:]:
             more = part.value if alike else of(part.value, other)
-            result = views.elementwise(sizes, lambda a, b: step(steps.ADD, a, b), [result, more])
+            result = views.elementwise(sizes, lambda a, b: step(ops.ADD, a, b), [result, more])
         return of(result, own) if alike else result
 
     kept = Window((), tuple((axis, axis, ONE) for axis in long_axes(shape) if axis not in axes))
@@ -92,7 +92,7 @@ def writes(sizes: Sizes, value: Value, shape: Shape, window: Window) -> Iterator
         axes = long_axes(shape)
         squeezed = Window((), tuple((new, old, ONE) for new, old in _numbered(tuple(axes))))
         space = tuple(shape[axis] for axis in axes)
-        tensor = steps.as_tensor(views.view(sizes, value, squeezed, {}))
+        tensor = ops.as_tensor(views.view(sizes, value, squeezed, {}))
         yield Write(tensor, space, window.then(squeezed))
 
 
@@ -149,13 +149,13 @@ def _loaded_terms(sizes: Sizes, value: Load, buffer: Sum, shape: Shape) -> _Term
 
 def _scaled(sizes: Sizes, value: Operation, found: dict[Value, _Terms]) -> _Terms | None:
     terms, by = found.get(value.operands[0]), value.operands[-1]
-    by = by.operands[0] if steps.is_step(by, steps.FILL) else by
+    by = by.operands[0] if ops.is_step(by, ops.FILL) else by
     if not terms or terms.of_gradients or not isinstance(by, Number) or 0 in terms.write.space:
         return None
     number = by.code or sizes.script.constant(by.value)
-    if value.instruction == steps.DIV:
+    if value.instruction == ops.DIV:
         number = f"{sizes.script.constant(_reciprocal)}({number})"
-    elif value.instruction != steps.MUL:
+    elif value.instruction != ops.MUL:
         return None
     return _Terms(terms.write._replace(factor=f"{terms.write.factor} * {number}"), False)
 
@@ -172,13 +172,13 @@ def _moved(
     if not sums or any(each in waits and each not in sums for each in operands):
         return None
     first = next(iter(sums.values()))
-    if instruction in (steps.MUL, steps.DIV):
-        linear = operands[1] not in sums or (instruction == steps.MUL and operands[0] not in sums)
+    if instruction in (ops.MUL, ops.DIV):
+        linear = operands[1] not in sums or (instruction == ops.MUL and operands[0] not in sums)
     else:
-        linear = instruction in (steps.ADD, steps.SUB, steps.SELECT) and all(
+        linear = instruction in (ops.ADD, ops.SUB, ops.SELECT) and all(
             sums[each].window == first.window and sizes.same_shape(sums[each].space, first.space)
             if each in sums
-            else steps.is_literal(each, 0)
+            else ops.is_literal(each, 0)
             for each in operands[instruction.masks_in :]
         )
     if not linear:
@@ -186,4 +186,4 @@ def _moved(
     terms = [
         sums[x].value if x in sums else views.view(sizes, x, first.window, {}) for x in operands
     ]
-    return _Terms(first._replace(value=steps.as_tensor(step(instruction, *terms))), True)
+    return _Terms(first._replace(value=ops.as_tensor(step(instruction, *terms))), True)

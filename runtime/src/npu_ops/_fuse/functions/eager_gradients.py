@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
-from npu_ops._fuse.inputs import Argument
-from npu_ops._fuse.script import MISS, as_tuple
-from npu_ops._fuse.sizes import Sizes, expression
-from npu_ops._fuse.tracing import Invocation, Swapping, TracedFunction
+from npu_ops._fuse.capture.fake_inputs import Argument
+from npu_ops._fuse.capture.tracing import Invocation, Swapping, TracedFunction
+from npu_ops._fuse.python_source import MISS, as_tuple
+from npu_ops._fuse.symbolic_sizes import Sizes, expression
 from torch.utils._pytree import tree_leaves
 
 

@@ -7,11 +7,11 @@ from typing import Any
 import sympy
 import torch
 from npu_ops import _kernels
-from npu_ops._fuse import building, printing
-from npu_ops._fuse.scheduling import Group, Schedule, reads
-from npu_ops._fuse.script import Untraceable, as_tuple
-from npu_ops._fuse.sizes import ZERO, Shape, Sizes, code
-from npu_ops._fuse.values import Buffer, Call, Store, Window
+from npu_ops._fuse.codegen import kernel_cache, kernel_source
+from npu_ops._fuse.graph.scheduling import Group, Schedule, reads
+from npu_ops._fuse.graph.values import Buffer, Call, Store, Window
+from npu_ops._fuse.python_source import Untraceable, as_tuple
+from npu_ops._fuse.symbolic_sizes import ZERO, Shape, Sizes, code
 from npu_ops._native import core
 
 _NOTHING = torch.zeros((), device="cpu")  # for a kernel that only fills, since each has an input
@@ -56,11 +56,11 @@ class Program:
         self._kernels: list[_kernels.Kernel] = []
         self._names: dict[Buffer, str] = {}
 
-    def orders(self, on_host: bool) -> list[building.Order]:
+    def orders(self, on_host: bool) -> list[kernel_cache.Order]:
         return [
-            building.order(
+            kernel_cache.order(
                 name,
-                printing.header({"Kernel": launch.stage}, "fused"),
+                kernel_source.header({"Kernel": launch.stage}, "fused"),
                 result_type(launch, self.schedule.compute),
                 on_host,
             )
@@ -70,7 +70,7 @@ class Program:
     def refusal(self) -> str | None:
         """Builds the kernels, and gives the reason if the backend cannot run one of them now."""
         try:
-            self._kernels = building.kernels(self.orders(building.ON_HOST))
+            self._kernels = kernel_cache.kernels(self.orders(kernel_cache.ON_HOST))
         except Untraceable as error:
             return str(error)
         for kernel, launch in zip(self._kernels, self.launches, strict=True):
@@ -171,4 +171,4 @@ class Program:
 
 
 def _name_by_steps(launch: Group) -> str:
-    return printing.identifier("_".join(["fused", *dict.fromkeys(launch.stage.step_names)]))
+    return kernel_source.identifier("_".join(["fused", *dict.fromkeys(launch.stage.step_names)]))

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
-from npu_ops._fuse import steps
-from npu_ops._fuse.values import Load, Number, Operation, Sum, Value, values_under
+from npu_ops._fuse.graph import ops
+from npu_ops._fuse.graph.values import Load, Number, Operation, Sum, Value, values_under
 
 # As in npu_ops/dtype.h, but for the last, which keeps a build short.
 MOST_INPUTS, MOST_OUTPUTS, MOST_ATTRIBUTES, MOST_TEMPORARIES, MOST_MASKS = 16, 8, 24, 16, 6
@@ -114,7 +114,7 @@ class _Printer:
             self._print(each, count)
             if count == MOST_STEPS or not self._fits():
                 raise TooLarge(
-                    [v for v in waiting if isinstance(v, Operation) and v.instruction != steps.FILL]
+                    [v for v in waiting if isinstance(v, Operation) and v.instruction != ops.FILL]
                 )
         for value in dict.fromkeys(self._outputs):
             if isinstance(value, Load):
@@ -122,7 +122,7 @@ class _Printer:
         if len(self._outputs) > MOST_OUTPUTS or not self._fits():
             raise TooLarge([])
         headers = [each.instruction.header for each in self._steps if each.instruction.header]
-        names = [each.instruction.name for each in self._steps if each.instruction != steps.FILL]
+        names = [each.instruction.name for each in self._steps if each.instruction != ops.FILL]
         return Stage(self._struct(), headers, names, self._inputs, self._attributes)
 
     def _fits(self) -> bool:
@@ -158,7 +158,7 @@ class _Printer:
     def _copy_out(self, value: Value) -> None:
         for index, output in enumerate(self._outputs):
             if output is value:
-                self._write(index, str(steps.MUL.with_number), [self._name(value), "T{1}"])
+                self._write(index, str(ops.MUL.with_number), [self._name(value), "T{1}"])
 
     def _write(self, index: int, line: str, operands: list[str]) -> None:
         condition = f"if (tile.Wants({index})) " * (len(self._outputs) > 1)

@@ -4,8 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from npu_ops._fuse.sizes import ONE, ZERO, Shape, Size, Sizes, expression
-from npu_ops._fuse.values import (
+from npu_ops._fuse.graph.values import (
     Load,
     Operation,
     Part,
@@ -18,6 +17,7 @@ from npu_ops._fuse.values import (
     raw_step,
     values_under,
 )
+from npu_ops._fuse.symbolic_sizes import ONE, ZERO, Shape, Size, Sizes, expression
 from torch.utils._sympy.functions import FloorDiv
 
 MOST_PARTS = 32

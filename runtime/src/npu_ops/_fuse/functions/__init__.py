@@ -1,0 +1,1 @@
+"""Runs a fused function: each of its traces, forward and backward."""

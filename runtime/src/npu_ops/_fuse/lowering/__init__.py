@@ -1,0 +1,1 @@
+"""Turns a graph of torch's ops into the fuser's graph of values."""
