@@ -1,6 +1,4 @@
 import os
-import platform
-import shutil
 import subprocess
 import sys
 import textwrap
@@ -29,14 +27,3 @@ def run_python():
         )
 
     return run
-
-
-@pytest.fixture
-def released_ops(tmp_path):
-    """The released wheels, unpacked, and the arguments with which Python exercises them."""
-    if platform.machine() != "x86_64":
-        pytest.skip("the released wheels are for x86-64")
-    released = Path(__file__).parent / "packaging/released"
-    for wheel in released.glob("*.whl"):
-        shutil.unpack_archive(wheel, tmp_path, "zip")
-    return tmp_path, [shutil.copy(released / "exercise.py", tmp_path), tmp_path]

@@ -9,6 +9,7 @@
 #include <ATen/record_function.h>
 #include <c10/core/DeviceGuard.h>
 #include <c10/util/Load.h>
+#include <c10/util/accumulate.h>
 
 #include "bridge/device.h"
 #include "launch/tally.h"
@@ -42,6 +43,30 @@ void Describe(Operand& operand, const at::Tensor& tensor, c10::IntArrayRef shape
     const bool broadcast = from_end > sizes.size() || sizes[sizes.size() - from_end] == 1;
     operand.strides[axis++] = broadcast ? 0 : strides[sizes.size() - from_end];
   }
+}
+
+// Throws unless the row suits the kernel, and each operand that is per row is constant along it.
+void CheckRow(const Kernel& kernel, c10::IntArrayRef shape, int row_axes,
+              c10::ArrayRef<at::Tensor> inputs, c10::ArrayRef<at::Tensor> outputs) {
+  TORCH_CHECK(kernel.reduces_rows(), kernel.name, " is no row kernel, so row_axes must be 0");
+  TORCH_CHECK(row_axes >= 1 && row_axes <= std::ssize(shape), kernel.name, ": a row of ", row_axes,
+              " axes does not fit the shape ", shape);
+  const int64_t length = c10::multiply_integers(shape.slice(shape.size() - row_axes));
+  TORCH_CHECK(length >= 2, kernel.name, ": a row needs at least 2 elements, and has ", length);
+  TORCH_CHECK(!kernel.has_position || length <= 1 << 24, kernel.name,
+              ": a float cannot hold each position in a row of ", length, " elements");
+  const auto check = [&](c10::ArrayRef<at::Tensor> operands, uint64_t per_row, const char* noun) {
+    for (size_t i = 0; i < operands.size(); ++i) {
+      const at::Tensor& tensor = operands[i];
+      if (!tensor.defined() || !(per_row >> i & 1)) continue;
+      for (int axis = -std::min<int>(row_axes, tensor.dim()); axis < 0; ++axis) {
+        TORCH_CHECK(tensor.size(axis) == 1 || tensor.stride(axis) == 0, kernel.name, ": ", noun, i,
+                    " must have one element for each row, and has the shape ", tensor.sizes());
+      }
+    }
+  };
+  check(inputs, kernel.row_wires, "input ");
+  check(outputs, kernel.row_outputs, "output ");
 }
 
 // Runs a launch on the backend, and shows it to traces and the profiler.
@@ -162,8 +187,8 @@ void CheckOperand(const Kernel& kernel, const at::Tensor& tensor, c10::IntArrayR
 
 void RunKernel(const Kernel& kernel, at::ScalarType result_type, c10::IntArrayRef shape,
                c10::ArrayRef<at::Tensor> inputs, c10::ArrayRef<at::Tensor> outputs,
-               c10::ArrayRef<double> attributes, c10::Device device,
-               c10::ArrayRef<double> factors) {
+               c10::ArrayRef<double> attributes, c10::Device device, c10::ArrayRef<double> factors,
+               int row_axes) {
   Launch launch(kernel);
   TORCH_CHECK(std::ssize(inputs) == kernel.inputs && std::ssize(outputs) == kernel.outputs &&
                   std::ssize(attributes) >= kernel.attributes,
@@ -186,6 +211,7 @@ void RunKernel(const Kernel& kernel, at::ScalarType result_type, c10::IntArrayRe
       TORCH_CHECK(!(kernel.InputsOf(wanted) >> i & 1), kernel.name, ": input ", i, " is missing");
     }
   }
+  if (kernel.reduces_rows() || row_axes != 0) CheckRow(kernel, shape, row_axes, inputs, outputs);
   if (std::ranges::count(shape, 0) > 0) return;
 
   std::copy_n(attributes.begin(), kernel.attributes, launch.attributes.begin());
@@ -193,6 +219,7 @@ void RunKernel(const Kernel& kernel, at::ScalarType result_type, c10::IntArrayRe
   launch.rank = 0;
   for (auto size = shape.rbegin(); size != shape.rend(); ++size) {
     if (*size != 1) launch.sizes[launch.rank++] = *size;
+    if (size - shape.rbegin() < row_axes) launch.row_axes = launch.rank;
   }
   // Outputs first: writing to a copy-on-write tensor moves its data, and it may be an input too.
   for (size_t i = 0; i < outputs.size(); ++i) {
@@ -226,7 +253,7 @@ void RunKernel(const Kernel& kernel, at::ScalarType result_type, c10::IntArrayRe
 
 const char* TryKernel(const Kernel& kernel, at::ScalarType result_type, c10::IntArrayRef shape,
                       Tensors inputs, const Tensors& outputs, c10::ArrayRef<double> attributes,
-                      c10::ArrayRef<double> factors) {
+                      c10::ArrayRef<double> factors, int row_axes) {
   const at::Tensor* on_device = FindOnDevice(outputs);
   TORCH_CHECK(on_device && std::ssize(outputs) == kernel.outputs, kernel.name, " takes ",
               kernel.outputs, " outputs, of which one at least must be an npu tensor");
@@ -243,7 +270,7 @@ const char* TryKernel(const Kernel& kernel, at::ScalarType result_type, c10::Int
     inputs[i] = inputs[i].resolve_neg();
   }
   if (const char* reason = Refusal(kernel, result_type, inputs, device, outputs)) return reason;
-  RunKernel(kernel, result_type, shape, inputs, outputs, attributes, device, factors);
+  RunKernel(kernel, result_type, shape, inputs, outputs, attributes, device, factors, row_axes);
   const bool sums_nothing = std::ranges::count(shape, 0) > 0;
   for (const at::Tensor& output : outputs) {
     if (sums_nothing && output.defined()) output.copy_(at::zeros({}, output.dtype()));

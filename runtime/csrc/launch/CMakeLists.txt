@@ -1,1 +1,1 @@
-target_sources(npu_ops PRIVATE abi1.cpp launch.cpp library.cpp tally.cpp trace.cpp)
+target_sources(npu_ops PRIVATE launch.cpp library.cpp tally.cpp trace.cpp)

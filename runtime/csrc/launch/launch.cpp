@@ -31,9 +31,9 @@ int CompareAxes(const Strides& tensors, int a, int b) {
   return 0;
 }
 
-void SortAxes(Launch& launch, const Strides& tensors) {
-  for (int next = 1; next < launch.rank; ++next) {
-    for (int moving = next, inner = next - 1; inner >= 0; --inner) {
+void SortAxes(Launch& launch, const Strides& tensors, int begin, int end) {
+  for (int next = begin + 1; next < end; ++next) {
+    for (int moving = next, inner = next - 1; inner >= begin; --inner) {
       const int order = CompareAxes(tensors, inner, moving);
       if (order < 0) break;
       if (order == 0) continue;
@@ -44,16 +44,12 @@ void SortAxes(Launch& launch, const Strides& tensors) {
   }
 }
 
-}  // namespace
-
-void Simplify(Launch& launch) {
-  if (launch.rank == 1 && launch.sizes[0] > 1) return;
-  const Strides tensors(launch);
-  SortAxes(launch, tensors);
-  int rank = 0;
-  for (int axis = 0; axis < launch.rank; ++axis) {
+// Moves the axes from `begin` to `end` down to `first`, merging what it can. Returns their new end.
+int MergeAxes(Launch& launch, const Strides& tensors, int begin, int end, int first) {
+  int rank = first;
+  for (int axis = begin; axis < end; ++axis) {
     if (launch.sizes[axis] == 1) continue;
-    bool merges = rank > 0;
+    bool merges = rank > first;
     for (const int64_t* strides : tensors) {
       merges = merges && strides[axis] == strides[rank - 1] * launch.sizes[rank - 1];
     }
@@ -65,6 +61,19 @@ void Simplify(Launch& launch) {
     for (int64_t* strides : tensors) strides[rank] = strides[axis];
     ++rank;
   }
+  return rank;
+}
+
+}  // namespace
+
+void Simplify(Launch& launch) {
+  if (launch.rank == 1 && launch.sizes[0] > 1) return;
+  const Strides tensors(launch);
+  const int row_axes = launch.row_axes;
+  if (!launch.kernel->has_position) SortAxes(launch, tensors, 0, row_axes);
+  SortAxes(launch, tensors, row_axes, launch.rank);
+  launch.row_axes = MergeAxes(launch, tensors, 0, row_axes, 0);
+  int rank = MergeAxes(launch, tensors, row_axes, launch.rank, launch.row_axes);
   if (rank == 0) {
     launch.sizes[rank++] = 1;
     for (int64_t* strides : tensors) strides[0] = 1;

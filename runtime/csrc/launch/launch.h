@@ -29,8 +29,12 @@ struct Operand {
 // Axis 0 is the innermost. There is at least one axis and one element. An input is broadcast along
 // an axis where its stride is 0, and an output is summed along one. An output may be the very same
 // elements as an input, but overlaps nothing in part. Its dtype is a result type or, unless it is
-// summed, a signed integer or bool, for which the kernel writes whole numbers or 0 and 1.
+// summed, bool, uint8 or a signed integer, for which the kernel writes 0 and 1, or whole numbers.
 // A fill has one axis and one dense output of any dtype.
+//
+// For a row kernel, the first `row_axes` axes make up the row, which has at least two elements, and
+// there may be no other axis. An operand whose wire is per row has a stride of 0 along the row's
+// axes, which for such an output does not mean a sum.
 struct Launch {
   // Every operand starts absent.
   explicit Launch(const Kernel& of)
@@ -39,6 +43,7 @@ struct Launch {
   const Kernel* kernel;
   NpuOpsDType result_type;  // float64 alone selects float64 arithmetic
   int rank;
+  int row_axes = 0;
   int64_t sizes[kMaxRank];
   BoundedList<Operand, NPU_OPS_MAX_INPUTS> inputs;
   BoundedList<Operand, NPU_OPS_MAX_OUTPUTS> outputs;
@@ -50,6 +55,12 @@ struct Launch {
     return count;
   }
 
+  int64_t row_length() const {
+    int64_t count = 1;
+    for (int axis = 0; axis < row_axes; ++axis) count *= sizes[axis];
+    return count;
+  }
+
   uint32_t wanted() const {
     uint32_t bits = 0;
     for (int i = 0; i < outputs.size(); ++i) bits |= uint32_t{outputs[i].present()} << i;
@@ -58,7 +69,8 @@ struct Launch {
 };
 
 // Orders the axes by stride, outputs deciding first, and merges those that every tensor steps
-// through evenly. Backends receive launches in this form.
+// through evenly. The row's axes and the others are each treated apart, and the row's keep their
+// order if the kernel has a Position. Backends receive launches in this form.
 NPU_OPS_API void Simplify(Launch& launch);
 
 constexpr int64_t CeilDiv(int64_t a, int64_t b) { return (a + b - 1) / b; }
@@ -87,8 +99,11 @@ constexpr int ElementSize(NpuOpsDType dtype) {
   }
 }
 
+// `output` is one of the launch's own.
 inline bool IsSummed(const Launch& launch, const Operand& output) {
-  for (int axis = 0; output.is_tensor() && axis < launch.rank; ++axis) {
+  const uint32_t row_outputs = launch.kernel->row_outputs;
+  const bool per_row = row_outputs != 0 && (row_outputs >> (&output - launch.outputs.begin()) & 1);
+  for (int axis = per_row ? launch.row_axes : 0; output.is_tensor() && axis < launch.rank; ++axis) {
     if (output.strides[axis] == 0 && launch.sizes[axis] > 1) return true;
   }
   return false;

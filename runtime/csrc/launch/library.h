@@ -9,7 +9,7 @@
 namespace npu_ops {
 
 // The library's kernels, which stay loaded for good. Throws std::runtime_error, saying what to do,
-// if it cannot be loaded or was built for an ABI that this runtime does not know.
+// if it cannot be loaded or was built for another ABI.
 NPU_OPS_API std::vector<const Kernel*> LoadKernels(const std::string& path,
                                                    const std::string& source);
 

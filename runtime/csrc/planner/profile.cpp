@@ -31,8 +31,7 @@ void Replay(const Launch& launch, const NpuOpsPort& port, int repeats, uint64_t 
   }
   float attributes[NPU_OPS_MAX_ATTRIBUTES] = {};
   std::ranges::copy(launch.attributes, attributes);
-  const NpuOpsStage stage{.struct_size = sizeof stage,
-                          .count = 64 * repeats,
+  const NpuOpsStage stage{.count = 64 * repeats,
                           .port = port,
                           .wanted = launch.wanted(),
                           .result_type = launch.result_type,

@@ -7,7 +7,7 @@
 namespace npu_ops::planner {
 
 struct Profile {
-  int temporaries = 0, masks = 0;  // the most that any path holds at once, numbered ones included
+  int temporaries = 0, masks = 0;  // the most that any path holds at once
   bool branches = false;           // on its data
   bool guarded = false;            // it needs pipeline/guard.h on this chip
 

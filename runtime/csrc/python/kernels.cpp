@@ -31,13 +31,13 @@ std::vector<const Kernel*> Siblings(const Kernel& kernel) {
 
 const char* TryLaunch(const Kernel& kernel, at::ScalarType result_type, py::handle shape,
                       py::handle inputs, py::handle outputs, py::handle attributes,
-                      py::handle factors) {
+                      py::handle factors, int row_axes) {
   const at::DimVector sizes = Integers(shape);
   const auto values = Collect<Attributes>(attributes, PyFloat_AsDouble);
   const auto scales = Collect<Attributes>(factors, PyFloat_AsDouble);
   const Tensors read = FromPython(inputs), written = FromPython(outputs);
   const py::gil_scoped_release unlocked;
-  return TryKernel(kernel, result_type, sizes, read, written, values, scales);
+  return TryKernel(kernel, result_type, sizes, read, written, values, scales, row_axes);
 }
 
 const char* WhyRefused(const Kernel& kernel, const std::vector<at::ScalarType>& types,
@@ -83,16 +83,17 @@ void BindKernels(py::module_& module) {
       .def_readonly("inputs", &Kernel::inputs)
       .def_readonly("outputs", &Kernel::outputs)
       .def_readonly("attributes", &Kernel::attributes)
-      .def_readonly("scratch", &Kernel::scratch)
-      .def_readonly("masks", &Kernel::masks)
       .def_readonly("fills", &Kernel::fills)
+      .def_property_readonly("reduces_rows", &Kernel::reduces_rows)
       .def_property_readonly("siblings", Siblings, kImmortal);
   module.def("load_kernels", Load, kImmortal);
   module.def("loaded_kernels", [] { return loaded_kernels; }, kImmortal);
   module.def("why_refused", WhyRefused);
   module.def("allocate", AllocateOutput);
   module.def("window", Window);
-  module.def("try_launch", TryLaunch);
+  module.def("try_launch", TryLaunch, py::arg("kernel"), py::arg("result_type"), py::arg("shape"),
+             py::arg("inputs"), py::arg("outputs"), py::arg("attributes"), py::arg("factors"),
+             py::arg("row_axes") = 0);
   module.def("kernel_may_read",
              [](py::handle inputs) { return KernelMayRead(FromPython(inputs)); });
   module.def("has_device", HasDevice);

@@ -1,5 +1,4 @@
-// Pieces of Ascend C that compute stages share. A released one must never come to hold more
-// temporaries or masks: a card compiles today's text, with the counts of the op's library.
+// Pieces of Ascend C that compute stages share.
 #ifndef NPU_OPS_ARITHMETIC_H_
 #define NPU_OPS_ARITHMETIC_H_
 
@@ -173,35 +172,6 @@ __aicore__ inline void RedoWithinRange(const Tile<T>& tile, const AscendC::Local
   MaskAnd(redo, redo, unsound, n);
   AscendC::Select(value, redo, redone, value, kFromTensors, n);
 }
-
-// The same in every lane, for kernels that number their scratch: it overwrites scratch 0 and 1, and
-// mask 0.
-template <typename T>
-__aicore__ inline void RedoWithinRange(const Tile<T>& tile, const AscendC::LocalTensor<T>& value,
-                                       const AscendC::LocalTensor<T>& a,
-                                       const AscendC::LocalTensor<T>& b,
-                                       const AscendC::LocalTensor<T>& root) {
-  detail::SquareOfRoots(tile.scratch[0], tile.scratch[1], value, a, b, root, tile.count);
-  AscendC::Compare(tile.mask[0], value, value, AscendC::CMPMODE::EQ, tile.count);
-  AscendC::Select(value, tile.mask[0], tile.scratch[0], value, kFromTensors, tile.count);
-}
-
-// Divides by a square root. The source of hypot 0.1 uses it, which a card still compiles.
-template <typename T>
-struct RootDivider {
-  using Tensor = AscendC::LocalTensor<T>;
-
-  const Tile<T>& tile;
-  const Tensor &root, &square;
-  const AscendC::LocalTensor<uint8_t>& mask;
-
-  __aicore__ inline void TakeRoot(const Tensor&) const { AscendC::Sqrt(root, square, tile.count); }
-
-  __aicore__ inline void Divide(const Tensor& quotient, const Tensor& dividend,
-                                const Tensor&) const {
-    AscendC::Div(quotient, dividend, root, tile.count);
-  }
-};
 
 }  // namespace npu_ops
 

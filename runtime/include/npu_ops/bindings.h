@@ -12,7 +12,10 @@
 #ifndef NPU_OPS_BINDINGS_H_
 #define NPU_OPS_BINDINGS_H_
 
+#include <type_traits>
+
 #include "npu_ops/abi.h"
+#include "npu_ops/wiring.h"
 
 #if defined(NPU_OPS_HOST_ISA)
 #include "npu_ops/host/loop.h"
@@ -22,8 +25,11 @@
 
 namespace npu_ops {
 
+template <typename Kernel>
+inline constexpr bool kReducesRows = std::is_base_of_v<RowKernel, Kernel>;
+
 struct HostLoops {
-  void (*by_result_type[NPU_OPS_RESULT_TYPE_COUNT])(const NpuOpsSpan*);
+  NpuOpsHostLoop by_result_type[NPU_OPS_RESULT_TYPE_COUNT];
 };
 
 // One entry for each kernel. They are data, so reading them runs no instruction that a CPU lacks.
@@ -35,15 +41,23 @@ extern const HostLoops baseline[], avx2[], avx512[], neon[];
 
 #if defined(NPU_OPS_HOST_ISA) && !defined(NPU_OPS_ONLY_TYPE)
 
-#define NPU_OPS_KERNEL(name, Kernel)                        \
-  {                                                         \
-    {                                                       \
-      npu_ops::host::RunSpan<Kernel, NPU_OPS_FLOAT32>,      \
-          npu_ops::host::RunSpan<Kernel, NPU_OPS_FLOAT16>,  \
-          npu_ops::host::RunSpan<Kernel, NPU_OPS_BFLOAT16>, \
-          npu_ops::host::RunSpan<Kernel, NPU_OPS_FLOAT64>   \
-    }                                                       \
+namespace npu_ops::host {
+inline namespace NPU_OPS_HOST_ISA {
+
+template <typename Kernel>
+constexpr HostLoops LoopsOf() {
+  if constexpr (kReducesRows<Kernel>) {
+    return {};
+  } else {
+    return {{RunSpan<Kernel, NPU_OPS_FLOAT32>, RunSpan<Kernel, NPU_OPS_FLOAT16>,
+             RunSpan<Kernel, NPU_OPS_BFLOAT16>, RunSpan<Kernel, NPU_OPS_FLOAT64>}};
   }
+}
+
+}  // namespace NPU_OPS_HOST_ISA
+}  // namespace npu_ops::host
+
+#define NPU_OPS_KERNEL(name, Kernel) npu_ops::host::LoopsOf<Kernel>()
 
 #define NPU_OPS_EXPORT(...) \
   const npu_ops::HostLoops npu_ops::loops::NPU_OPS_HOST_ISA[] = {__VA_ARGS__};
@@ -57,46 +71,71 @@ extern const HostLoops baseline[], avx2[], avx512[], neon[];
 namespace npu_ops {
 
 template <typename Kernel>
+NpuOpsKernel Describe(const char* name, const char* type_name);
+
+// A stage sees all the attributes of its row kernel.
+template <typename Kernel, typename Stage>
+struct StageOf : Stage {
+  static constexpr int kAttributes = Kernel::kAttributes;
+};
+
+// The host runs no stage by itself, so only a library with checked stages describes them.
+template <typename Kernel, typename Stage>
+NpuOpsKernel DescribeStage([[maybe_unused]] const char* name) {
+#if !defined(NPU_OPS_ONLY_TYPE)
+  if constexpr (!std::is_void_v<Stage>) return Describe<StageOf<Kernel, Stage> >(name, "");
+#endif
+  return {};
+}
+
+template <typename Kernel, typename... Actions>
+void DescribeActions(NpuOpsKernel& kernel, ActionList<Actions...>) {
+  static const NpuOpsKernel stages[] = {
+      DescribeStage<Kernel, typename ActionTraits<Actions>::Stage>(kernel.name)...};
+  kernel.kind = NPU_OPS_ROWS;
+  kernel.only_outputs = (1u << Kernel::kOutputs) - 1;
+  kernel.action_count = sizeof...(Actions);
+  kernel.actions = kWiring<Kernel>.actions;
+  kernel.stages = stages;
+  kernel.row_wires = kWiring<Kernel>.row_wires;
+}
+
+template <typename Kernel>
 NpuOpsKernel Describe(const char* name, const char* type_name) {
   static_assert(Kernel::kInputs <= NPU_OPS_MAX_INPUTS && Kernel::kOutputs <= NPU_OPS_MAX_OUTPUTS &&
-                    Kernel::kAttributes <= NPU_OPS_MAX_ATTRIBUTES &&
-                    Kernel::kScratch <= NPU_OPS_MAX_SCRATCH && Kernel::kMasks <= NPU_OPS_MAX_MASKS,
+                    Kernel::kAttributes <= NPU_OPS_MAX_ATTRIBUTES,
                 "the kernel declares more tensors than a Tile has: see npu_ops/dtype.h");
   NpuOpsKernel kernel = {};
-  kernel.struct_size = sizeof kernel;
   kernel.kind = Kernel::kFills ? NPU_OPS_FILL : NPU_OPS_ELEMENTWISE;
   kernel.name = name;
   kernel.type_name = type_name;
   kernel.inputs = Kernel::kInputs;
   kernel.outputs = Kernel::kOutputs;
-  kernel.scratch = Kernel::kScratch;
-  kernel.masks = Kernel::kMasks;
   kernel.attributes = Kernel::kAttributes;
   kernel.reads = Kernel::kReads;
-  kernel.ignores_attribute_values = !Kernel::kBranchesOnAttributes;
+  kernel.branches_on_attributes = Kernel::kBranchesOnAttributes;
+  if constexpr (kReducesRows<Kernel>) {
+    DescribeActions<Kernel>(kernel, typename Kernel::Actions{});
+  } else {
 #if defined(NPU_OPS_ONLY_TYPE)
-  constexpr uint32_t kOnly = (NPU_OPS_ONLY_OUTPUTS) & ((1u << Kernel::kOutputs) - 1);
-  static const NpuOpsHostLoop loop = {host::kIsa, NPU_OPS_ONLY_TYPE, [](const NpuOpsSpan* span) {
-                                        host::Loop<Kernel, NPU_OPS_ONLY_TYPE, kOnly>::Run(*span);
-                                      }};
-  kernel.host_loop_count = 1;
-  kernel.host_loops = &loop;
-  kernel.only_outputs = kOnly;
+    constexpr uint32_t kOnly = (NPU_OPS_ONLY_OUTPUTS) & ((1u << Kernel::kOutputs) - 1);
+    kernel.host[host::kIsa][NPU_OPS_ONLY_TYPE] = [](const NpuOpsSpan* span) {
+      host::Loop<Kernel, NPU_OPS_ONLY_TYPE, kOnly>::Run(*span);
+    };
+    kernel.only_outputs = kOnly;
 #else
-  kernel.checked = &checked::RunStage<Kernel>;
+    kernel.checked = &checked::RunStage<Kernel>;
 #endif
+  }
   return kernel;
 }
 
 template <uint32_t N>
 struct Table {
   NpuOpsKernel kernels[N];
-  const NpuOpsKernel* pointers[N] = {};
-  NpuOpsHostLoop host_loops[N][NPU_OPS_ISA_COUNT * NPU_OPS_RESULT_TYPE_COUNT] = {};
   NpuOpsTable table = {};
 
   const NpuOpsTable* Link() {
-    for (uint32_t i = 0; i < N; ++i) pointers[i] = &kernels[i];
 #if !defined(NPU_OPS_ONLY_TYPE) && !defined(NPU_OPS_ONLY_STAGE)
     AddLoops(NPU_OPS_ISA_BASELINE, loops::baseline);
 #endif
@@ -106,15 +145,14 @@ struct Table {
 #elif defined(NPU_OPS_HAS_neon)
     AddLoops(NPU_OPS_ISA_NEON, loops::neon);
 #endif
-    table = {NPU_OPS_ABI_VERSION, sizeof table, N, pointers};
+    table = {NPU_OPS_ABI_VERSION, N, kernels};
     return &table;
   }
 
   void AddLoops(NpuOpsIsa isa, const HostLoops* built) {
     for (uint32_t i = 0; i < N; ++i) {
-      kernels[i].host_loops = host_loops[i];
       for (int type = 0; type < NPU_OPS_RESULT_TYPE_COUNT; ++type) {
-        host_loops[i][kernels[i].host_loop_count++] = {isa, type, built[i].by_result_type[type]};
+        kernels[i].host[isa][type] = built[i].by_result_type[type];
       }
     }
   }

@@ -1,4 +1,4 @@
-// Element types. The values are part of the ABI: append, never renumber.
+// Element types, and the limits of a kernel. Both are part of the op ABI.
 // No includes, because CANN's run-time compiler reads this file too.
 #ifndef NPU_OPS_DTYPE_H_
 #define NPU_OPS_DTYPE_H_
@@ -29,15 +29,15 @@ typedef enum NpuOpsDType {
   NPU_OPS_FLOAT8_E8M0FNU = 20,
 } NpuOpsDType;
 
-// The limits are the runtime's, and may rise: no struct of the ABI depends on them.
 enum {
   NPU_OPS_RESULT_TYPE_COUNT = 4,
-  NPU_OPS_FORMAT_COUNT = NPU_OPS_RESULT_TYPE_COUNT,
   NPU_OPS_MAX_INPUTS = 16,
   NPU_OPS_MAX_OUTPUTS = 8,
   NPU_OPS_MAX_ATTRIBUTES = 24,
   NPU_OPS_MAX_SCRATCH = 16,
   NPU_OPS_MAX_MASKS = 6,
+  NPU_OPS_MAX_ACTIONS = 32,  // of a row kernel
+  NPU_OPS_MAX_WIRES = 64,
 };
 
 #endif  // NPU_OPS_DTYPE_H_

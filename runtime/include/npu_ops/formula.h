@@ -75,12 +75,12 @@ __aicore__ inline void RunAsStep(const Tile<T>& tile, const AscendC::LocalTensor
   inner.output[0] = dst;
   inner.count = tile.count;
   inner.wanted = 1;
-  inner.result_type = inner.format = sizeof(T) == 4 ? NPU_OPS_FLOAT32 : NPU_OPS_FLOAT64;
+  inner.result_type = sizeof(T) == 4 ? NPU_OPS_FLOAT32 : NPU_OPS_FLOAT64;
 #if !defined(NPU_OPS_HOST_ISA)
-  for (int32_t i = 0; i < NPU_OPS_MAX_SCRATCH; ++i) inner.scratch[i] = tile.scratch[i];
-  for (int32_t i = 0; i < NPU_OPS_MAX_MASKS; ++i) inner.mask[i] = tile.mask[i];
-  inner.scratch_taken = tile.scratch_taken;
-  inner.masks_taken = tile.masks_taken;
+  for (int32_t i = 0; i < NPU_OPS_MAX_SCRATCH; ++i) inner.pool.scratch[i] = tile.pool.scratch[i];
+  for (int32_t i = 0; i < NPU_OPS_MAX_MASKS; ++i) inner.pool.mask[i] = tile.pool.mask[i];
+  inner.pool.scratch_taken = tile.pool.scratch_taken;
+  inner.pool.masks_taken = tile.pool.masks_taken;
 #endif
   Kernel::Compute(inner);
 }

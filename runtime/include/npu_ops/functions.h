@@ -1,6 +1,5 @@
 // Functions that the card has no instruction for. `dst` may be any of the sources.
-// docs/reference/instructions.md gives their bounds. A released one must never come to hold more
-// temporaries or masks: a card compiles today's text, with the counts of the op's library.
+// docs/reference/instructions.md gives their bounds.
 #ifndef NPU_OPS_FUNCTIONS_H_
 #define NPU_OPS_FUNCTIONS_H_
 

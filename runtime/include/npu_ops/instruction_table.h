@@ -4,7 +4,7 @@
 //
 // Columns:
 //   name       in Ascend C
-//   opcode     and its number, which is part of the op ABI: append, never renumber
+//   opcode     and its number, which is part of the op ABI
 //   signature  Unary (dst, a), Binary (dst, a, b) or Scalar (dst, a, scalar). BinaryInto and
 //              ScalarInto also read dst. Own has it, and its rules, written out
 //   types      the set of element types, from planner/instruction.h

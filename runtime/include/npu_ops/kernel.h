@@ -23,12 +23,13 @@ struct Tile {
   int32_t count;    // whole repeats on a card; lanes past the data hold garbage
   uint32_t wanted;  // a bit for each output; touch no other, nor inputs that only others read
   NpuOpsDType result_type;
-  NpuOpsDType format;  // the same, under its released name
 
-  // A kernel may use the first kScratch and kMasks by number. Temporary and Mask take the rest.
-  AscendC::LocalTensor<T> scratch[NPU_OPS_MAX_SCRATCH];
-  AscendC::LocalTensor<uint8_t> mask[NPU_OPS_MAX_MASKS];
-  mutable int32_t scratch_taken, masks_taken;
+  // What Temporary and Mask borrow from, which a kernel leaves to them. Unused on the host.
+  struct {
+    AscendC::LocalTensor<T> scratch[NPU_OPS_MAX_SCRATCH];
+    AscendC::LocalTensor<uint8_t> mask[NPU_OPS_MAX_MASKS];
+    mutable int32_t scratch_taken, masks_taken;
+  } pool;
 
   __aicore__ inline bool Wants(int index) const { return (wanted >> index & 1) != 0; }
 };
@@ -74,21 +75,22 @@ class Borrowed : public AscendC::LocalTensor<T> {
 template <typename T>
 struct Temporary : Borrowed<T> {
   __aicore__ inline explicit Temporary(const Tile<T>& tile)
-      : Borrowed<T>(tile.scratch, tile.scratch_taken) {}
+      : Borrowed<T>(tile.pool.scratch, tile.pool.scratch_taken) {}
 };
 
 // The same for the result of a comparison.
 struct Mask : Borrowed<uint8_t> {
   template <typename T>
-  __aicore__ inline explicit Mask(const Tile<T>& tile) : Borrowed(tile.mask, tile.masks_taken) {}
+  __aicore__ inline explicit Mask(const Tile<T>& tile)
+      : Borrowed(tile.pool.mask, tile.pool.masks_taken) {}
 };
 
-// A kernel derives from one of these two, and hides the members that differ.
+// A kernel derives from one of these two or from RowKernel, and hides the members that differ.
 
 // Defines `template <typename T> static void Compute(const Tile<T>&)`.
 struct Elementwise {
   static constexpr bool kFills = false;
-  static constexpr int kInputs = 1, kOutputs = 1, kAttributes = 0, kScratch = 0, kMasks = 0;
+  static constexpr int kInputs = 1, kOutputs = 1, kAttributes = 0;
   // For each output, a bit for each input that it needs. Autograd saves only those.
   static constexpr uint32_t kReads[NPU_OPS_MAX_OUTPUTS] = {~0u, ~0u, ~0u, ~0u, ~0u, ~0u, ~0u, ~0u};
   // If false, a launch with new values of the attributes reuses the plan of an earlier one.

@@ -84,7 +84,7 @@ __aicore__ inline bool All(const AscendC::LocalTensor<uint8_t>& mask, int32_t co
 
 #elif !defined(NPU_OPS_PIPELINE_ORDERED_H_)
 
-// One record, so that a released op does not fix how a card does it.
+// One record, which the runtime turns into the instructions of the chip that it checks for.
 __aicore__ inline bool All(const AscendC::LocalTensor<uint8_t>& mask, int32_t count,
                            checked::Site site = {}) {
   return Issue(site, NPU_OPS_OP_ALL, {mask}, count) != 0;

@@ -1,8 +1,8 @@
 """Kernels by themselves: loaded from a file and launched on tensors, with no op around them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import torch
 from npu_ops._native import core
@@ -16,14 +16,24 @@ def load(library: Path, source: str) -> list[Kernel]:
     return list(core.load_kernels(str(library), source))
 
 
-Floats = Sequence[float]
-try_launch: Callable[
-    [Kernel, torch.dtype, Sequence[int], Tensors, Tensors, Floats, Floats], str | None
-] = core.try_launch
-"""Takes a kernel, its result type, a shape, its inputs, outputs and attributes, and a factor for
-each output's sums, or none.
+class _TryLaunch(Protocol):
+    def __call__(
+        self,
+        kernel: Kernel,
+        result_type: torch.dtype,
+        shape: Sequence[int],
+        inputs: Tensors,
+        outputs: Tensors,
+        attributes: Sequence[float],
+        factors: Sequence[float],
+        row_axes: int = 0,
+    ) -> str | None: ...
+
+
+try_launch: _TryLaunch = core.try_launch
+"""Runs a kernel and returns None, or with nothing written, returns why it cannot run now.
 
 The tensors must be just data, as `core.kernel_may_read` tells. Inputs broadcast to the shape, and
-an output that is smaller receives sums. An output is None if it is not wanted. Returns None, or
-with nothing written, why the kernel cannot run now.
+an output that is smaller receives sums, times its factor if there are any. An output is None if it
+is not wanted. For a row kernel, the last `row_axes` axes of the shape are the row.
 """

@@ -2,7 +2,6 @@
 
 import ctypes
 import signal
-import subprocess
 import sys
 
 import npu_ops
@@ -159,10 +158,6 @@ def test_without_a_child_the_check_runs_here(obstacle, kernel_cache, monkeypatch
 def test_the_check_tries_every_entry():
     assert served()
     assert all(cann.calls(f"npu_ops_sqrt_{entry}") for entry in ("dense", "tiled", "wide"))
-
-
-def test_released_op_wheels_serve(released_ops):
-    assert subprocess.check_output([sys.executable, *released_ops[1]], text=True) == "as the CPU\n"
 
 
 def test_a_rejected_binary_is_not_unloaded(fork):

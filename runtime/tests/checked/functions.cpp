@@ -16,9 +16,10 @@ __aicore__ inline void Exp(const Tile<T>& tile, const AscendC::LocalTensor<T>& d
 template <typename T>
 __aicore__ inline void SignBit(const Tile<T>& tile, const AscendC::LocalTensor<T>& dst,
                                const AscendC::LocalTensor<T>& x) {
-  npu_ops::SignBit(tile, tile.mask[0], x);
+  const Mask negative(tile);
+  npu_ops::SignBit(tile, negative, x);
   AscendC::Duplicate(dst, 1.0f, tile.count);
-  AscendC::Select(dst, tile.mask[0], dst, 0.0f, kOrScalar, tile.count);
+  AscendC::Select(dst, negative, dst, 0.0f, kOrScalar, tile.count);
 }
 
 }  // namespace
@@ -38,7 +39,6 @@ __aicore__ inline void SignBit(const Tile<T>& tile, const AscendC::LocalTensor<T
     Tile<T> tile{};                                                                 \
     tile.count = simd::kTensorRegisters * simd::kLanes<T>;                          \
     const Temporary<T> x(tile), y(tile);                                            \
-    tile.mask[0] = {y.registers};                                                   \
     for (int64_t i = 0; i < count; i += tile.count) {                               \
       __builtin_memcpy(x.registers, xs + i, tile.count * sizeof(T));                \
       __builtin_memcpy(y.registers, ys + i, tile.count * sizeof(T));                \
@@ -57,15 +57,15 @@ FUNCTIONS(EXPORT)
 // temporaries and masks are left for the function.
 #define DEFINE(Name, ...)                                                                \
   struct Kernel##Name : Elementwise {                                                    \
-    static constexpr int kInputs = 2, kAttributes = 3, kMasks = 1;                       \
+    static constexpr int kInputs = 2, kAttributes = 3;                                   \
     static void Compute(const Tile<float>& tile) {                                       \
       const AscendC::LocalTensor<float>& dst = tile.output[0];                           \
       const int shared = tile.attribute[0];                                              \
       if (shared) AscendC::Adds(Bits(dst), Bits(tile.input[shared - 1]), 0, tile.count); \
       [[maybe_unused]] const auto &x = shared == 1 ? dst : tile.input[0],                \
                                   &y = shared == 2 ? dst : tile.input[1];                \
-      tile.scratch_taken = NPU_OPS_MAX_SCRATCH - tile.attribute[1];                      \
-      tile.masks_taken = NPU_OPS_MAX_MASKS - tile.attribute[2];                          \
+      tile.pool.scratch_taken = NPU_OPS_MAX_SCRATCH - tile.attribute[1];                 \
+      tile.pool.masks_taken = NPU_OPS_MAX_MASKS - tile.attribute[2];                     \
       Name(tile, dst, __VA_ARGS__);                                                      \
     }                                                                                    \
   };

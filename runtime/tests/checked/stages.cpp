@@ -15,17 +15,18 @@ struct Identity : Elementwise {
   static void Compute(const Tile& t) { Muls(t.output[0], t.input[0], 1.0f, t.count); }
 };
 
-// With numbered scratch: in0 + in1, in0 * in2 and in1 - in3.
+// in0 + in1, in0 * in2 and in1 - in3.
 struct Widest : Elementwise {
-  static constexpr int kInputs = 4, kOutputs = 3, kScratch = 8, kMasks = 2;
+  static constexpr int kInputs = 4, kOutputs = 3;
   static constexpr uint32_t kReads[] = {0b0011, 0b0101, 0b1010};
 
   static void Compute(const Tile& t) {
     if (t.Wants(0)) Add(t.output[0], t.input[0], t.input[1], t.count);
     if (t.Wants(1)) Mul(t.output[1], t.input[0], t.input[2], t.count);
     if (!t.Wants(2)) return;
-    Sub(t.scratch[7], t.input[1], t.input[3], t.count);
-    Muls(t.output[2], t.scratch[7], 1.0f, t.count);
+    const Temporary difference(t);
+    Sub(difference, t.input[1], t.input[3], t.count);
+    Muls(t.output[2], difference, 1.0f, t.count);
   }
 };
 
@@ -60,17 +61,16 @@ struct WritesItsInput : Elementwise {
   }
 };
 
-struct UsesUndeclaredScratch : Elementwise {
+struct UsesAnEmptyTensor : Elementwise {
   static void Compute(const Tile& t) {
-    Abs(t.scratch[0], t.input[0], t.count);  // out-of-bounds
+    Abs(LocalTensor<float>(), t.input[0], t.count);  // out-of-bounds
   }
 };
 
-struct ReliesOnScratch : Elementwise {
-  static constexpr int kScratch = 1;
-
+struct ReliesOnAFreshTemporary : Elementwise {
   static void Compute(const Tile& t) {
-    Add(t.output[0], t.input[0], t.scratch[0], t.count);  // uninitialised
+    const Temporary fresh(t);
+    Add(t.output[0], t.input[0], fresh, t.count);  // uninitialised
   }
 };
 
@@ -198,8 +198,8 @@ const NpuOpsKernel kKernels[] = {
     NPU_OPS_KERNEL("inexact", Inexact),
     NPU_OPS_KERNEL("multiply_adds", MultiplyAdds),
     NPU_OPS_KERNEL("writes_its_input", WritesItsInput),
-    NPU_OPS_KERNEL("uses_undeclared_scratch", UsesUndeclaredScratch),
-    NPU_OPS_KERNEL("relies_on_scratch", ReliesOnScratch),
+    NPU_OPS_KERNEL("uses_an_empty_tensor", UsesAnEmptyTensor),
+    NPU_OPS_KERNEL("relies_on_a_fresh_temporary", ReliesOnAFreshTemporary),
     NPU_OPS_KERNEL("relies_on_an_earlier_temporary", ReliesOnAnEarlierTemporary),
     NPU_OPS_KERNEL("writes_part_of_its_output", WritesPartOfItsOutput),
     NPU_OPS_KERNEL("forgets_its_output", ForgetsItsOutput),

@@ -5,8 +5,6 @@
 
 template <uint32_t N>
 static const NpuOpsTable* TableOf(const NpuOpsKernel (&kernels)[N]) {
-  static const NpuOpsKernel* pointers[N];
-  for (uint32_t i = 0; i < N; ++i) pointers[i] = &kernels[i];
-  static const NpuOpsTable table = {NPU_OPS_ABI_VERSION, sizeof table, N, pointers};
+  static const NpuOpsTable table = {NPU_OPS_ABI_VERSION, N, kernels};
   return &table;
 }

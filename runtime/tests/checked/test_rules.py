@@ -74,8 +74,8 @@ def test_wrong_stage_raises(stages, struct, rule, line, core):
 
 def test_absent_tensors_are_called_by_their_names(stages):
     x, out = torch.ones(100), torch.zeros(100)
-    with pytest.raises(RuntimeError, match="a missing temporary"):
-        run_stage(stages["uses_undeclared_scratch"])
+    with pytest.raises(RuntimeError, match="a tensor with no memory"):
+        run_stage(stages["uses_an_empty_tensor"])
     with pytest.raises(RuntimeError, match="the unwanted output 0; ask"):
         simulate(stages["ignores_wants"], torch.float32, [x, x], [None, out], CHIPS["910B1"])
     with pytest.raises(RuntimeError, match="input 1, which by kReads no wanted output needs"):

@@ -21,17 +21,17 @@ void Forward(const NpuOpsStage& stage) {
 
 struct AnyElementwise : Elementwise {
   static constexpr int kInputs = NPU_OPS_MAX_INPUTS, kOutputs = NPU_OPS_MAX_OUTPUTS;
-  static constexpr int kAttributes = NPU_OPS_MAX_ATTRIBUTES, kScratch = NPU_OPS_MAX_SCRATCH,
-                       kMasks = NPU_OPS_MAX_MASKS;
+  static constexpr int kAttributes = NPU_OPS_MAX_ATTRIBUTES;
 
   static void Compute(const Tile<float>& tile) {
-    NpuOpsLocal inputs[kInputs], outputs[kOutputs], scratch[kScratch], masks[kMasks];
+    NpuOpsLocal inputs[kInputs], outputs[kOutputs], scratch[NPU_OPS_MAX_SCRATCH],
+        masks[NPU_OPS_MAX_MASKS];
     std::ranges::copy(tile.input, inputs);
     std::ranges::copy(tile.output, outputs);
-    std::ranges::copy(tile.scratch, scratch);
-    std::ranges::copy(tile.mask, masks);
-    Forward({sizeof(NpuOpsStage), tile.count, port, tile.wanted, tile.result_type, inputs, outputs,
-             scratch, masks, tile.attribute, kInputs, kOutputs, kScratch, kMasks,
+    std::ranges::copy(tile.pool.scratch, scratch);
+    std::ranges::copy(tile.pool.mask, masks);
+    Forward({tile.count, port, tile.wanted, tile.result_type, inputs, outputs, scratch, masks,
+             tile.attribute, kInputs, kOutputs, NPU_OPS_MAX_SCRATCH, NPU_OPS_MAX_MASKS,
              NPU_OPS_MAX_ATTRIBUTES});
   }
 };
@@ -39,8 +39,7 @@ struct AnyElementwise : Elementwise {
 struct AnyFill : Filling {
   static void Fill(const AscendC::LocalTensor<uint32_t>& words, NpuOpsDType dtype, int32_t count) {
     const NpuOpsLocal output = words;
-    Forward({sizeof(NpuOpsStage), count, port, 1, dtype, nullptr, &output, nullptr, nullptr,
-             nullptr, 0, 1, 0, 0, 0});
+    Forward({count, port, 1, dtype, nullptr, &output, nullptr, nullptr, nullptr, 0, 1, 0, 0, 0});
   }
 };
 

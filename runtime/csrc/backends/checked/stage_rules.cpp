@@ -35,24 +35,13 @@ StageRules::StageRules(const Kernel& kernel, const NpuOpsStage& given, UnifiedBu
     const NpuOpsLocal absent{-kAbsent * (1 + NPU_OPS_MAX_INPUTS + i), 0, 0};
     spoil(outputs_[i] = given.wanted >> i & 1 ? given.outputs[i] : absent);
   }
-  const auto share = [&](const NpuOpsLocal* tensors, int count, int declared) {
-    for (int i = 0; i < count; ++i) {
-      if (i < declared) spoil(tensors[i]);
-      if (i >= declared && tensors[i].bytes > 0) untaken_.push_back(tensors[i]);
-    }
-  };
-  share(given.scratch, given.scratch_count, kernel.scratch);
-  share(given.masks, given.mask_count, kernel.masks);
   stage_.inputs = inputs_.data();
   stage_.outputs = outputs_.data();
 }
 
 void StageRules::Before(const Instruction& instruction) {
   const NpuOpsLocal* tensors = instruction.tensors;
-  if (instruction.opcode == NPU_OPS_OP_TAKE) {
-    took_nothing_ |= tensors[0].bytes == 0;
-    std::erase_if(untaken_, [&](const auto& spare) { return Holds(spare, tensors[0].address); });
-  }
+  if (instruction.opcode == NPU_OPS_OP_TAKE) took_nothing_ |= tensors[0].bytes == 0;
   if (instruction.opcode == NPU_OPS_OP_DUMP_TENSOR) RequirePresent(tensors[0]);
   if (instruction.opcode == NPU_OPS_OP_ALL) RequireAnswerable(instruction);
   if (!instruction.is_vector()) return;
@@ -111,15 +100,12 @@ void StageRules::Finish() const {
 }
 
 void StageRules::RequirePresent(const NpuOpsLocal& tensor) const {
-  const auto holds = [&](const NpuOpsLocal& spare) { return Holds(spare, tensor.address); };
   const bool is_empty = tensor.address == 0 && tensor.bytes == 0;
   if (is_empty && took_nothing_) {
     Violate(rule::kUninitialised, "the kernel reads a Temporary or a Mask that nothing writes");
   }
-  if (is_empty || std::ranges::any_of(untaken_, holds)) {
-    Violate(rule::kBounds,
-            "the kernel uses a missing temporary: scratch or a mask past those that "
-            "kScratch and kMasks declare. Take a Temporary or a Mask instead");
+  if (is_empty) {
+    Violate(rule::kBounds, "the kernel uses a tensor with no memory. Take a Temporary or a Mask");
   }
   if (tensor.address >= 0) return;
   const int64_t number = (kAbsent / 2 - tensor.address) / kAbsent - 1;

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <array>
-#include <vector>
 
 #include "backends/checked/fault.h"
 #include "backends/checked/unified_buffer.h"
@@ -13,7 +12,7 @@ namespace npu_ops::checked {
 // Watches one run of a stage.
 class StageRules {
  public:
-  // Spoils the outputs, and the scratch and masks that the kernel uses by number.
+  // Spoils the outputs.
   StageRules(const Kernel& kernel, const NpuOpsStage& given, UnifiedBuffer& memory);
   StageRules(const StageRules&) = delete;
 
@@ -45,8 +44,7 @@ class StageRules {
   NpuOpsStage stage_;
   std::array<NpuOpsLocal, NPU_OPS_MAX_INPUTS> inputs_{};
   std::array<NpuOpsLocal, NPU_OPS_MAX_OUTPUTS> outputs_{};
-  std::vector<NpuOpsLocal> untaken_;  // scratch and masks that are not declared, nor yet taken
-  bool took_nothing_ = false;         // the planner makes no room for what no instruction uses
+  bool took_nothing_ = false;  // the planner makes no room for what no instruction uses
   std::array<Write, NPU_OPS_MAX_OUTPUTS> last_writes_{};
   Site last_{nullptr, 0}, first_garbage_{nullptr, 0};
 };

@@ -121,8 +121,9 @@ inline void Narrow(void* to, NpuOpsDType to_dtype, const void* from, bool from_d
 template <typename To, typename From>
 void Truncate(void* to, const From* from, int64_t count) {
   constexpr From kLowest = std::numeric_limits<To>::min();
+  constexpr From kBeyond = From{2} * (std::numeric_limits<To>::max() / 2 + 1);
   for (int64_t i = 0; i < count; ++i) {
-    static_cast<To*>(to)[i] = from[i] >= -kLowest  ? std::numeric_limits<To>::max()
+    static_cast<To*>(to)[i] = from[i] >= kBeyond   ? std::numeric_limits<To>::max()
                               : from[i] >= kLowest ? static_cast<To>(from[i])
                               : from[i] < 0        ? std::numeric_limits<To>::min()
                                                    : 0;
@@ -134,6 +135,7 @@ void ToInteger(void* to, NpuOpsDType dtype, const From* from, int64_t count) {
   if (dtype == NPU_OPS_INT64) return Truncate<int64_t>(to, from, count);
   if (dtype == NPU_OPS_INT32) return Truncate<int32_t>(to, from, count);
   if (dtype == NPU_OPS_INT16) return Truncate<int16_t>(to, from, count);
+  if (dtype == NPU_OPS_UINT8) return Truncate<uint8_t>(to, from, count);
   Truncate<int8_t>(to, from, count);
 }
 

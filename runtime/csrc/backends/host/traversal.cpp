@@ -179,7 +179,7 @@ void Traversal::LayOutSums(const Launch& launch, int output, uint64_t swept) {
     layout.strides[axis] = kept ? layout.size : 0;
     if (kept) layout.size *= (layout.spanned >> axis & 1) ? launch.sizes[axis] : extents[axis];
   }
-  layout.in_loop = launch.kernel->loops_add_to_sums;
+  layout.in_loop = launch.outputs.size() > 1;
   int64_t columns = 1;
   for (int axis = 0; axis <= last_column_axis; columns *= launch.sizes[axis++]) {
     layout.in_loop &= layout.strides[axis] == columns;

@@ -13,17 +13,7 @@ namespace npu_ops::host {
 inline NpuOpsSpan MakeSpan(const Launch& launch, int64_t count, int64_t rows, bool streaming,
                            const NpuOpsSpanOperand* inputs, const NpuOpsSpanOperand* outputs,
                            const int64_t* ahead) {
-  return {sizeof(NpuOpsSpan),
-          streaming,
-          count,
-          rows,
-          inputs,
-          outputs,
-          launch.attributes.begin(),
-          launch.inputs.size(),
-          launch.outputs.size(),
-          launch.attributes.size(),
-          ahead};
+  return {streaming, count, rows, inputs, outputs, launch.attributes.begin(), ahead};
 }
 
 // What the workers of a launch share.

@@ -2,8 +2,6 @@
 #ifndef NPU_OPS_CHECKED_STAGE_H_
 #define NPU_OPS_CHECKED_STAGE_H_
 
-#include <algorithm>
-
 #include "npu_ops/checked/stage_abi.h"
 #include "npu_ops/kernel.h"
 
@@ -24,13 +22,12 @@ void RunStage(const NpuOpsStage* stage) {
     Tile<float> tile;
     Unpack(tile.input, stage->inputs, Kernel::kInputs);
     Unpack(tile.output, stage->outputs, Kernel::kOutputs);
-    Unpack(tile.scratch, stage->scratch, std::min<int>(stage->scratch_count, NPU_OPS_MAX_SCRATCH));
-    Unpack(tile.mask, stage->masks, std::min<int>(stage->mask_count, NPU_OPS_MAX_MASKS));
-    tile.scratch_taken = Kernel::kScratch;
-    tile.masks_taken = Kernel::kMasks;
+    Unpack(tile.pool.scratch, stage->scratch, stage->scratch_count);
+    Unpack(tile.pool.mask, stage->masks, stage->mask_count);
+    tile.pool.scratch_taken = tile.pool.masks_taken = 0;
     tile.count = stage->count;
     tile.wanted = stage->wanted;
-    tile.result_type = tile.format = result_type;
+    tile.result_type = result_type;
     for (int i = 0; i < Kernel::kAttributes; ++i) tile.attribute[i] = stage->attributes[i];
     Kernel::Compute(tile);
   }

@@ -1,5 +1,5 @@
 // How Ascend C built against the checked backend's headers talks to the checker: each API call
-// becomes one record. Part of the op ABI: append to the enums, never renumber.
+// becomes one record. Part of the op ABI.
 #ifndef NPU_OPS_CHECKED_STAGE_ABI_H_
 #define NPU_OPS_CHECKED_STAGE_ABI_H_
 
@@ -58,7 +58,6 @@ typedef struct NpuOpsLocal {
 } NpuOpsLocal;
 
 typedef struct NpuOpsInstruction {
-  uint32_t struct_size;
   int32_t opcode;  // NpuOpsOpcode
   const char* file;
   int32_t line;
@@ -77,7 +76,6 @@ typedef struct NpuOpsPort {
 
 // One Tile, or the arguments of a fill, whose words are outputs[0].
 typedef struct NpuOpsStage {
-  uint32_t struct_size;
   int32_t count;
   NpuOpsPort port;
   uint32_t wanted;

@@ -223,18 +223,15 @@ class Loop {
   template <uint32_t Constant>
   static NPU_OPS_INLINE void RunBlock(Cursors& now, const T* attributes,
                                       const Register* constants) {
-    Block input[kInputs] = {}, output[kOutputs] = {}, scratch[NPU_OPS_MAX_SCRATCH],
-          mask[NPU_OPS_MAX_MASKS];
+    Block input[kInputs] = {}, output[kOutputs] = {};
     Tile<T> tile;
     Bind<kInputs>(tile.input, input);
     Bind<kOutputs>(tile.output, output);
-    Bind<Kernel::kScratch>(tile.scratch, scratch);
-    Bind<Kernel::kMasks>(tile.mask, mask);
     tile.count = kCount;
     tile.wanted = now.wanted();
     _Pragma("GCC unroll 32") for (int i = 0; i < Kernel::kAttributes; ++i) tile.attribute[i] =
         attributes[i];
-    tile.result_type = tile.format = ResultType;
+    tile.result_type = ResultType;
     NPU_OPS_UNROLL
     for (int i = 0; i < kInputs; ++i) {
       const bool constant = (Constant >> i & 1) != 0;

@@ -42,12 +42,11 @@ class TileRunner {
       if (step_.Output(i).route != kAbsent) tile_.wanted |= 1u << i;
       if (step_.Output(i).route == kCast) narrowed_ |= 1u << i;
     }
-    for (int32_t i = 0; i < buffers.temporary_count; ++i) tile_.scratch[i] = work.Scratch(i);
-    for (int32_t i = 0; i < buffers.mask_count; ++i) tile_.mask[i] = work.Mask(i);
+    for (int32_t i = 0; i < buffers.temporary_count; ++i) tile_.pool.scratch[i] = work.Scratch(i);
+    for (int32_t i = 0; i < buffers.mask_count; ++i) tile_.pool.mask[i] = work.Mask(i);
     for (int32_t i = 0; i < Kernel::kAttributes; ++i) tile_.attribute[i] = step_.attributes[i];
-    tile_.scratch_taken = Kernel::kScratch;
-    tile_.masks_taken = Kernel::kMasks;
-    tile_.result_type = tile_.format = static_cast<NpuOpsDType>(buffers.result_type);
+    tile_.pool.scratch_taken = tile_.pool.masks_taken = 0;
+    tile_.result_type = static_cast<NpuOpsDType>(buffers.result_type);
 #if defined(NPU_OPS_HAS_GUARD)
     core_guard = &guard_;
     if (buffers.guard == kNone) return;

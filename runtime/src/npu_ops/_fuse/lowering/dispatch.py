@@ -378,9 +378,7 @@ def _imported_row(name: str) -> elementwise_ops.Row | None:
     for op in _ops.imported():
         description = op.description
         kernel = description.forward
-        plain = not (
-            kernel.attributes or kernel.scratch or kernel.masks or description.rounds_operands
-        )
+        plain = not (kernel.attributes or description.rounds_operands)
         simple = all(not form.options for form in description.forms) and not kernel.fills
         if (
             description.name == f"aten::{name}"
