@@ -5,7 +5,6 @@ import importlib.machinery
 import importlib.util
 import os
 import sys
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from types import ModuleType
@@ -40,8 +39,6 @@ def start() -> None:
         parts = ["_ascend"]
     else:
         _keep_torch_npu_out(_choice.name)
-        if _setting() == "auto":
-            _warn_of_other_accelerator()
         parts = ["_embedded", f"_{_choice.name}"]
     for part in parts:
         importlib.import_module(f"npu_ops.{part}").install()
@@ -80,10 +77,13 @@ def _choose() -> Choice:
         return Choice(value, f"NPU_OPS_BACKEND={value}{note}")
     if _torch_npu_is_installed():
         return Choice("ascend", "torch_npu is installed")
+    if other := _other_accelerator():
+        return Choice("off", f"torch_npu is not installed, and torch's accelerator is {other}")
     return Choice("host", "torch_npu is not installed")
 
 
-def _warn_of_other_accelerator() -> None:
+def _other_accelerator() -> str | None:
+    """A GPU that works. The embedded device would take its place as torch's accelerator."""
     import torch
 
     # Asked in the usual way, CUDA would start, and the process could no longer fork.
@@ -95,14 +95,7 @@ def _warn_of_other_accelerator() -> None:
     finally:
         if unset:
             del os.environ[check]
-    if usable:
-        warnings.warn(
-            f"npu_ops is making its embedded npu device torch's accelerator, in place of "
-            f"{usable[0]}. To leave torch as it is, set NPU_OPS_BACKEND=off. To keep the device "
-            "without this warning, set NPU_OPS_BACKEND=host.",
-            RuntimeWarning,
-            stacklevel=2,
-        )
+    return usable[0] if usable else None
 
 
 def _has_stand_in() -> bool:

@@ -3,8 +3,6 @@
 import hashlib
 import os
 import re
-import shlex
-import subprocess
 import sys
 import sysconfig
 import tempfile
@@ -12,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import torch
-from npu_ops import _cache
+from npu_ops import _cache, _compiler
 
 _PACKAGE = Path(__file__).parent
 _SOURCES = _PACKAGE / "bridge_source"
@@ -39,6 +37,9 @@ def find_or_build() -> Path:
         try:
             if not (place / name).exists():
                 _build(place / name)
+        except _compiler.CompilerError as error:
+            needs = "The bridge needs g++ 11 or later and Python's headers"
+            raise _failure(f"{error}. {needs}") from None
         except OSError as error:
             if not (place / name).is_dir():  # otherwise another machine finished first
                 raise _failure(
@@ -60,7 +61,7 @@ def _libc() -> str | None:
 
 
 def _build(folder: Path) -> None:
-    folder.parent.mkdir(parents=True, exist_ok=True)
+    _cache.create(folder.parent)
     with tempfile.TemporaryDirectory(dir=folder.parent, suffix=".partial") as scratch:
         staged = Path(scratch, "bridge")
         staged.mkdir()
@@ -78,33 +79,19 @@ def _build_extension(unit: Path, folder: Path) -> None:
     ours = [_SOURCES, _PACKAGE / "include", _PACKAGE / "include/npu_ops/checked"]
     python = sysconfig.get_path("include")
     theirs = [_TORCH / "include", _TORCH / "include/torch/csrc/api/include", python]
-    _run_compiler(
+    _compiler.run(
         *_flags("optimise"),
         *_flags("compile"),
         *(f"-I{path}" for path in ours),
         *(f"-isystem{path}" for path in theirs),
-        *shlex.split(os.environ.get("CXXFLAGS", "")),
+        *_compiler.words("CXXFLAGS"),
         *("-c", unit, "-o", objects),
+        most_errors=10,
     )
-    _run_compiler(
+    _compiler.run(
         *("-shared", "-s", objects, "-o", folder / f"{unit.stem}.so", f"-L{_PACKAGE}"),
         *(f"-L{_TORCH / 'lib'}", "-lnpu_ops", *_flags("link")),
     )
-
-
-def _run_compiler(*arguments: str | Path) -> None:
-    compiler = shlex.split(os.environ.get("CXX") or "g++")
-    advice = "It needs g++ 11 or later and Python's headers: install them, or set CXX"
-    try:
-        subprocess.run(
-            [*compiler, *arguments], capture_output=True, text=True, errors="replace", check=True
-        )
-    except OSError as error:
-        raise _failure(f"{compiler[0]} did not start ({error.strerror}). {advice}") from None
-    except subprocess.CalledProcessError as error:
-        errors = [line for line in error.stderr.splitlines() if "error" in line]
-        log = "\n".join(errors[:10]) or error.stderr[-2000:]
-        raise _failure(f"{compiler[0]} said:\n{log}\n{advice}") from None
 
 
 def _failure(cause: str) -> ImportError:

@@ -6,6 +6,7 @@ import hashlib
 import json
 import os
 import re
+import stat
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,16 +15,29 @@ _DIGEST_SIZE = hashlib.sha256().digest_size
 
 
 def default_folder() -> Path | None:
-    """None for a user without a home."""
+    """None for a user without a home. It holds code that we load, so only its owner may write."""
     try:
-        return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "npu-ops"
+        place = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "npu-ops"
     except RuntimeError:
         return None
+    with contextlib.suppress(OSError):
+        if place.stat().st_mode & (stat.S_IWGRP | stat.S_IWOTH):
+            place.chmod(stat.S_IRWXU)
+    return place
 
 
 def folder() -> Path | None:
     chosen = os.environ.get("NPU_OPS_CACHE_DIR")
     return Path(chosen) if chosen else default_folder()
+
+
+def create(place: Path) -> None:
+    """Make a folder in the cache. One that the user has named follows the umask, to be shared."""
+    if not os.environ.get("NPU_OPS_CACHE_DIR") and (root := default_folder()):
+        for each in [*reversed(root.parents), root]:
+            if not each.is_dir():
+                each.mkdir(stat.S_IRWXU, exist_ok=True)
+    place.mkdir(parents=True, exist_ok=True)
 
 
 @contextlib.contextmanager
@@ -35,7 +49,7 @@ def turn(name: str) -> Iterator[None]:
     with contextlib.ExitStack() as held:
         if place := folder():
             with contextlib.suppress(OSError):
-                (place / "locks").mkdir(parents=True, exist_ok=True)
+                create(place / "locks")
                 # Unlike flock, this kind of lock is not inherited by a fork.
                 fcntl.lockf(held.enter_context((place / "locks" / name).open("a")), fcntl.LOCK_EX)
         yield
@@ -78,7 +92,7 @@ def publish(name: str, content: bytes) -> Path | None:
         return None
     partial = place / f".{uuid.uuid4().hex}.partial"
     try:
-        (place / name).parent.mkdir(parents=True, exist_ok=True)
+        create((place / name).parent)
         partial.write_bytes(content)
         return partial.replace(place / name)
     except OSError:

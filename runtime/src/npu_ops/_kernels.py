@@ -13,7 +13,7 @@ Tensors = Sequence[torch.Tensor | None]
 
 def load(library: Path, source: str) -> list[Kernel]:
     """The kernels of a library, which was built from the text `source`. They stay loaded."""
-    return list(core.load_kernels(str(library), source))
+    return list(core.load_kernels(bytes(library), source))
 
 
 class _TryLaunch(Protocol):

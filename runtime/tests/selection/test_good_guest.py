@@ -30,17 +30,17 @@ def test_off_changes_nothing_and_the_functions_are_torchs(run_python):
     assert done.stdout == "0.6 []\n", done.stderr
 
 
-@pytest.mark.parametrize(("backend", "warnings"), [("auto", 1), ("host", 0)])
-def test_only_auto_warns_of_a_gpu(run_python, backend, warnings):
+@pytest.mark.parametrize(("setting", "expected"), [("auto", "off False"), ("host", "host True")])
+def test_beside_a_gpu_the_device_must_be_asked_for(run_python, setting, expected):
     program = """
         import torch
         torch.cuda.is_available = lambda: True
-        import npu_ops_hypot, npu_ops_sqrt, npu_ops
-        print(npu_ops.backend())
+        import npu_ops_hypot, npu_ops
+        assert npu_ops.fuse(torch.neg)(torch.ones(1)).item() == -1
+        print(npu_ops.backend(), torch._C._get_accelerator().type == "npu")
     """
-    done = run_python(program, NPU_OPS_BACKEND=backend)
-    assert done.stdout == "host\n"
-    assert done.stderr.count("NPU_OPS_BACKEND=off") == warnings
+    done = run_python(program, NPU_OPS_BACKEND=setting)
+    assert (done.stdout, done.stderr) == (expected + "\n", "")
 
 
 def test_autograd_keeps_its_threads_until_npu_is_used(run_python):

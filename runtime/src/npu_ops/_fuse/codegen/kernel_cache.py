@@ -4,9 +4,7 @@ import atexit
 import functools
 import hashlib
 import os
-import shlex
 import shutil
-import subprocess
 import tempfile
 import threading
 from collections.abc import Sequence
@@ -15,7 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import torch
-from npu_ops import _cache, _kernels
+from npu_ops import _cache, _compiler, _kernels
 from npu_ops._backend import backend
 from npu_ops._fuse.python_source import Untraceable
 from npu_ops._native import LIBRARY, core
@@ -75,24 +73,29 @@ def _options(wanted: Order) -> list[str]:
 
 
 def _library(wanted: Order) -> Path:
-    compiler = shlex.split(os.environ.get("CXX") or "g++")
-    found = shutil.which(compiler[0])
-    if found is None:
-        raise Untraceable(f"there is no compiler {compiler[0]}. Install g++, or set CXX")
-    program = Path(found).resolve()
-    built_by = [compiler, str(program), program.stat().st_size, program.stat().st_mtime]
+    try:
+        return _find_or_build(wanted)
+    except _compiler.CompilerError as error:
+        raise Untraceable(str(error)) from None
+    except OSError as error:
+        raise Untraceable(
+            f"its kernel cannot be built ({error}). Free some space, or set TMPDIR"
+        ) from None
+
+
+def _find_or_build(wanted: Order) -> Path:
     entry = _cache.Entry(
-        f"fused_{wanted.name}", wanted.source, _options(wanted), built_by, _headers()
+        f"fused_{wanted.name}", wanted.source, _options(wanted), _compiler.identity(), _headers()
     )
     if entry.read() is None:
         with _cache.turn(entry.name):
-            if entry.read() is None and not entry.write(binary := _compile(compiler, wanted)):
+            if entry.read() is None and not entry.write(binary := _compile(wanted)):
                 (kept := _scratch(os.getpid()) / entry.file_name).write_bytes(binary)
                 return kept
     return Path(_cache.folder() or "", entry.file_name).absolute()
 
 
-def _compile(compiler: list[str], wanted: Order) -> bytes:
+def _compile(wanted: Order) -> bytes:
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "kernel.h").write_text(wanted.source, encoding="utf-8")
         Path(folder, "bindings.cpp").write_text(
@@ -101,17 +104,7 @@ def _compile(compiler: list[str], wanted: Order) -> bytes:
         )
         includes = [f"-I{_INCLUDE}", f"-I{_INCLUDE}/npu_ops/checked"]
         files = [f"{folder}/bindings.cpp", "-o", f"{folder}/kernel.so"]
-        done = subprocess.run(
-            [*compiler, *_FLAGS, *_options(wanted), *includes, *files],
-            capture_output=True,
-            text=True,
-            errors="replace",
-            check=False,
-        )
-        if done.returncode:
-            errors = [line for line in done.stderr.splitlines() if "error" in line]
-            said = errors[0] if errors else f"status {done.returncode}"
-            raise Untraceable(f"{compiler[0]} failed ({said}). It needs g++ 11 or later: set CXX")
+        _compiler.run(*_FLAGS, *_options(wanted), *includes, *files)
         return Path(folder, "kernel.so").read_bytes()
 
 
