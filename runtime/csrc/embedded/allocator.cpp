@@ -208,6 +208,17 @@ c10::DataPtr Adopt(const c10::Storage& host, c10::Device device) {
   return TakeOver(host, device, /*shared=*/true);
 }
 
+std::optional<c10::Storage> AdoptedBy(const c10::Storage& storage) {
+  const auto* adopted = storage.data_ptr().cast_context<Adopted>(FreeAdopted);
+  return adopted && adopted->storage ? std::optional(adopted->storage) : std::nullopt;
+}
+
+void MoveInto(const c10::Storage& storage, const c10::Storage& host) {
+  storage.set_data_ptr_noswap(Adopt(host, storage.device()));
+  storage.set_nbytes(host.nbytes());
+  storage.unsafeGetStorageImpl()->set_resizable(false);
+}
+
 void Relabel(const c10::Storage& host, c10::Device device) {
   const size_t bytes = host.nbytes();
   host.set_data_ptr_noswap(TakeOver(host, device, /*shared=*/false));

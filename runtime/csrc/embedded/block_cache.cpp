@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <bit>
 #include <cstdlib>
 #include <new>
@@ -25,11 +26,15 @@ namespace {
 constexpr size_t kAlignment = 64;
 constexpr size_t kHugePage = size_t{2} << 20;
 constexpr size_t kLargestBlock = size_t{1} << 52;
-// Between these, the cache may hold as much as was ever in use at once.
-constexpr size_t kLowestLimit = size_t{64} << 20;
-constexpr size_t kHighestLimit = size_t{4} << 30;
+// Live and cached memory may pass the peak of live memory by an eighth, or by this if it is more.
+constexpr size_t kLeastSlack = size_t{64} << 20;
+constexpr size_t kMostCached = size_t{4} << 30;
+// A device checks that bound each time it has taken this much from the system.
+constexpr size_t kGrowthBetweenChecks = size_t{1} << 20;
 
 std::span<BlockCache*> caches;
+// Over all devices, which share the host's memory, since the caches were last released.
+std::atomic<size_t> peak_live_bytes{0};
 
 struct SizeClass {
   size_t index;
@@ -103,9 +108,7 @@ void BlockCache::List<links>::Erase(Block* block) {
 }
 
 BlockCache::BlockCache(int device)
-    : device_(device),
-      cache_limit_(kLowestLimit),
-      highest_limit_(std::clamp(PhysicalMemory() / 8, kLowestLimit, kHighestLimit)) {
+    : device_(device), cache_limit_(std::clamp(PhysicalMemory() / 8, kLeastSlack, kMostCached)) {
   static_assert(Classify(kLargestBlock).index < kSizeClasses);
 }
 
@@ -137,6 +140,7 @@ Block* BlockCache::Allocate(size_t bytes) {
         return cached;
       }
     }
+    MakeRoom(size.capacity);
     block = NewBlock(size, device_);
     retried = block == nullptr && ReleaseAll();
     if (retried) block = NewBlock(size, device_);
@@ -153,6 +157,25 @@ Block* BlockCache::Allocate(size_t bytes) {
   return block;
 }
 
+void BlockCache::MakeRoom(size_t bytes) {
+  if (unchecked_growth_.fetch_add(bytes) + bytes < kGrowthBetweenChecks) return;
+  unchecked_growth_ = 0;
+  if (bytes > PhysicalMemory()) return;  // a request that cannot be met sets no peak
+  size_t live = bytes, cached = 0;
+  for (BlockCache* cache : caches) {
+    const std::lock_guard lock(cache->mutex_);
+    live += cache->usage_.reserved_bytes.current - cache->cached_bytes_;
+    cached += cache->cached_bytes_;
+  }
+  const size_t peak = std::max(peak_live_bytes.load(), live);
+  peak_live_bytes = peak;
+  const size_t allowed = peak + std::max(peak / 8, kLeastSlack) - live;
+  // This device comes last, since it is the likeliest to use its blocks again.
+  for (size_t i = 1; i <= caches.size() && cached > allowed; ++i) {
+    cached -= std::min(cached, caches[(device_ + i) % caches.size()]->Evict(cached - allowed));
+  }
+}
+
 void BlockCache::Free(Block* block) {
   ASAN_POISON_MEMORY_REGION(block->data, block->capacity);
   CacheList evicted;
@@ -160,7 +183,6 @@ void BlockCache::Free(Block* block) {
     const std::lock_guard lock(mutex_);
     usage_.allocations.decrease(1);
     usage_.allocated_bytes.decrease(block->bytes);
-    lent_bytes_ -= block->capacity;
     if (block->capacity > cache_limit_) {
       usage_.segments.decrease(1);
       usage_.reserved_bytes.decrease(block->capacity);
@@ -175,23 +197,25 @@ void BlockCache::Free(Block* block) {
   Destroy(evicted);
 }
 
-bool BlockCache::Release() {
+size_t BlockCache::Evict(size_t bytes) {
   CacheList evicted;
+  size_t freed = 0;
   {
     const std::lock_guard lock(mutex_);
-    evicted = ShrinkTo(0);
-    cache_limit_ = std::clamp(lent_bytes_, kLowestLimit, highest_limit_);
+    freed = cached_bytes_;
+    evicted = ShrinkTo(cached_bytes_ - std::min(bytes, cached_bytes_));
+    freed -= cached_bytes_;
   }
-  Destroy(evicted);
-  if (evicted.oldest == nullptr) return false;
-  malloc_trim(0);  // or the smaller blocks would stay in malloc's heap
-  return true;
+  // Small blocks would stay in malloc's heap, where a mapped block cannot use their pages.
+  if (Destroy(evicted) >= kGrowthBetweenChecks) malloc_trim(0);
+  return freed;
 }
 
 bool BlockCache::ReleaseAll() {
-  bool any = false;
-  for (BlockCache* cache : caches) any |= cache->Release();
-  return any;
+  size_t freed = 0;
+  for (BlockCache* cache : caches) freed += cache->Evict(SIZE_MAX);
+  peak_live_bytes = 0;
+  return freed > 0;
 }
 
 bool BlockCache::RefusesToGrow(size_t bytes) {
@@ -205,8 +229,6 @@ void BlockCache::Lend(Block* block, size_t bytes) {
   block->bytes = bytes;
   usage_.allocations.increase(1);
   usage_.allocated_bytes.increase(bytes);
-  lent_bytes_ += block->capacity;
-  cache_limit_ = std::clamp(lent_bytes_, cache_limit_, highest_limit_);
 }
 
 void BlockCache::Uncache(Block* block) {
@@ -227,15 +249,19 @@ BlockCache::CacheList BlockCache::ShrinkTo(size_t bytes) {
   return evicted;
 }
 
-void BlockCache::Destroy(const CacheList& blocks) {
+size_t BlockCache::Destroy(const CacheList& blocks) {
+  size_t heap_bytes = 0;
   for (Block* block = blocks.oldest; block != nullptr;) {
     Block* next = block->in_cache.newer;
+    if (block->capacity < kHugePage) heap_bytes += block->capacity;
     DeleteBlock(block);
     block = next;
   }
+  return heap_bytes;
 }
 
 bool BlockCache::CountForeign(size_t bytes) {
+  MakeRoom(bytes);
   const std::lock_guard lock(mutex_);
   if (RefusesToGrow(bytes)) return false;
   usage_.allocations.increase(1);

@@ -4,6 +4,7 @@
 #include <c10/core/Allocator.h>
 
 #include <array>
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <mutex>
@@ -48,7 +49,6 @@ class BlockCache {
   Block* Allocate(size_t bytes);
   void Free(Block* block);
   // Returns every cached block to the system, and says whether there was any.
-  bool Release();
   static bool ReleaseAll();
 
   // For memory that the device holds but did not allocate. False beyond the quota.
@@ -80,20 +80,25 @@ class BlockCache {
   explicit BlockCache(int device);
   // Counts a failure if `bytes` more would pass the quota.
   bool RefusesToGrow(size_t bytes);
+  // Before `bytes` more are taken from the system, evicts blocks of any device so that live and
+  // cached memory together stay near the peak of live memory.
+  void MakeRoom(size_t bytes);
+  // Returns at least `bytes` to the system, or all that is cached, and says how many it returned.
+  size_t Evict(size_t bytes);
   void Lend(Block* block, size_t bytes);
   void Uncache(Block* block);
   // Takes out the oldest blocks, for the caller to destroy once the lock is open.
   CacheList ShrinkTo(size_t bytes);
-  static void Destroy(const CacheList& blocks);
+  // Says how many of their bytes were malloc's.
+  static size_t Destroy(const CacheList& blocks);
 
   const int device_;
   std::mutex mutex_;
   std::array<List<&Block::in_class>, kSizeClasses> classes_;
   CacheList cached_;
   size_t cached_bytes_ = 0;
-  size_t lent_bytes_ = 0;
-  size_t cache_limit_;
-  const size_t highest_limit_;
+  const size_t cache_limit_;
+  std::atomic<size_t> unchecked_growth_{0};
   size_t quota_ = SIZE_MAX;
   Usage usage_;
 };

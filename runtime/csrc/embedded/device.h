@@ -9,6 +9,7 @@
 #include <c10/core/Storage.h>
 
 #include <atomic>
+#include <optional>
 #include <utility>
 
 namespace at {
@@ -57,7 +58,11 @@ c10::Allocator* PinnedAllocator();
 bool IsPinned(const void* data);
 // The memory of a CPU storage as device memory, counted in the statistics while it lives.
 c10::DataPtr Adopt(const c10::Storage& host, c10::Device device);
-// The same for a storage that nothing else refers to, which itself moves to the device.
+// The CPU storage that `storage` has adopted, if any.
+std::optional<c10::Storage> AdoptedBy(const c10::Storage& storage);
+// Gives a device storage the memory of a CPU storage for good, in place of its own.
+void MoveInto(const c10::Storage& storage, const c10::Storage& host);
+// Adopts a CPU storage that nothing else refers to, which itself moves to the device.
 void Relabel(const c10::Storage& host, c10::Device device);
 // Keeps the contents, and the storage's device even at size 0.
 void ResizeStorage(const c10::Storage& storage, size_t bytes);

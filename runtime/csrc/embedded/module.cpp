@@ -4,6 +4,7 @@
 #include <pybind11/stl.h>
 #include <torch/csrc/Generator.h>
 #include <torch/csrc/autograd/engine.h>
+#include <torch/csrc/utils/pybind.h>
 
 #include "embedded/block_cache.h"
 #include "embedded/device.h"
@@ -75,6 +76,8 @@ PYBIND11_MODULE(_device, module) {
   module.def("note_fallback", [](const std::string& name, const std::string& overload) {
     NoteFallback({name, overload});
   });
+  module.def("adopted_by", AdoptedBy);
+  module.def("move_into", MoveInto);
   module.def("set_shortcut_limit", SetShortcutLimit);
   module.def("park_daemon_threads_at_exit", ParkDaemonThreadsAtExit);
   module.def("start_autograd_without_worker", StartAutogradWithoutWorker);

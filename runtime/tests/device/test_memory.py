@@ -1,8 +1,10 @@
 """The caching allocator and its statistics."""
 
 import gc
+import pickle
 import random
 import resource
+from multiprocessing.reduction import ForkingPickler
 
 import pytest
 import torch
@@ -76,11 +78,25 @@ def test_empty_cache_returns_what_is_not_in_use():
     assert kept[-1].item() == 7
 
 
-def test_the_cache_holds_no_more_than_was_in_use_at_once():
-    start, spare = torch.npu.memory_reserved(), cached()
-    for size in range(8, 129, 8):
-        allocate(size * MIB)
-    assert 128 * MIB <= cached() - spare <= start + 128 * MIB
+def test_live_and_cached_memory_stay_near_the_peak_of_live_memory():
+    torch.npu.empty_cache()
+    torch.npu.reset_peak_memory_stats()
+    start = torch.npu.memory_reserved()
+    for size in (1, 8, 32, 128):  # no size can use the blocks of an earlier one
+        held = [allocate(size * MIB) for _ in range(256 // size)]
+        del held
+    assert 256 * MIB <= torch.npu.max_memory_reserved() - start <= (256 + 64) * MIB
+    assert cached() >= 256 * MIB
+
+
+def test_the_cache_makes_room_for_results_that_the_cpus_code_allocates():
+    torch.npu.empty_cache()
+    torch.npu.reset_peak_memory_stats()
+    start, piece = torch.npu.memory_reserved(), allocate(8 * MIB).zero_()
+    allocate(256 * MIB)
+    held = [piece.flip(0) for _ in range(16)]
+    assert torch.npu.max_memory_reserved() - start <= (8 + 256 + 64) * MIB
+    assert len(held) * 8 * MIB < torch.npu.memory_allocated()
 
 
 def test_random_sizes_leave_nothing_behind():
@@ -135,3 +151,28 @@ def test_pinned_memory_is_recognised():
     if hasattr(torch.accelerator, "empty_host_cache"):
         torch.accelerator.empty_host_cache()
     assert pinned.npu(non_blocking=True).to("cpu", non_blocking=True).tolist() == x.tolist()
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_a_worker_updates_a_shared_tensor(method):
+    x = torch.arange(4.0, device="npu")
+    view = x[1:]
+    assert x.share_memory_().is_shared()
+    worker = torch.multiprocessing.get_context(method).Process(
+        target=torch.Tensor.add_, args=[view, 1]
+    )
+    worker.start()
+    worker.join()
+    assert x.tolist() == [0, 2, 3, 4]
+
+
+def test_a_tensor_that_is_sent_shares_its_memory_as_on_the_cpu():
+    x = torch.zeros(3, device="npu")
+    before = torch.npu.memory_allocated()
+    received, empty = pickle.loads(ForkingPickler.dumps([x, x.new_empty(0)]))
+    received += 1
+    assert (x.tolist(), received.device, empty.shape) == ([1, 1, 1], x.device, (0,))
+    del received
+    assert torch.npu.memory_allocated() == before
+    with pytest.raises(RuntimeError, match="not resizable"):
+        x.resize_(100)

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import threading
 from datetime import timedelta
 from multiprocessing.reduction import ForkingPickler
 from typing import Any
@@ -10,6 +11,8 @@ import torch
 import torch.distributed as dist
 from npu_ops import _native
 from torch.multiprocessing.reductions import reduce_storage
+
+_sharing = threading.Lock()
 
 
 def is_hccl_available() -> bool:
@@ -33,20 +36,51 @@ def _keep_cpu_in_default_group() -> None:
     dist.BackendConfig.__init__ = configure_with_cpu  # type: ignore[method-assign]
 
 
-def _rebuild_storage(host: torch.UntypedStorage, device: torch.device) -> Any:
-    return host.to(device=device)
+def _shared_memory(storage: torch.UntypedStorage) -> torch.UntypedStorage:
+    """The CPU storage that holds a device storage's bytes, once those are in shared memory."""
+    native = _native.load("_device")
+    with _sharing:
+        host: torch.UntypedStorage | None = native.adopted_by(storage)
+        if host is None or not host.is_shared():
+            host = torch.UntypedStorage._new_shared(storage.nbytes())  # type: ignore[no-untyped-call]
+            host.copy_(storage)
+            native.move_into(storage, host)
+    return host
+
+
+def _rebuild_storage(host: torch.UntypedStorage, device: torch.device) -> torch.UntypedStorage:
+    storage = torch.empty(0, device=device).untyped_storage()
+    _native.load("_device").move_into(storage, host)
+    return storage
 
 
 def _reduce_storage(storage: torch.UntypedStorage) -> Any:
-    """Send device memory by value, since it cannot be shared."""
+    """As for the CPU, the receiver gets the same memory."""
     if storage.device.type == "npu":
-        return _rebuild_storage, (storage.cpu(), storage.device)
+        return _rebuild_storage, (_shared_memory(storage), storage.device)
     return reduce_storage(storage)
+
+
+def _teach_share_memory() -> None:
+    """torch does nothing for an accelerator's storage, so a fork would write to its own copy."""
+    stock = torch.UntypedStorage.share_memory_
+
+    @functools.wraps(stock)
+    def share_memory_(self: torch.UntypedStorage, *arguments: Any, **options: Any) -> Any:
+        if self.device.type == "npu":
+            _shared_memory(self)
+        return stock(self, *arguments, **options)
+
+    torch.UntypedStorage.share_memory_ = share_memory_  # type: ignore[method-assign]
 
 
 def install() -> None:
     os.register_at_fork(before=_native.load("_device").stop_thread_pool)
     ForkingPickler.register(torch.UntypedStorage, _reduce_storage)
+    _teach_share_memory()
+    os.register_at_fork(
+        before=_sharing.acquire, after_in_parent=_sharing.release, after_in_child=_sharing.release
+    )
     # `import torch` has loaded torch.distributed, so this costs nothing.
     dist.Backend.backend_capability["gloo"].append("npu")
     dist.Backend.register_backend("hccl", _gloo_for_hccl, devices=["npu"])
