@@ -105,11 +105,15 @@ struct Forward : Elementwise {
 
 // grad * x / hypot(x, y), and the same for y, within 4 ULP. The root is recomputed, because a
 // saved one is rounded to the result's dtype and may have overflowed.
+//
+// If only one operand needs a gradient, the caller may overwrite the other, as torch allows. The
+// other's input then holds the result, and the attribute is 1.
 struct Backward : Elementwise {
-  static constexpr int kInputs = 3, kOutputs = 2;
+  static constexpr int kInputs = 3, kOutputs = 2, kAttributes = 1;
 
   template <typename T>
   __aicore__ static inline void Compute(const Tile<T>& tile) {
+    if (tile.attribute[0] != 0) return ComputeFromResult(tile);
     const auto& grad = tile.input[0];
     const Temporary<T> sum(tile);
     const Mask ordinary(tile);
@@ -126,6 +130,15 @@ struct Backward : Elementwise {
     DivInRange(ratio, grad, ratio, n);
     if (tile.Wants(0)) Mul(tile.output[0], ratio, tile.input[1], n);
     if (tile.Wants(1)) Mul(tile.output[1], ratio, tile.input[2], n);
+  }
+
+  template <typename T>
+  __aicore__ static inline void ComputeFromResult(const Tile<T>& tile) {
+    for (int i = 0; i < kOutputs; ++i) {
+      if (!tile.Wants(i)) continue;
+      Div(tile.output[i], tile.input[1 + i], tile.input[2 - i], tile.count);
+      Mul(tile.output[i], tile.output[i], tile.input[0], tile.count);
+    }
   }
 
   // Keeps the lanes where grad is zero, or of a size that any root in range can divide.

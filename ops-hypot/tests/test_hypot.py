@@ -55,33 +55,38 @@ def test_half_gradients_do_not_overflow_in_between():
 
 def test_gradients_survive_a_result_that_overflows_or_is_subnormal():
     x = npu([3 * 2.0**126, 3 * 2.0**-149], requires_grad=True)
-    y, grad = npu([3 * 2.0**126, 4 * 2.0**-149]), npu([1.0, 1.0])
+    y, grad = npu([3 * 2.0**126, 4 * 2.0**-149], requires_grad=True), npu([1.0, 1.0])
     with launching("hypot", "hypot_backward"):
         torch.hypot(x, y).backward(grad)
     assert x.grad.tolist() == pytest.approx([math.sqrt(0.5), 0.6])
 
 
-@pytest.mark.parametrize("lose", ["overwritten", "freed", "made in inference mode"])
-def test_the_result_stands_in_for_an_operand_that_is_gone(lose):
+@pytest.mark.parametrize("lose", ["overwritten", "data", "freed", "made in inference mode"])
+@pytest.mark.parametrize("order", [1, -1])
+def test_an_operand_that_needs_no_gradient_is_not_read_again(lose, order):
     x = npu([3.0, 5.0], requires_grad=True)
     with torch.inference_mode(lose == "made in inference mode"):
         y = npu([4.0, 12.0])
     before = torch.npu.memory_allocated()
-    result = torch.hypot(x, y)
+    result = torch.hypot(*(x, y)[::order])
     added = torch.npu.memory_allocated() - before
     if lose == "overwritten":
         y.zero_()
+    elif lose == "data":
+        y.data.fill_(0)
     elif lose == "freed":
         y.untyped_storage().resize_(0)
-    result.sum().backward()
+    grad = npu([1.0, 1.0])
+    with launching("hypot_backward"):
+        result.backward(grad)
     assert x.grad.tolist() == pytest.approx([3 / 5, 5 / 13])
     before = torch.npu.memory_allocated()
     _kept = torch.empty_like(result)
     assert added == torch.npu.memory_allocated() - before, "an operand was copied"
 
 
-def test_the_kernel_serves_after_the_result_is_overwritten():
-    x, y, grad = npu([3.0], requires_grad=True), npu([4.0]), npu([1.0])
+def test_with_both_gradients_the_result_may_be_overwritten():
+    x, y, grad = npu([3.0], requires_grad=True), npu([4.0], requires_grad=True), npu([1.0])
     result = torch.hypot(x, y)
     result.detach().zero_()
     with launching("hypot_backward"):
@@ -89,10 +94,9 @@ def test_the_kernel_serves_after_the_result_is_overwritten():
     assert x.grad.item() == pytest.approx(0.6)
 
 
-def test_overwriting_both_the_result_and_an_operand_raises():
+def test_with_one_gradient_overwriting_the_result_raises_as_in_torch():
     x, y = npu([3.0], requires_grad=True), npu([4.0])
     result = torch.hypot(x, y).mul_(2)
-    y.zero_()
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         result.sum().backward()
 

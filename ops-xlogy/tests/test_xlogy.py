@@ -2,6 +2,7 @@ import math
 
 import npu_ops_xlogy
 import numpy as np
+import pytest
 import torch
 from npu_ops_testing.accuracy import assert_within_ulps
 from npu_ops_testing.contract import Elementwise, ElementwiseContract, launching
@@ -30,15 +31,20 @@ def test_the_logarithm_is_within_1_ulp_from_a_half_to_two():
     assert_within_ulps(result, np.log(y.double().numpy()), 1)
 
 
-def test_a_number_gives_the_gradient_that_a_tensor_would():
-    """torch's own gradients at x = 0 differ between the two."""
-    for y, expected in [(math.nan, "nan"), (1e-300, "0.0")]:
-        for other in (y, torch.tensor([y], device="npu")):
-            x = torch.zeros(1, device="npu", requires_grad=True)
-            grad = torch.ones(1, device="npu")
-            with launching("xlogy", "xlogy_backward"):
-                torch.xlogy(x, other).backward(grad)
-            assert str(x.grad.item()) == expected
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("y", [math.nan, 1e-300, -1e-300, 0.0, -1.0, math.inf, 2.0])
+def test_at_zero_the_gradient_is_torchs_for_a_number_and_for_a_tensor(y, dtype):
+    """torch's own gradients differ between the two."""
+
+    def gradient(device, wrap):
+        x = torch.tensor([0.0, 3.0], dtype=dtype, device=device, requires_grad=True)
+        other = wrap(y, x)
+        with launching(*["xlogy"] * (device == "npu")):
+            result = torch.xlogy(x, other)
+        return torch.autograd.grad(result.sum(), x)[0].cpu()
+
+    for wrap in (lambda y, x: y, lambda y, x: x.new_tensor([y])):
+        torch.testing.assert_close(gradient("npu", wrap), gradient("cpu", wrap), equal_nan=True)
 
 
 def test_in_place_keeps_a_wider_operand_wide():

@@ -8,6 +8,8 @@
 #include <torch/csrc/autograd/VariableTypeUtils.h>
 #include <torch/csrc/autograd/functions/utils.h>
 
+#include <cmath>
+
 #include "bridge/dispatch.h"
 #include "bridge/node.h"
 #include "bridge/stock.h"
@@ -50,6 +52,20 @@ bool LeadsToDevice(c10::DispatchKeySet keys) {
   return below.highestPriorityTypeId() == c10::DispatchKey::PrivateUse1;
 }
 
+// torch's derivative for a Python number may test it as a double, as xlogy's tests `other > 0`. A
+// backward kernel would answer otherwise for NaN, and for a number that rounds to zero.
+bool HasDoubtfulNumber(const Call& call) {
+  return std::ranges::any_of(call.operands, [&](const at::Tensor& operand) {
+    if (!operand.unsafeGetTensorImpl()->is_wrapped_number() || !IsOrdinary(operand) ||
+        operand.scalar_type() != at::kDouble) {
+      return false;
+    }
+    const double number = *operand.const_data_ptr<double>();
+    const bool vanishes = call.result_type != at::kDouble && number != 0 && float(number) == 0;
+    return vanishes || std::isnan(number);
+  });
+}
+
 class AutogradKernel final : public c10::OperatorKernel {
  public:
   explicit AutogradKernel(const Overload& overload)
@@ -83,7 +99,7 @@ class AutogradKernel final : public c10::OperatorKernel {
   // Runs the call, and makes our node the history of its results.
   void Record(Call& call, c10::DispatchKeySet keys, torch::jit::Stack* stack) const {
     const auto node = compat::MakeNode<BackwardNode>(call);
-    node->SaveOperands(call, CompilingForOurKernels(overload_.op));
+    node->SaveOperands(call);
     Forward(call, keys, stack);
     const auto results = torch::jit::last(*stack, overload_.op.results.size());
     for (size_t i = 0; i < results.size(); ++i) {
@@ -98,7 +114,7 @@ class AutogradKernel final : public c10::OperatorKernel {
   }
 
   bool RecordsOurNode(Call& call, const Demands& demands) const {
-    if (call.misfit) return false;
+    if (call.misfit || (!overload_.op.custom && HasDoubtfulNumber(call))) return false;
     // A custom op's stock kernel is its reference, whose fallback traces would not see.
     if (overload_.op.custom || (demands.ordinary && call.Refusal() == nullptr)) return true;
     return SavedTensorsAreHooked() || CompilingForOurKernels(overload_.op);

@@ -40,13 +40,15 @@ at::ScalarType CustomType(const Tensors& operands) {
 
 }  // namespace
 
-Overload::Overload(const Op& op, Form described, const c10::OperatorHandle& handle)
+Overload::Overload(const Op& op, Form described, const c10::OperatorHandle& handle,
+                   bool makes_contiguous)
     : op(op),
       form(std::move(described)),
       handle(handle),
       argument_count(handle.schema().arguments().size()),
       has_out(HasOut(handle.schema())),
       in_place(handle.schema().is_mutable() && !has_out),
+      makes_contiguous(makes_contiguous),
       saving_order(form.operands.size()) {
   std::iota(saving_order.begin(), saving_order.end(), 0);
   std::ranges::sort(saving_order, {},

@@ -10,7 +10,7 @@ namespace npu_ops {
 
 // A Form, bound to its op and its schema.
 struct Overload {
-  Overload(const Op& op, Form form, const c10::OperatorHandle& handle);
+  Overload(const Op& op, Form form, const c10::OperatorHandle& handle, bool makes_contiguous);
 
   c10::ArrayRef<c10::IValue> Arguments(const torch::jit::Stack& stack) const {
     return torch::jit::last(stack, argument_count);
@@ -21,6 +21,8 @@ struct Overload {
   const c10::OperatorHandle handle;
   const size_t argument_count;
   const bool has_out, in_place;
+  // Whether a result that it allocates is contiguous, whatever the operands' strides.
+  const bool makes_contiguous;
   // The operands by name, which is the order in which torch's own nodes save them.
   std::vector<int> saving_order;
 };

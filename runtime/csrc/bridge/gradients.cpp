@@ -6,6 +6,7 @@
 #include <ATen/ops/ones.h>
 #include <ATen/ops/zeros.h>
 
+#include "bridge/device.h"
 #include "bridge/operands.h"
 #include "bridge/stock.h"
 
@@ -18,6 +19,8 @@ const at::Tensor& FirstDefined(const Tensors& tensors) {
 
 at::Tensor AllocateGradient(const Target& target, const Tensors& inputs, c10::Device device) {
   const c10::IntArrayRef sizes = C10_AS_INTARRAYREF_SLOW(target.sizes);
+  // On a card, torch's formulas end in kernels of torch_npu, whose results are contiguous.
+  if (!CurrentDevice().IsEmbedded()) return Allocate(sizes, std::nullopt, target.type, device);
   // Following a dense input's layout keeps the launch flat, for channels_last too.
   for (const at::Tensor& input : inputs) {
     if (input.defined() && input.sizes() == sizes && input.is_non_overlapping_and_dense()) {
@@ -45,7 +48,7 @@ bool StillFits(const GradientRequest& request, const Tensors& inputs) {
 
 std::optional<Tensors> OnKernel(const GradientRequest& request) {
   const Op& op = *request.op;
-  if (op.backward == nullptr || request.result.defined()) return std::nullopt;
+  if (op.backward == nullptr) return std::nullopt;
   Tensors inputs = request.upstream;
   inputs.append(request.saved);
   if (!KernelMayRead(inputs) || !StillFits(request, inputs)) return std::nullopt;

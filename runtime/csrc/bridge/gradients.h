@@ -18,7 +18,6 @@ struct GradientRequest {
   c10::SmallVector<std::optional<Target>, 2> targets;  // for each operand; empty if not wanted
   Tensors upstream;                                    // for each floating-point result
   Tensors saved;
-  at::Tensor result;  // set if an operand is gone, and gradients must come from this instead
 };
 
 Tensors ComputeGradients(GradientRequest request);

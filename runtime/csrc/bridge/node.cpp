@@ -4,8 +4,6 @@
 #include <torch/csrc/autograd/variable.h>
 #include <torch/csrc/dynamo/compiled_autograd.h>
 
-#include "bridge/operands.h"
-
 namespace npu_ops {
 namespace {
 
@@ -14,15 +12,6 @@ using torch::autograd::variable_list;
 
 variable_list ToList(Tensors tensors) {
   return {std::make_move_iterator(tensors.begin()), std::make_move_iterator(tensors.end())};
-}
-
-// The same memory as an inference tensor, in a tensor that autograd will save.
-at::Tensor AliasOutsideInference(const at::Tensor& tensor) {
-  auto alias = at::detail::make_tensor<c10::TensorImpl>(c10::Storage(tensor.storage()),
-                                                        tensor.key_set(), tensor.dtype());
-  alias.unsafeGetTensorImpl()->set_sizes_and_strides(tensor.sizes(), tensor.strides(),
-                                                     tensor.storage_offset());
-  return alias;
 }
 
 }  // namespace
@@ -39,6 +28,12 @@ BackwardNode::BackwardNode(const Call& call)
   set_next_edges(std::move(edges));
   const Op& op = overload_.op;
   saved_.resize(op.saves_result ? op.results.size() : call.operands.size());
+  // The last attribute tells the backward kernel whether the result stands in for an operand.
+  if (op.recovers) attributes_.push_back(IsReplacedByResult(0) || IsReplacedByResult(1));
+}
+
+bool BackwardNode::IsReplacedByResult(size_t operand) const {
+  return overload_.op.recovers && !should_compute_output(operand);
 }
 
 uint32_t BackwardNode::NeededSaved() const {
@@ -49,76 +44,35 @@ uint32_t BackwardNode::NeededSaved() const {
   return op.backward->InputsOf(wanted) >> (op.backward->inputs - saved_.size());
 }
 
-void BackwardNode::SaveOperands(const Call& call, bool compiling) {
-  const Op& op = overload_.op;
-  if (op.saves_result) return;
+void BackwardNode::SaveOperands(const Call& call) {
+  if (overload_.op.saves_result) return;
   const uint32_t needed = NeededSaved();
   for (const int i : overload_.saving_order) {
+    if ((needed >> i & 1) == 0 || IsReplacedByResult(i)) continue;
     const at::Tensor& operand = call.operands[i];
-    const bool spare = op.recovers && !should_compute_output(i);
-    if ((needed >> i & 1) == 0 && (spare || !op.recovers)) continue;
-    if (overload_.in_place && operand.is_same(call.operands[0])) {
-      saved_[i] = SavedVariable(operand.clone(), false);
-    } else if (spare && !operand.unsafeGetTensorImpl()->is_wrapped_number()) {
-      // A compiled graph could not turn to the result later, so there it counts as lost.
-      if (compiling) {
-        spares_.push_back({i, c10::VariableVersion(c10::VariableVersion::DISABLED), 0});
-      } else {
-        SaveSpare(i, operand);
-      }
-    } else {
-      saved_[i] = SavedVariable(operand, false);
-    }
+    const bool is_overwritten = overload_.in_place && operand.is_same(call.operands[0]);
+    saved_[i] = SavedVariable(is_overwritten ? operand.clone() : operand, false);
   }
-}
-
-void BackwardNode::SaveSpare(int index, const at::Tensor& operand) {
-  const c10::VariableVersion& counter = operand.unsafeGetTensorImpl()->version_counter();
-  if (operand.is_inference()) {
-    // Nothing would show that it was overwritten, so it counts as lost. It still takes its turn
-    // before the hooks, in case the other pass of a checkpoint has a normal tensor here.
-    spares_.push_back({index, counter, 0});
-    if (SavedTensorsAreHooked()) {
-      saved_[index] = SavedVariable(AliasOutsideInference(operand), false);
-    }
-    return;
-  }
-  spares_.push_back({index, counter, counter.current_version()});
-  // An alias, so that assigning to the operand's `.data` does not reach it.
-  saved_[index] =
-      SavedVariable(IsOrdinary(operand) ? at::Tensor(operand.tensor_data()) : operand, false);
 }
 
 void BackwardNode::SaveResults(c10::ArrayRef<c10::IValue> results) {
   const auto save = [&](const at::Tensor& result) {
     return SavedVariable(result, result.requires_grad(), overload_.in_place && result.is_view());
   };
-  if (!spares_.empty()) result_ = save(results[0].toTensor());
-  if (!overload_.op.saves_result) return;
-  const uint32_t needed = NeededSaved();
-  for (size_t i = 0; i < results.size(); ++i) {
+  const uint32_t needed = overload_.op.saves_result ? NeededSaved() : 0;
+  for (size_t i = 0; i < saved_.size(); ++i) {
     if (needed >> i & 1) saved_[i] = save(results[i].toTensor());
+    if (IsReplacedByResult(i)) saved_[i] = save(results[0].toTensor());
   }
 }
 
 void BackwardNode::release_variables() {
   const std::lock_guard lock(mutex_);
   for (auto& variable : saved_) variable.reset_data();
-  result_.reset_data();
-}
-
-bool BackwardNode::IsSpare(int index) const {
-  return std::ranges::count(spares_, index, &Spare::index) > 0;
-}
-
-bool BackwardNode::HasLostSpare() const {
-  return std::ranges::any_of(spares_, [](const Spare& spare) {
-    return !spare.counter.enabled() || spare.counter.current_version() != spare.version;
-  });
 }
 
 GradientRequest BackwardNode::DescribeRequest() const {
-  GradientRequest request{&overload_.op, result_type_, attributes_, {}, {}, {}, {}};
+  GradientRequest request{&overload_.op, result_type_, attributes_, {}, {}, {}};
   for (size_t i = 0; i < num_outputs(); ++i) {
     auto& target = request.targets.emplace_back();
     if (!task_should_compute_output(i)) continue;
@@ -139,17 +93,7 @@ variable_list BackwardNode::apply(variable_list&& upstream) {
   {
     const std::lock_guard lock(mutex_);
     const auto self = getptr();
-    bool lost = HasLostSpare();
-    for (size_t i = 0; i < saved_.size(); ++i) {
-      const bool spare = IsSpare(i);
-      at::Tensor tensor = spare && lost ? at::Tensor() : saved_[i].unpack(self);
-      if (spare && !lost && IsOrdinary(tensor) && !IsInsideStorage(tensor)) {
-        lost = true;
-        tensor.reset();
-      }
-      request.saved.push_back(std::move(tensor));
-    }
-    if (lost) request.result = result_.unpack(self);
+    for (const auto& variable : saved_) request.saved.push_back(variable.unpack(self));
   }
   return ToList(ComputeGradients(std::move(request)));
 }
@@ -158,11 +102,7 @@ void BackwardNode::compiled_args(compiled::CompiledNodeArgs& args) const {
   args.collect(static_cast<uint64_t>(reinterpret_cast<uintptr_t>(&overload_)));
   args.collect(result_type_);
   args.collect(c10::ArrayRef<double>(attributes_));
-  const bool lost = args.cond(HasLostSpare());
-  for (size_t i = 0; i < saved_.size(); ++i) {
-    if (!lost || !IsSpare(i)) args.collect(saved_[i], true);
-  }
-  if (lost) args.collect(result_, true);
+  for (const auto& variable : saved_) args.collect(variable, true);
   for (const auto& target : DescribeRequest().targets) {
     if (args.cond(target.has_value())) args.collect(c10::SymIntArrayRef(target->sizes));
   }
@@ -173,17 +113,13 @@ variable_list BackwardNode::apply_with_saved(const variable_list& upstream,
                                              compiled::SwapSavedVariables& swap) {
   std::vector<c10::IValue> arguments;
   std::vector<at::TypePtr> schema;
-  const auto pass = [&](SavedVariable& variable, bool used) {
+  for (SavedVariable& variable : saved_) {
     schema.push_back(at::OptionalType::ofTensor());
     auto& argument = arguments.emplace_back();
-    if (!used) return;
     swap.before(variable);
     if (const at::Tensor proxy = variable.unpack(getptr()); proxy.defined()) argument = proxy;
     swap.after(variable);
-  };
-  const bool lost = HasLostSpare();
-  for (size_t i = 0; i < saved_.size(); ++i) pass(saved_[i], !lost || !IsSpare(i));
-  pass(result_, lost);
+  }
 
   GradientRequest described = DescribeRequest();
   for (auto& target : described.targets) {
@@ -201,7 +137,6 @@ variable_list BackwardNode::apply_with_saved(const variable_list& upstream,
     auto value = values.begin();
     const auto next = [&] { return value++->toOptional<at::Tensor>().value_or(at::Tensor()); };
     while (request.saved.size() < count) request.saved.push_back(next());
-    request.result = next();
     for (auto& target : request.targets) {
       if (target) target->sizes = c10::SymDimVector(c10::SymIntArrayRef(value++->toSymIntVector()));
     }

@@ -17,7 +17,7 @@ class BackwardNode final : public torch::autograd::Node {
   // Made before the forward kernel runs, since that may overwrite an operand.
   explicit BackwardNode(const Call& call);
 
-  void SaveOperands(const Call& call, bool compiling);
+  void SaveOperands(const Call& call);
   void SaveResults(c10::ArrayRef<c10::IValue> results);
 
   std::string name() const override { return overload_.form.node_name; }
@@ -28,28 +28,16 @@ class BackwardNode final : public torch::autograd::Node {
                                  torch::dynamo::autograd::SwapSavedVariables& swap) override;
 
  private:
-  // An operand that only the kernel needs: the result can stand in for it. Hooks turn off torch's
-  // check of versions, so the node keeps its own.
-  struct Spare {
-    int index;
-    c10::VariableVersion counter;
-    uint32_t version;
-  };
-
   variable_list apply(variable_list&& upstream) override;
 
-  void SaveSpare(int index, const at::Tensor& operand);
-  bool IsSpare(int index) const;
-  bool HasLostSpare() const;
+  bool IsReplacedByResult(size_t operand) const;
   uint32_t NeededSaved() const;
   GradientRequest DescribeRequest() const;
 
   const Overload& overload_;
   const at::ScalarType result_type_;
-  const Attributes attributes_;
+  Attributes attributes_;
   c10::SmallVector<SavedVariable, 2> saved_;  // the operands, or the results
-  c10::SmallVector<Spare, 1> spares_;
-  SavedVariable result_;  // only beside spares
 };
 
 // Whether hooks will see what is saved, as they do in both passes of a checkpoint.

@@ -39,7 +39,7 @@ struct Op {
   bool rounds_operands;    // to the result type first, since the op tells close values apart
   bool keeps_strides;      // results are laid out like an operand, and not by torch's iterator
   bool saves_result;       // backward takes the results in place of the operands
-  bool recovers;           // a gradient can also come from its own operand and the result
+  bool recovers;           // the result is saved in place of an operand that needs no gradient
   bool rehearses;          // torch has more rules for its arguments than the usual promotion
   // The gradients in torch ops. Without it, they are left to torch's own derivative.
   std::function<Tensors(const GradientRequest&)> formulas;

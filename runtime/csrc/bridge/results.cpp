@@ -7,6 +7,7 @@
 #include <bit>
 #include <set>
 
+#include "bridge/device.h"
 #include "bridge/ignore_warnings.h"
 #include "bridge/operands.h"
 #include "torch_compat.h"
@@ -44,6 +45,9 @@ at::Tensor Ghost(c10::IntArrayRef sizes, c10::IntArrayRef strides, at::ScalarTyp
 // torch's iterator asks for a channels_last result by memory format, which torch_npu refuses.
 // This one asks by strides.
 struct AllocatingIterator final : compat::AllocatingIteratorBase {
+  explicit AllocatingIterator(bool contiguous) : contiguous(contiguous) {}
+
+  const bool contiguous;
   at::Tensor result;
 
   const at::Tensor& maybe_get_output(int64_t) override { return result; }
@@ -54,7 +58,7 @@ struct AllocatingIterator final : compat::AllocatingIteratorBase {
     const auto permuted =
         channels_last ? c10::get_channels_last_strides_2d(sizes) : std::vector<int64_t>();
     if (channels_last) strides = permuted;
-    result = Allocate(sizes, strides.empty() ? std::nullopt : std::optional(strides),
+    result = Allocate(sizes, contiguous || strides.empty() ? std::nullopt : std::optional(strides),
                       options.dtype().toScalarType(), options.device());
   }
 };
@@ -95,7 +99,7 @@ at::Tensor PrepareByIterator(const Call& call, std::optional<at::ScalarType> fix
     }
   }
   if (out.defined()) return config.build().output();
-  AllocatingIterator iterator;
+  AllocatingIterator iterator(call.overload.makes_contiguous);
   iterator.build(config);
   return std::move(iterator.result);
 }
@@ -108,8 +112,9 @@ at::Tensor PrepareLikeOperand(const Call& call, at::ScalarType type, const at::T
       shape = at::infer_size_dimvector(shape, operand.sizes());
   }
   const auto model = std::ranges::find(call.operands, c10::IntArrayRef(shape), &at::Tensor::sizes);
-  const at::DimVector strides =
-      model == call.operands.end() ? c10::contiguous_strides(shape) : DenseStrides(*model);
+  const at::DimVector strides = call.overload.makes_contiguous || model == call.operands.end()
+                                    ? c10::contiguous_strides(shape)
+                                    : DenseStrides(*model);
   if (!out.defined()) return Allocate(shape, strides, type, call.device);
 
   for (const at::Tensor& operand : call.operands) {
@@ -130,9 +135,15 @@ Tensors PrepareResults(const Call& call) {
   Tensors results;
   for (size_t i = 0; i < op.results.size(); ++i) {
     const at::Tensor& out = call.outs.empty() ? none : call.outs[i];
+    const at::DimVector sizes_before(out.defined() ? out.sizes() : c10::IntArrayRef());
     results.push_back(op.custom || (op.keeps_strides && !out.defined())
                           ? PrepareLikeOperand(call, op.results[i].value_or(call.result_type), out)
                           : PrepareByIterator(call, op.results[i], out));
+    // torch_npu resizes an `out` from sizes alone, even for an op that it leaves to the CPU.
+    if (out.defined() && !CurrentDevice().IsEmbedded() &&
+        out.sizes() != c10::IntArrayRef(sizes_before)) {
+      out.unsafeGetTensorImpl()->empty_tensor_restride(at::MemoryFormat::Contiguous);
+    }
   }
   return results;
 }

@@ -5,7 +5,7 @@
 
 namespace npu_ops {
 
-// For each result, its `out` resized, or a new tensor with torch's strides.
+// For each result, its `out` resized, or a new tensor with the strides of the device's stock op.
 Tensors PrepareResults(const Call& call);
 
 // Throws what torch's CPU kernel would throw for these dtypes and scalar arguments.

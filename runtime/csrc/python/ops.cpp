@@ -24,7 +24,7 @@ Tensors CallFormulas(py::handle formulas, const GradientRequest& request) {
   }
   for (const double value : request.attributes) attributes.append(value);
   return FromPython(formulas(request.result_type, ToPython(request.upstream),
-                             ToPython(request.saved), targets, attributes, request.result));
+                             ToPython(request.saved), targets, attributes));
 }
 
 template <typename T>

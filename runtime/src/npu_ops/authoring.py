@@ -42,9 +42,10 @@ def define_op(
             backward kernel, the second in the library, cannot: for higher orders, say. Without
             them, torch's own derivative is used.
         saves_result: Whether backward takes the op's results in place of its operands.
-        gradients_from_result: For each operand, its gradient as a function of the upstream
-            gradient, that operand, the result and the scalar arguments. With these, callers may
-            overwrite an operand that needs no gradient, as long as they keep the result.
+        gradients_from_result: For each of two operands, its gradient as a function of the upstream
+            gradient, that operand, the result and the scalar arguments. With these, the result is
+            saved in place of an operand that needs no gradient. The backward kernel then takes
+            one more attribute, which is 1 in that case and else 0.
         rounds_operands: Whether operands are rounded to a half result's dtype before the kernel
             sees them, as `nextafter` needs. Ops with no float result always do that.
     """
@@ -61,12 +62,12 @@ def define_op(
                 "must be the backward one"
             )
         if gradients_from_result and (
-            len(gradients_from_result) != len(gradients)
+            not len(gradients_from_result) == len(gradients) == 2
             or saves_result
             or len(interface.results) > 1
         ):
             raise ValueError(
-                "gradients_from_result needs as many gradients, one result and saved operands"
+                "gradients_from_result needs as many gradients, one result and two saved operands"
             )
         description = Description(
             **vars(interface),

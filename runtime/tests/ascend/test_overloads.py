@@ -93,7 +93,8 @@ def test_channels_last_views_which_torch_npu_cannot_allocate(op, order):
     with npu_ops.trace(strict=True):
         result = op.aten(*[x.npu().permute(order)] * op.arity)
     expected = op.aten(*[x.permute(order)] * op.arity)
-    assert result.stride() == expected.stride()
+    has_stock_kernel = op.name not in ("hypot", "ones_like")
+    assert result.stride() == (expected.contiguous() if has_stock_kernel else expected).stride()
     torch.testing.assert_close(result.cpu(), expected)
 
 

@@ -56,7 +56,9 @@ class Op:
             (operand.shape, operand.dtype) if want and operand.is_floating_point() else None
             for operand, want in zip(operands, wanted, strict=False)
         ]
-        gradients = self._backward.on_demand(Request(grad.dtype, [grad], operands, targets, []))
+        attributes = [False] * self.description.recovers
+        request = Request(grad.dtype, [grad], operands, targets, attributes)
+        gradients = self._backward.on_demand(request)
         return tuple(
             None if each is None else each.to(operand.device)
             for each, operand in zip(gradients, operands, strict=True)

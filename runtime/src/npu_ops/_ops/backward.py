@@ -110,7 +110,6 @@ class Backward:
         inputs = [each for each in (*request.upstream, *request.saved) if each is not None]
         return (
             self._kernel is not None
-            and request.result is None
             and request.grad.device.type == "npu"
             and _compiling_for_our_kernels()
             and not (torch.is_grad_enabled() and any(each.requires_grad for each in inputs))

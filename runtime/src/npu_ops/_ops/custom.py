@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+from npu_ops._backend import backend
 from npu_ops._native import core
 from npu_ops._ops import shards
 from npu_ops._ops.description import (
@@ -270,11 +271,14 @@ def _laid_out(
     model: torch.Tensor | None,
     others: Sequence[torch.Tensor],
 ) -> torch.Tensor:
-    """A tensor of its own with the strides of `model`, the first operand of the full shape."""
+    """A tensor of its own with the strides of `model`, the first operand of the full shape.
+
+    On a card it is contiguous, like the results of torch_npu's own ops.
+    """
     shared = result._is_view() or any(result is each for each in others)
     if torch._C._are_functorch_transforms_active():
         return result.expand(shape).clone()
-    if model is None:
+    if model is None or (result.device.type == "npu" and backend() == "ascend"):
         fresh = result.new_empty(shape)
     else:
         fresh = torch.empty_like(model, dtype=result.dtype, device=result.device)

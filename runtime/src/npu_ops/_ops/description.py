@@ -126,7 +126,7 @@ class Description(Interface):
     rounds_operands: bool = False
     saves_result: bool = False
     recovers: bool = False
-    """Whether a gradient can also come from its own operand and the result."""
+    """Whether the result is saved in place of an operand that needs no gradient."""
     reference: Callable[..., Any] | None = None
     """A custom op, as its author wrote it in torch ops."""
 
@@ -139,7 +139,8 @@ class Description(Interface):
             raise ValueError(f"{self.name} has no floating-point result, so it has no gradients")
         saved = len(self.results) if self.saves_result else self.arity
         inputs = self.float_results + saved
-        self._demand(self.backward, inputs, self.arity, range(len(self.attributes) + 1))
+        counts = [len(self.attributes) + 1] if self.recovers else range(len(self.attributes) + 1)
+        self._demand(self.backward, inputs, self.arity, counts)
 
     def _demand(self, kernel: Any, inputs: int, outputs: int, attributes: Sequence[int]) -> None:
         if (kernel.inputs, kernel.outputs) != (inputs, outputs) or (

@@ -22,8 +22,8 @@ class Request:
     targets: Sequence[tuple[Sequence[int], torch.dtype] | None]
     """The shape and dtype of each operand's gradient, if it is wanted."""
     attributes: Sequence[float]
-    result: torch.Tensor | None = None
-    """Set if an operand is gone, so that gradients must come from this."""
+    """The op's own. For an op that recovers, one more says whether the result was saved in place
+    of the operand that needs no gradient."""
 
     @property
     def grad(self) -> torch.Tensor:
@@ -31,7 +31,7 @@ class Request:
         return next(each for each in self.upstream if each is not None)
 
     def scalars(self, interface: Interface) -> list[Any]:
-        pairs = zip(interface.attributes, self.attributes, strict=True)
+        pairs = zip(interface.attributes, self.attributes, strict=False)
         return [attribute.restore(value) for attribute, value in pairs]
 
 
@@ -54,9 +54,9 @@ def from_formulas(
         scalars = request.scalars(interface)
 
         def gradient(index: int) -> torch.Tensor:
-            if request.result is None:
-                return formulas[index](*upstream, *saved, *scalars)
-            return from_result[index](*upstream, saved[index], request.result.to(compute), *scalars)
+            if from_result and request.attributes[-1]:
+                return from_result[index](*upstream, saved[index], saved[1 - index], *scalars)
+            return formulas[index](*upstream, *saved, *scalars)
 
         return [target and gradient(index) for index, target in enumerate(request.targets)]
 
