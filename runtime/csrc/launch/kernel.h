@@ -37,6 +37,7 @@ struct Kernel {
   void (*issue_instructions)(const NpuOpsStage*);
 
   // The rest is for a row kernel: see npu_ops/row_kernel.h.
+  const NpuOpsRowLoops* host_rows[NPU_OPS_ISA_COUNT][NPU_OPS_RESULT_TYPE_COUNT];
   std::vector<Action> actions;
   int wires;
   uint64_t row_wires;    // a bit for each wire that is per row, of which the inputs come first

@@ -61,6 +61,7 @@ const Kernel* Adopt(const NpuOpsKernel& given, const std::string& path, const st
   std::memcpy(kernel.host, given.host, sizeof kernel.host);
   kernel.issue_instructions = given.checked;
 
+  std::memcpy(kernel.host_rows, given.host_rows, sizeof kernel.host_rows);
   kernel.row_wires = given.row_wires;
   for (int i = 0; i < given.action_count; ++i) {
     const NpuOpsAction& action = given.actions[i];

@@ -48,6 +48,41 @@ typedef struct NpuOpsSpan {
 
 typedef void (*NpuOpsHostLoop)(const NpuOpsSpan* span);
 
+// One tile of a row kernel's launch: `span.rows` lines of `span.count` lanes. An output that
+// repeats is of the compute type, has room for whole blocks, and has its lines added to it.
+typedef struct NpuOpsRowSpan {
+  NpuOpsSpan span;
+  int32_t across;    // each lane is a row, and otherwise each line is
+  int64_t position;  // of the tile's first element along its row
+  // For each wire that is per row, in order, `wire_pitch` places with one for each row of the tile.
+  void* values;    // of the compute type
+  double* totals;  // with which a pass combines its reductions
+  int64_t wire_pitch;
+  // Room for the held wires. A pass that does not read them computes them again.
+  void* held;
+  int32_t reads_held, writes_held;
+} NpuOpsRowSpan;
+
+typedef void (*NpuOpsRowLoop)(const NpuOpsRowSpan* tile);
+
+// See npu_ops/host/passes.h. The last pass writes every output that is not per row.
+typedef struct NpuOpsPass {
+  NpuOpsRowLoop run;
+  NpuOpsRowLoop row_stages;  // computes the values that wait for this pass's totals; may be null
+  uint32_t inputs, inputs_beside_held;  // a bit for each input that it reads, in either case
+  uint64_t totals;                      // a bit for each wire that its reductions give
+  int32_t only_exponentials;            // it just sums them, after the pass that finds their maxima
+} NpuOpsPass;
+
+typedef struct NpuOpsRowLoops {
+  int32_t block;          // the lanes that it takes at once
+  NpuOpsDType half_type;  // which operands may have, besides the compute type
+  int32_t held_wires;
+  NpuOpsRowLoop row_stages;  // computes the values that need only inputs; may be null
+  int32_t pass_count;
+  const NpuOpsPass* passes;
+} NpuOpsRowLoops;
+
 // One run of a compute stage under the checker; defined in npu_ops/checked/stage_abi.h.
 struct NpuOpsStage;
 
@@ -65,6 +100,7 @@ typedef struct NpuOpsKernel {
   void (*checked)(const struct NpuOpsStage* stage);
 
   // The rest is for a row kernel.
+  const NpuOpsRowLoops* host_rows[NPU_OPS_ISA_COUNT][NPU_OPS_RESULT_TYPE_COUNT];
   int32_t action_count;
   const NpuOpsAction* actions;
   const struct NpuOpsKernel* stages;  // one for each action, of which only an Apply's is filled in

@@ -19,6 +19,7 @@
 
 #if defined(NPU_OPS_HOST_ISA)
 #include "npu_ops/host/loop.h"
+#include "npu_ops/host/row_loop.h"
 #else
 #include "npu_ops/checked/stage.h"
 #endif
@@ -30,6 +31,7 @@ inline constexpr bool kReducesRows = std::is_base_of_v<RowKernel, Kernel>;
 
 struct HostLoops {
   NpuOpsHostLoop by_result_type[NPU_OPS_RESULT_TYPE_COUNT];
+  const NpuOpsRowLoops* rows_by_result_type[NPU_OPS_RESULT_TYPE_COUNT];
 };
 
 // One entry for each kernel. They are data, so reading them runs no instruction that a CPU lacks.
@@ -47,10 +49,13 @@ inline namespace NPU_OPS_HOST_ISA {
 template <typename Kernel>
 constexpr HostLoops LoopsOf() {
   if constexpr (kReducesRows<Kernel>) {
-    return {};
+    return {{},
+            {&kRowLoops<Kernel, NPU_OPS_FLOAT32>, &kRowLoops<Kernel, NPU_OPS_FLOAT16>,
+             &kRowLoops<Kernel, NPU_OPS_BFLOAT16>, &kRowLoops<Kernel, NPU_OPS_FLOAT64>}};
   } else {
     return {{RunSpan<Kernel, NPU_OPS_FLOAT32>, RunSpan<Kernel, NPU_OPS_FLOAT16>,
-             RunSpan<Kernel, NPU_OPS_BFLOAT16>, RunSpan<Kernel, NPU_OPS_FLOAT64>}};
+             RunSpan<Kernel, NPU_OPS_BFLOAT16>, RunSpan<Kernel, NPU_OPS_FLOAT64>},
+            {}};
   }
 }
 
@@ -116,6 +121,9 @@ NpuOpsKernel Describe(const char* name, const char* type_name) {
   kernel.branches_on_attributes = Kernel::kBranchesOnAttributes;
   if constexpr (kReducesRows<Kernel>) {
     DescribeActions<Kernel>(kernel, typename Kernel::Actions{});
+#if defined(NPU_OPS_ONLY_TYPE)
+    kernel.host_rows[host::kIsa][NPU_OPS_ONLY_TYPE] = &host::kRowLoops<Kernel, NPU_OPS_ONLY_TYPE>;
+#endif
   } else {
 #if defined(NPU_OPS_ONLY_TYPE)
     constexpr uint32_t kOnly = (NPU_OPS_ONLY_OUTPUTS) & ((1u << Kernel::kOutputs) - 1);
@@ -153,6 +161,7 @@ struct Table {
     for (uint32_t i = 0; i < N; ++i) {
       for (int type = 0; type < NPU_OPS_RESULT_TYPE_COUNT; ++type) {
         kernels[i].host[isa][type] = built[i].by_result_type[type];
+        kernels[i].host_rows[isa][type] = built[i].rows_by_result_type[type];
       }
     }
   }

@@ -8,7 +8,7 @@ class HostBackend final : public Backend {
   explicit HostBackend(ParallelFor parallel_for) : parallel_for_(parallel_for) {}
 
   const char* Refusal(const Kernel& kernel, std::span<const NpuOpsDType> dtypes, int) override {
-    return FindLoop(kernel, dtypes[0]) ? nullptr : "the op has no host loop for the dtype";
+    return HasLoop(kernel, dtypes[0]) ? nullptr : "the op has no host loop for the dtype";
   }
 
   std::optional<Cost> Run(const Launch& launch, int) override {

@@ -20,6 +20,10 @@ class Box {
     }
   }
 
+  bool IsDense() const {
+    return rank_ == 0 || (rank_ == 1 && axes_[0].stride == 1 && axes_[0].packed == 1);
+  }
+
   // Calls visit(offset, packed_offset, pitch, plane), in the packed tensor's order. A plane's
   // columns are adjacent in the packed tensor, and its rows are `pitch` apart.
   template <typename Visit>

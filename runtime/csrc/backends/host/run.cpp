@@ -6,6 +6,7 @@
 #include <stdexcept>
 
 #include "backends/host/isa.h"
+#include "backends/host/rows.h"
 #include "backends/host/worker.h"
 
 namespace npu_ops::host {
@@ -56,20 +57,6 @@ bool ShouldStream(const Launch& launch) {
     return input.is_tensor() && first.is_tensor() && input.data == first.data;
   };
   return Overflows(launch, 1) && std::ranges::none_of(launch.inputs, in_place);
-}
-
-template <typename Body>
-void Split(int64_t count, int64_t grain, bool streaming, ParallelFor parallel_for, Body body) {
-  const auto run = [&](int64_t begin, int64_t end) {
-    body(begin, end);
-#if defined(__SSE2__)
-    if (streaming) __builtin_ia32_sfence();  // streamed stores are otherwise unordered
-#else
-    (void)streaming;
-#endif
-  };
-  if (parallel_for == nullptr || count < 2 * grain) return run(0, count);
-  parallel_for(count, grain, std::cref(run));
 }
 
 // Whether the op's loop can take the whole launch as it lies.
@@ -153,21 +140,32 @@ void RunTiled(const Launch& launch, const HostLoop& loop, ParallelFor parallel_f
   if (traversal.segments > 1) Worker(job).FinishSweeps();
 }
 
+// The entry for the active instruction set, or else the baseline's, or else null.
+template <typename Loop>
+Loop Find(const Loop (&loops)[NPU_OPS_ISA_COUNT][NPU_OPS_RESULT_TYPE_COUNT], NpuOpsDType type) {
+  const Loop best = loops[ActiveIsa()][type];
+  return best ? best : loops[NPU_OPS_ISA_BASELINE][type];
+}
+
+HostLoop FindLoop(const Kernel& kernel, NpuOpsDType result_type) {
+  return Find(kernel.host, kernel.fills ? NPU_OPS_FLOAT32 : result_type);
+}
+
 }  // namespace
 
-const HostLoop* FindLoop(const Kernel& kernel, NpuOpsDType result_type) {
-  for (const NpuOpsIsa isa : {ActiveIsa(), NPU_OPS_ISA_BASELINE}) {
-    const HostLoop& loop = kernel.host[isa][kernel.fills ? NPU_OPS_FLOAT32 : result_type];
-    if (loop) return &loop;
-  }
-  return nullptr;
+bool HasLoop(const Kernel& kernel, NpuOpsDType result_type) {
+  return FindLoop(kernel, result_type) || Find(kernel.host_rows, result_type);
 }
 
 void Run(const Launch& launch, ParallelFor parallel_for) {
-  const HostLoop* loop = FindLoop(*launch.kernel, launch.result_type);
-  if (loop == nullptr) throw std::runtime_error("the op has no host loop for the dtype");
-  if (launch.kernel->fills || IsFlat(launch)) return RunFlat(launch, *loop, parallel_for);
-  RunTiled(launch, *loop, parallel_for);
+  const Kernel& kernel = *launch.kernel;
+  if (const HostLoop loop = FindLoop(kernel, launch.result_type)) {
+    if (kernel.fills || IsFlat(launch)) return RunFlat(launch, loop, parallel_for);
+    return RunTiled(launch, loop, parallel_for);
+  }
+  const NpuOpsRowLoops* loops = Find(kernel.host_rows, launch.result_type);
+  if (loops == nullptr) throw std::runtime_error("the op has no host loop for the dtype");
+  RunRowKernel(launch, *loops, MoversFor(ActiveIsa()), ShouldStream(launch), parallel_for);
 }
 
 }  // namespace npu_ops::host

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <memory>
 
+#include "backends/host/staging.h"
+
 namespace npu_ops::host {
 
 struct Buffers {
@@ -114,6 +116,11 @@ Box Worker::TileBox(const int64_t* strides) const {
   return box;
 }
 
+// The dtype in which the op's loop takes a staged operand.
+NpuOpsDType Worker::SeenAs(NpuOpsDType dtype) const {
+  return LoopTakes(dtype, launch_.result_type) ? dtype : compute_;
+}
+
 void Worker::RunTile() {
   int64_t columns = 1;
   for (int axis = 0; axis <= traversal_.last_column_axis; ++axis) columns *= Extent(axis);
@@ -125,8 +132,7 @@ void Worker::RunTile() {
                              stride * ElementSize(operand.dtype)};
   };
   const auto in_buffer = [&](std::byte* buffer, NpuOpsDType dtype) {
-    if (!LoopTakes(dtype, launch_.result_type)) dtype = compute_;
-    return NpuOpsSpanOperand{buffer, dtype, false, columns * ElementSize(dtype)};
+    return NpuOpsSpanOperand{buffer, SeenAs(dtype), false, columns * ElementSize(SeenAs(dtype))};
   };
 
   const int input_count = launch_.kernel->inputs, output_count = launch_.kernel->outputs;
@@ -158,7 +164,7 @@ void Worker::RunTile() {
 
   for (int i = 0; i < output_count; ++i) {
     if (traversal_.outputs[i] == Reach::kStaged) WriteStaged(i, columns * rows);
-    if (traversal_.outputs[i] == Reach::kSummed) AddToSums(i);
+    if (traversal_.outputs[i] == Reach::kSummed) SumTile(i, columns * rows);
   }
 }
 
@@ -184,34 +190,15 @@ void Worker::StageInput(int index, int64_t columns, int64_t rows) {
   if (staged.origin == origin && staged.columns == columns && staged.rows == rows) return;
   staged = {origin, columns, rows};
 
-  const int size = ElementSize(input.dtype);
-  const bool converts = !LoopTakes(input.dtype, launch_.result_type);
-  std::byte* const buffer = converts ? buffers_.unconverted : buffers_.inputs[index];
-  const std::byte* dense = buffer;
-  TileBox(input.strides).ForEachPlane([&](int64_t from, int64_t to, int64_t, const Plane& plane) {
-    if (converts && plane.column_stride == 1 && plane.columns == columns * rows) {
-      dense = origin;
-    } else {
-      job_.movers.gather(buffer + to * size, origin + from * size, plane, size);
-    }
-  });
-  if (converts) {
-    job_.movers.convert(buffers_.inputs[index], compute_, dense, input.dtype, columns * rows);
-  }
+  const Packed to = {buffers_.inputs[index], SeenAs(input.dtype), columns * rows};
+  Pack(job_.movers, to, TileBox(input.strides), origin, input.dtype, buffers_.unconverted);
 }
 
 void Worker::WriteStaged(int index, int64_t count) {
   const Operand& output = launch_.outputs[index];
-  const std::byte* dense = buffers_.outputs[index];
-  if (!LoopTakes(output.dtype, launch_.result_type)) {
-    job_.movers.convert(buffers_.unconverted, output.dtype, dense, compute_, count);
-    dense = buffers_.unconverted;
-  }
-  const int size = ElementSize(output.dtype);
-  std::byte* origin = Origin(output);
-  TileBox(output.strides).ForEachPlane([&](int64_t to, int64_t from, int64_t pitch, auto& plane) {
-    job_.movers.scatter(origin + to * size, dense + from * size, pitch, plane, size);
-  });
+  const Packed from = {buffers_.outputs[index], SeenAs(output.dtype), count};
+  Unpack(job_.movers, from, TileBox(output.strides), Origin(output), output.dtype,
+         buffers_.unconverted);
 }
 
 double* Worker::TileSums(int index) const {
@@ -223,14 +210,11 @@ double* Worker::TileSums(int index) const {
   return sums;
 }
 
-void Worker::AddToSums(int index) {
+void Worker::SumTile(int index, int64_t count) {
   const SumLayout& layout = traversal_.sums[index];
   if (!layout.in_loop) {
-    double* const sums = TileSums(index);
-    const std::byte* terms = buffers_.outputs[index];
-    TileBox(layout.strides).ForEachPlane([&](int64_t to, int64_t from, int64_t, auto& plane) {
-      job_.movers.accumulate(sums + to, terms + from * ElementSize(compute_), compute_, plane);
-    });
+    const Packed terms = {buffers_.outputs[index], compute_, count};
+    AddToSums(job_.movers, terms, TileBox(layout.strides), TileSums(index));
   }
   if (layout.scope == SumLayout::Scope::kTile) WriteSums(index, sums_[index]);
 }

@@ -57,13 +57,14 @@ class Worker {
   int64_t Extent(int axis) const;
   std::byte* Origin(const Operand& operand) const;
   Box TileBox(const int64_t* strides) const;
+  NpuOpsDType SeenAs(NpuOpsDType dtype) const;
 
   void RunTile();
   NpuOpsSpanOperand StageRepeated(int index, int64_t rows);
   void StageInput(int index, int64_t columns, int64_t rows);
   void WriteStaged(int index, int64_t count);
   double* TileSums(int index) const;
-  void AddToSums(int index);
+  void SumTile(int index, int64_t count);
   void WriteSums(SumLayout::Scope scope);
   void WriteSums(int index, double* sums);
 

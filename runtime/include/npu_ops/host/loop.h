@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "npu_ops/abi.h"
-#include "npu_ops/host/half.h"
+#include "npu_ops/host/block.h"
 #include "npu_ops/kernel.h"
 
 namespace npu_ops::host {
@@ -64,16 +64,14 @@ class Loop {
   }
 
  private:
-  using T = std::conditional_t<ResultType == NPU_OPS_FLOAT64, double, float>;
+  using T = Compute<ResultType>;
   using Register = simd::Register;
 
   static constexpr int kInputs = Kernel::kInputs, kOutputs = Kernel::kOutputs;
   static constexpr bool kHalf = ResultType == NPU_OPS_FLOAT16 || ResultType == NPU_OPS_BFLOAT16;
   // Then each pair of registers holds the even elements and the odd ones.
   static constexpr bool kUnzipped = ResultType == NPU_OPS_BFLOAT16;
-  static constexpr int kVectors = simd::kTensorRegisters;
-  static constexpr int kCount = kVectors * simd::kLanes<T>;
-  using Block = Register[kVectors];
+  static constexpr int kCount = kBlockLanes<T>;
 
   struct Cursor {
     char* at;
@@ -145,15 +143,6 @@ class Loop {
       output.streams = reinterpret_cast<uintptr_t>(output.at) % simd::kBytes == 0;
     }
     return head;
-  }
-
-  template <int Bytes, bool ToWrite>
-  static NPU_OPS_INLINE void Prefetch(const char* at, int64_t ahead) {
-    NPU_OPS_UNROLL
-    for (int line = 0; line < Bytes; line += 64) {
-      __builtin_prefetch(reinterpret_cast<char*>(reinterpret_cast<uintptr_t>(at) + ahead + line),
-                         ToWrite);
-    }
   }
 
   static NPU_OPS_INLINE void Read(Block& block, Cursor& from) {
