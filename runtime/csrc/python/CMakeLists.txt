@@ -1,2 +1,2 @@
-target_sources(_core PRIVATE ascend.cpp checked.cpp fused_node.cpp host.cpp kernels.cpp module.cpp
+target_sources(_core PRIVATE ascend.cpp checked.cpp footprints.cpp fused_node.cpp host.cpp kernels.cpp module.cpp
                ops.cpp signature.cpp trace.cpp)

@@ -4,6 +4,7 @@ PYBIND11_MODULE(_core, module) {
   using namespace npu_ops::python;
   BindTrace(module);
   BindKernels(module);
+  BindFootprints(module);
   BindOps(module);
   BindSignature(module);
   BindFusedNode(module);

@@ -7,6 +7,7 @@ namespace npu_ops::python {
 
 void BindTrace(pybind11::module_& module);
 void BindKernels(pybind11::module_& module);
+void BindFootprints(pybind11::module_& module);
 void BindOps(pybind11::module_& module);
 void BindSignature(pybind11::module_& module);
 void BindFusedNode(pybind11::module_& module);

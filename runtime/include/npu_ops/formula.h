@@ -4,6 +4,11 @@
 
 #include "npu_ops/arithmetic.h"
 #include "npu_ops/functions.h"
+#include "npu_ops/row_kernel.h"
+
+#if defined(NPU_OPS_HOST_ISA)
+#include "npu_ops/host/half.h"
+#endif
 
 namespace npu_ops {
 
@@ -24,7 +29,6 @@ __aicore__ inline void CastThrough(const Tile<T>& tile, const AscendC::LocalTens
 template <int Mantissa, int Bias, typename T>
 __aicore__ inline void RoundTo(const Tile<T>& tile, const AscendC::LocalTensor<T>& dst,
                                const AscendC::LocalTensor<T>& x) {
-  static_assert(Mantissa < Float<T>::kMantissa);
 #if !defined(NPU_OPS_HOST_ISA)
   if constexpr (Mantissa == 10) {
     detail::CastThrough<half>(tile, dst, x);
@@ -63,6 +67,78 @@ __aicore__ inline void RoundTo(const Tile<T>& tile, const AscendC::LocalTensor<T
   Compare(mask, x, x, CMPMODE::EQ, n);
   Select(dst, mask, rounded, x, kFromTensors, n);
 #endif
+}
+
+namespace detail {
+
+// dst = 1 / x
+template <typename T>
+__aicore__ inline void Invert(const Tile<T>& tile, const AscendC::LocalTensor<T>& dst,
+                              const AscendC::LocalTensor<T>& x) {
+  const Temporary<T> one(tile);
+  AscendC::Duplicate(one, T{1}, tile.count);
+  AscendC::Div(dst, one, x, tile.count);
+}
+
+}  // namespace detail
+
+template <typename T>
+__aicore__ inline void RoundToBfloat16(const Tile<T>& tile, const AscendC::LocalTensor<T>& dst,
+                                       const AscendC::LocalTensor<T>& x) {
+  RoundTo<7, 127>(tile, dst, x);
+}
+
+template <typename T>
+__aicore__ inline void RoundToFloat16(const Tile<T>& tile, const AscendC::LocalTensor<T>& dst,
+                                      const AscendC::LocalTensor<T>& x) {
+#if defined(NPU_OPS_HOST_ISA)
+  if constexpr (sizeof(T) == 4) {
+    NPU_OPS_UNROLL
+    for (int i = 0; i < simd::kTensorRegisters; i += 2) {
+      const simd::Register halves = simd::Narrow<NPU_OPS_FLOAT16>(
+          (simd::Vec<float>)x.registers[i], (simd::Vec<float>)x.registers[i + 1]);
+      const char* const bytes = reinterpret_cast<const char*>(&halves);
+      dst.registers[i] = (simd::Register)simd::Widen<NPU_OPS_FLOAT16>(bytes);
+      dst.registers[i + 1] = (simd::Register)simd::Widen<NPU_OPS_FLOAT16>(bytes + simd::kBytes / 2);
+    }
+    return;
+  }
+#endif
+  RoundTo<10, 15>(tile, dst, x);
+}
+
+// Only a host kernel that computes in float64 needs it.
+template <typename T>
+__aicore__ inline void RoundToFloat32(const Tile<T>& tile, const AscendC::LocalTensor<T>& dst,
+                                      const AscendC::LocalTensor<T>& x) {
+  if constexpr (sizeof(T) == 8) RoundTo<23, 127>(tile, dst, x);
+}
+
+// x to the power of a number. As in torch, some exponents are a root, a product or a quotient,
+// which is faster, and gives other results at -0 and at minus infinity.
+template <typename T>
+__aicore__ inline void PowNumber(const Tile<T>& tile, const AscendC::LocalTensor<T>& dst,
+                                 const AscendC::LocalTensor<T>& x, T exponent) {
+  const int32_t n = tile.count;
+  if (exponent == T{1}) {
+    AscendC::Muls(dst, x, T{1}, n);
+  } else if (exponent == T{-1}) {
+    detail::Invert(tile, dst, x);
+  } else if (exponent == T{2} || exponent == T{-2}) {
+    AscendC::Mul(dst, x, x, n);
+    if (exponent < 0) detail::Invert(tile, dst, dst);
+  } else if (exponent == T{0.5} || exponent == T{-0.5}) {
+    AscendC::Sqrt(dst, x, n);
+    if (exponent < 0) detail::Invert(tile, dst, dst);
+  } else if (exponent == T{3}) {
+    const Temporary<T> square(tile);
+    AscendC::Mul(square, x, x, n);
+    AscendC::Mul(dst, square, x, n);
+  } else {
+    const Temporary<T> exponents(tile);
+    AscendC::Duplicate(exponents, exponent, n);
+    Pow(tile, dst, x, exponents);
+  }
 }
 
 // Runs another kernel's compute stage, which has one output, as a step of this one.

@@ -7,7 +7,8 @@ start()
 del start
 
 from npu_ops._fuse import fuse  # noqa: E402
+from npu_ops._fuse.estimate import estimate  # noqa: E402
 from npu_ops._ops import disabled  # noqa: E402
 from npu_ops._trace import Launch, Trace, trace  # noqa: E402
 
-__all__ = ["Launch", "Trace", "backend", "disabled", "fuse", "trace", "warm"]
+__all__ = ["Launch", "Trace", "backend", "disabled", "estimate", "fuse", "trace", "warm"]

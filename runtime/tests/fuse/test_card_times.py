@@ -7,8 +7,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from _npu_ops_cli.bench.corpus import adamw, decode_boxes, iou_loss
-from npu_ops import fuse
-from npu_ops._fuse import explaining
+from npu_ops import estimate
 
 pytestmark = pytest.mark.usefixtures("host_only")
 
@@ -37,15 +36,12 @@ LEVEL = 0.95
 )
 def test_against_a_measured_time(function, shapes, dtype, numbers, measured, gain):
     tensors = [torch.empty(shape, dtype=dtype, device="npu") for shape in shapes]
-    variant = fuse(function)._trace((*tensors, *numbers), ())
-    (seconds,) = explaining.timing(variant, variant.forward).kernels
-    assert measured / (seconds * 1e6) >= gain
+    assert measured / estimate(function, *tensors, *numbers).fused.forward_us >= gain
 
 
 @pytest.mark.parametrize("function", [decode_boxes, iou_loss])
 def test_columns_of_boxes_beat_op_by_op(function):
     boxes, others = (torch.empty(2**20, 4, device="npu") for _ in range(2))
-    variant = fuse(function)._trace((boxes.requires_grad_(), others, 4.0), ())
-    for program in variant.programs:
-        times = explaining.timing(variant, program)
-        assert sum(times.op_by_op) >= 2 * times.fused
+    report = estimate(function, boxes.requires_grad_(), others, 4.0)
+    assert report.unfused.forward_us >= 2 * report.fused.forward_us
+    assert report.unfused.backward_us >= 2 * report.fused.backward_us

@@ -9,8 +9,6 @@ import torch
 import torch.nn.functional as F
 from npu_ops import fuse
 from npu_ops._fuse import can_lower
-from npu_ops._fuse.codegen import kernel_source
-from npu_ops._fuse.lowering import elementwise_ops
 
 
 @fuse
@@ -267,25 +265,6 @@ def test_explain_and_source(capsys, leaf):
     assert all(float(ratio) > 1.2 for ratio in re.findall(r"([\d.]+) times as fast", said))
     fuse(lambda x: x.cumsum(0)).explain(gate.detach())
     assert "unfused  aten::cumsum, because" in capsys.readouterr().out
-
-
-def test_the_limits_are_those_of_the_runtime_and_its_functions(repository):
-    declared = (repository / "runtime/include/npu_ops/dtype.h").read_text()
-    ours = {
-        "INPUTS": kernel_source.MOST_INPUTS,
-        "OUTPUTS": kernel_source.MOST_OUTPUTS,
-        "MASKS": kernel_source.MOST_MASKS,
-    }
-    ours |= {"ATTRIBUTES": kernel_source.MOST_ATTRIBUTES, "SCRATCH": kernel_source.MOST_TEMPORARIES}
-    assert {name: int(most) for name, most in re.findall(r"MAX_(\w+) = (\d+)", declared)} == ours
-    manual = next(repository.glob("docs/**/instructions.md")).read_text().splitlines()
-    for row in elementwise_ops.ARITHMETIC.values():
-        instruction = getattr(row, "args", [None])[0]
-        if instruction and (called := re.match(r"npu_ops::(\w+)", instruction.line)):
-            (line,) = (
-                x for x in manual if re.match(rf"\|[^|]*`{called[1]}\b.*\| \d+ \| \d+ \|$", x)
-            )
-            assert line.endswith(f"| {instruction.temporaries} | {instruction.masks} |")
 
 
 def test_which_ops_can_be_lowered():

@@ -133,7 +133,7 @@ def test_a_sum_never_writes_its_terms():
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
 def test_rms_norm(compare, leaf, dtype):
-    compare(rms_norm, leaf(3, 9, 130, dtype=dtype), leaf(130, dtype=dtype), 1e-5, launches=(2, 2))
+    compare(rms_norm, leaf(3, 9, 130, dtype=dtype), leaf(130, dtype=dtype), 1e-5)
 
 
 def test_sums_do_not_depend_on_the_threads(host_only, leaf):

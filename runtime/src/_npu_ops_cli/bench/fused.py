@@ -12,7 +12,6 @@ from typing import Any
 
 import npu_ops
 import torch
-from npu_ops._fuse import explaining
 
 from _npu_ops_cli.bench import timing
 from _npu_ops_cli.bench.contenders import COMPILED, EAGER, OURS, STOCK, Call
@@ -57,9 +56,9 @@ def _step(function: Callable[..., Any], operands: list[Any]) -> tuple[Call, list
 
 def _modelled(fused: Any, operands: list[Any]) -> float:
     """The time op by op over ours, for both passes."""
-    variant = fused._trace(operands, ())
-    passes = [explaining.timing(variant, program) for program in variant.programs]
-    return sum(sum(x.op_by_op) for x in passes if x) / sum(x.fused for x in passes if x)
+    report = npu_ops.estimate(fused, *operands)
+    ours, theirs = (x.forward_us + x.backward_us for x in (report.fused, report.unfused))
+    return theirs / ours
 
 
 def _measure(formula: Formula) -> timing.Result:
@@ -141,7 +140,7 @@ def gains(result: timing.Result) -> dict[str, float]:
     """By what they are against."""
     measured = {name: taken / result.seconds[OURS] for name, taken in result.seconds.items()}
     del measured[OURS]
-    card = f"op by op on a {explaining.CHIP} in {{}}, modelled"
+    card = "op by op on a 910B2 in {}, modelled"
     return measured | {card.format(name): gain for name, gain in result.modelled_gains.items()}
 
 

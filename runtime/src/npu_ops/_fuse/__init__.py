@@ -92,15 +92,16 @@ class Fused(Generic[P, R]):
 
     def explain(self, *args: Any, **kwargs: Any) -> None:
         """Print such a call's kernels, what is left unfused, and the modelled time on a card."""
-        from npu_ops._fuse import explaining
+        from npu_ops._fuse.estimate import estimate
 
-        print(explaining.explain(self._name, lambda: self._trace(*self._bind(args, kwargs))))
+        print(estimate(self, *args, **kwargs))
 
     def source(self, *args: Any, **kwargs: Any) -> str:
         """The C++ of the kernels for such a call. Raises ValueError if it would run unfused."""
-        from npu_ops._fuse import explaining
-
-        return explaining.source(self._name, lambda: self._trace(*self._bind(args, kwargs)))
+        try:
+            return str(self._trace(*self._bind(args, kwargs)).source(self._name))
+        except Untraceable as error:
+            raise ValueError(f"{self._name} runs unfused, because {error}") from None
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else _Method(self, instance)
@@ -130,15 +131,17 @@ class Fused(Generic[P, R]):
         return (*args, *kwargs.values()), tuple(kwargs)
 
     def _trace(self, values: Sequence[Any], keywords: Sequence[str]) -> Any:
-        from npu_ops._fuse.capture import tracing
         from npu_ops._fuse.functions import variant
+
+        return variant.trace(self._name, self._invocation(values, keywords))
+
+    def _invocation(self, values: Sequence[Any], keywords: Sequence[str]) -> Any:
+        from npu_ops._fuse.capture import tracing
 
         count = len(values) - len(keywords)
         declared = list(self._parameters.parameters) if self._parameters else []
         names = [*(*declared, *["x"] * count)[:count], *keywords]
-        return variant.trace(
-            self._name, tracing.Invocation(self.__wrapped__, values, keywords, names)
-        )
+        return tracing.Invocation(self.__wrapped__, values, keywords, names)
 
     def _new_runner(
         self, key: Any, values: Sequence[Any], keywords: Sequence[str], tried: Any
@@ -231,4 +234,4 @@ def can_lower(overload: Any) -> bool:
         traced = Fused(overload)._trace(tuple(given.values()), tuple(given))
     except Untraceable:
         return False
-    return bool(traced.forward.launches) and not any(traced.reader.reasons.values())
+    return bool(traced.forward.launches) and not any(traced.driver.reader.reasons.values())

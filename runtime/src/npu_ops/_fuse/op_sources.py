@@ -12,11 +12,14 @@ from typing import Any, NamedTuple
 
 import torch
 from npu_ops._fuse.capture.tracing import Invocation, isolated
-from npu_ops._fuse.codegen import kernel_cache, kernel_source
+from npu_ops._fuse.codegen import kernel_cache, kernel_source, rendering
 from npu_ops._fuse.functions import variant
 from npu_ops._fuse.graph import ops
-from npu_ops._fuse.graph.values import Buffer, Load, Pieces, Value, literal, load, post_order
-from npu_ops._fuse.lowering import dispatch
+from npu_ops._fuse.graph.buffers import Buffer
+from npu_ops._fuse.graph.frames import reductions_in
+from npu_ops._fuse.graph.launches import KernelText, TooLarge
+from npu_ops._fuse.graph.values import Load, Merged, Pieces, Value, literal, load, post_order
+from npu_ops._fuse.lowering import conversions, fx_nodes
 from npu_ops._fuse.python_source import LOCK, Untraceable
 from npu_ops._fuse.symbolic_sizes import SYMBOLIC, code, expression
 from npu_ops._native import core
@@ -68,7 +71,7 @@ def sources(
             return Sources(header, first.formulas() if formulas else [], first.adds_floats)
     except Untraceable as error:
         raise ValueError(str(error)) from None
-    except kernel_source.TooLarge:
+    except TooLarge:
         raise ValueError("it does not fit one kernel each way. Make ops of its parts") from None
 
 
@@ -93,8 +96,7 @@ class _Traced:
         if not returned or returned != [(at, True) for at in range(len(returned))]:
             raise Untraceable("each of its results must be a new tensor")
         self._refuse_guards()
-        self._inputs.varying = False  # an op keeps the globals' present values
-        self._reader = made._read(self._trace.module.graph)
+        self._reader = made.lowered(varying=False).reader  # an op keeps the globals' present values
         for node, reason in self._reader.reasons.items():
             raise Untraceable(f"{getattr(node.target, '__name__', node)} is not fused, as {reason}")
         nodes = {role: node for node, role in self._inputs.roles.items()}
@@ -133,33 +135,32 @@ class _Traced:
             if named and any(int(each) > 2 for each in re.findall(r"\b\d+\b", check)):
                 raise Untraceable("it depends on its operands' shape")
 
-    def _stage(self, nodes: Sequence[fx.Node | None], inputs: list[Load]) -> kernel_source.Stage:
+    def _stage(self, nodes: Sequence[fx.Node | None], inputs: list[Load]) -> KernelText:
         shape = self._operands[0].meta["val"].shape
         sizes, outputs = self._inputs.sizes, list[Value]()
         for node in nodes:
             value = self._reader.value(node) if node else literal(0)
             alike = not node or sizes.same_shape(*map(sizes.shape, (node.meta["val"].shape, shape)))
-            if not alike or isinstance(value, Pieces):
+            if not alike or isinstance(value, Pieces | Merged) or reductions_in(value):
                 raise Untraceable(_NOT_ELEMENTWISE)
             outputs.append(ops.as_tensor(value))
-        stage = kernel_source.stage(outputs, torch.float64, inputs)
+        stage = kernel_source.elementwise_kernel(torch.float64, outputs, inputs)
         if len(stage.inputs) > len(inputs):
             raise Untraceable(_NOT_ELEMENTWISE)
         # The stage counts the floats that it uses, and an op's kernel gets those of its schema.
         floats = [self._in_cpp(ast.parse(str(x.code), mode="eval").body) for x in stage.attributes]
-        text = re.sub(r"tile\.attribute\[(\d+)\]", lambda at: floats[int(at[1])], stage.text)
+        text = re.sub(r"tile\.attribute\[(\d+)\]", lambda at: floats[int(at[1])], stage.body)
         declared = "".join(
-            f"    const T {self._in_kernel(each)} = tile.attribute[{at}];\n"
+            f"  const T {self._in_kernel(each)} = tile.attribute[{at}];\n"
             for at, each in enumerate(self._attributes)
             if re.search(rf"\b{self._in_kernel(each)}\b", text)
         )
         text = re.sub(r"kAttributes = \d+", f"kAttributes = {len(self._attributes)}", text)
         text = re.sub(r".*kRowInputs = 0;\n", "", text)
-        stage.text = text.replace("tile.count;\n", f"tile.count;\n{declared}", 1)
-        return stage
+        return stage._replace(body=text.replace("tile.count;\n", f"tile.count;\n{declared}", 1))
 
     def _in_kernel(self, attribute: str) -> str:
-        return f"{kernel_source.identifier(attribute)}_at{self._attributes.index(attribute)}"
+        return f"{rendering.identifier(attribute)}_at{self._attributes.index(attribute)}"
 
     def _in_cpp(self, node: ast.expr) -> str:
         """Arithmetic among floats, which a fused function does in Python before the launch."""
@@ -174,7 +175,7 @@ class _Traced:
             case ast.Name(id=name) if name in self._inputs.sizes.values:
                 raise Untraceable("it depends on its operands' shape")
             case ast.Constant(value=int() | float() as number):
-                return kernel_source._literal(float(number), torch.float64)
+                return rendering.literal(float(number), torch.float64)
             case ast.UnaryOp(op=ast.USub(), operand=operand):
                 return f"(-{self._in_cpp(operand)})"
             case ast.BinOp(left=left, op=op, right=right) if type(op) in _SIGNS:
@@ -183,8 +184,8 @@ class _Traced:
             case ast.BinOp(left=left, op=ast.Pow(), right=right) if self._in_cpp(right) == "T(2.0)":
                 return self._in_cpp(ast.BinOp(left, ast.Mult(), left))
             case ast.Call(func=ast.Name(id=name), args=[number, ast.Name(id=dtype), _]) if (
-                constants.get(name) is dispatch.narrowed
-                and constants[dtype] == self._reader.lowering.compute
+                constants.get(name) is conversions.narrowed
+                and constants[dtype] == self._reader.lowering.convert.compute
             ):
                 return self._in_cpp(number)
         raise Untraceable(
@@ -232,7 +233,7 @@ class _Traced:
 
         lines: list[str] = []
         for node in post_order([gradient] if gradient else [], tensors):
-            op = dispatch.name_of(node)
+            op = fx_nodes.name_of(node)
             if op in ("detach", "alias"):  # a saved result, which higher orders see through
                 names[node] = spelled(node.args[0])
             elif node not in names:

@@ -1,15 +1,18 @@
 """A schedule as lines of Python, which allocate, launch and call."""
 
 import contextlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import sympy
 import torch
 from npu_ops import _kernels
-from npu_ops._fuse.codegen import kernel_cache, kernel_source
-from npu_ops._fuse.graph.scheduling import Group, Schedule, reads
-from npu_ops._fuse.graph.values import Buffer, Call, Store, Window
+from npu_ops._fuse.codegen import kernel_cache, kernel_source, rendering
+from npu_ops._fuse.graph.buffers import Buffer, Call, Ramp
+from npu_ops._fuse.graph.launches import Launch
+from npu_ops._fuse.graph.schedule import Schedule
+from npu_ops._fuse.graph.stores import Store
+from npu_ops._fuse.graph.windows import Window
 from npu_ops._fuse.python_source import Untraceable, as_tuple
 from npu_ops._fuse.symbolic_sizes import ZERO, Shape, Sizes, code
 from npu_ops._native import core
@@ -24,12 +27,12 @@ def as_traced() -> Iterator[None]:
         yield
 
 
-def dtypes(launch: Group) -> list[torch.dtype]:
-    buffers = [*reads(launch), *(each.store for each in launch.outputs)]
+def dtypes(launch: Launch) -> list[torch.dtype]:
+    buffers = [*launch.reads, *(store for store, _ in launch.outputs)]
     return [each.dtype for each in buffers if each.dtype and each.device != _NOTHING.device]
 
 
-def result_type(launch: Group, compute: torch.dtype) -> torch.dtype:
+def result_type(launch: Launch, compute: torch.dtype) -> torch.dtype:
     """The host's loop reads and writes this dtype in place, beside the one that it computes in."""
     halves = [each for each in dtypes(launch) if each in (torch.float16, torch.bfloat16)]
     return halves[0] if halves and compute == torch.float32 else compute
@@ -37,21 +40,25 @@ def result_type(launch: Group, compute: torch.dtype) -> torch.dtype:
 
 def window_arguments(buffer: Buffer, window: Window, space: Shape) -> list[Sequence[Any]]:
     """What `core.window` takes after the tensor. An axis that does not move has the size 1."""
-    moves = {axis: (space[axis], source, step) for axis, source, step in window.moves}
-    rows = [moves.get(axis, (1, 0, ZERO)) for axis in range(-len(space), 0)]
+    moves = {axis: (space[axis], source, stride) for axis, source, stride in window.moves}
+    axes = [moves.get(axis, (1, 0, ZERO)) for axis in range(-len(space), 0)]
     starts = [window.start(axis) for axis in range(-len(buffer.shape), 0)]
-    return [[row[0] for row in rows], starts, [row[1] for row in rows], [row[2] for row in rows]]
+    return [[x[0] for x in axes], starts, [x[1] for x in axes], [x[2] for x in axes]]
 
 
 class Program:
-    """The kernels of a schedule are called `name`, then `name_2` and so on."""
+    """Its distinct kernels are called `name`, `name_2` and so on, or else after their steps."""
 
-    def __init__(self, sizes: Sizes, schedule: Schedule, name: str | None) -> None:
-        self.sizes, self.schedule = sizes, schedule
-        self.launches = [task for task in schedule.tasks if isinstance(task, Group)]
+    def __init__(
+        self, sizes: Sizes, schedule: Schedule, compute: torch.dtype, name: str | None
+    ) -> None:
+        self.sizes, self.schedule, self.compute = sizes, schedule, compute
+        self.launches = schedule.launches
+        distinct = list(dict.fromkeys(launch.kernel.body for launch in self.launches))
+        counts = [distinct.index(launch.kernel.body) + 1 for launch in self.launches]
         self.kernel_names = [
             f"{name}{f'_{count}' * (count > 1)}" if name else _name_by_steps(launch)
-            for count, launch in enumerate(self.launches, 1)
+            for count, launch in zip(counts, self.launches, strict=True)
         ]
         self._kernels: list[_kernels.Kernel] = []
         self._names: dict[Buffer, str] = {}
@@ -60,8 +67,8 @@ class Program:
         return [
             kernel_cache.order(
                 name,
-                kernel_source.header({"Kernel": launch.stage}, "fused"),
-                result_type(launch, self.schedule.compute),
+                kernel_source.header({"Kernel": launch.kernel}, "fused"),
+                result_type(launch, self.compute),
                 on_host,
             )
             for name, launch in zip(self.kernel_names, self.launches, strict=True)
@@ -74,32 +81,27 @@ class Program:
         except Untraceable as error:
             return str(error)
         for kernel, launch in zip(self._kernels, self.launches, strict=True):
-            types = [result_type(launch, self.schedule.compute), *dtypes(launch)]
-            if reason := core.why_refused(kernel, types, launch.outputs[0].store.device):
+            types = [result_type(launch, self.compute), *dtypes(launch)]
+            if reason := core.why_refused(kernel, types, launch.outputs[0][0].device):
                 return str(reason)
         return None
 
-    def lines(
-        self, given: Mapping[Buffer, str], kept: Sequence[Buffer], for_function: bool = True
-    ) -> list[str]:
-        """Afterwards `name()` finds those in `kept`. A fused function keeps its arguments too, and
-        tells traces why it calls torch."""
+    def lines(self, given: Mapping[Buffer, str], kept: Collection[Buffer]) -> list[str]:
+        """Each tensor is deleted after its last use, but for those in `kept`: `name` finds them."""
         self._names = dict(given)
         tasks, kernels = self.schedule.tasks, iter(self._kernels)
-        last_use = {buffer: index for index, task in enumerate(tasks) for buffer in reads(task)}
-        lasting = {*(given if for_function else ()), *kept, *self.schedule.copied}
+        last_use = {buffer: index for index, task in enumerate(tasks) for buffer in task.reads}
+        lasting = {*kept, *self.schedule.copied, *(each.into for each in self.schedule.copied)}
         lines: list[str] = []
         for index, task in enumerate(tasks):
-            if isinstance(task, Call):
-                lines += self._call(task, reports=for_function)
-            else:
-                lines += self._launch(task, next(kernels))
-            ended = [each for each in dict.fromkeys(reads(task)) if last_use[each] == index]
+            lines += (
+                self._call(task) if isinstance(task, Call) else self._launch(task, next(kernels))
+            )
+            ended = [each for each in dict.fromkeys(task.reads) if last_use[each] == index]
             lines += [f"del {self.name(each)}" for each in ended if each not in lasting]
-        for store in self.schedule.copied:
-            assert store.into is not None
-            for write in store.writes:
-                if any(each.write is write for launch in self.launches for each in launch.outputs):
+        for launch in self.launches:
+            for store, write in launch.outputs:
+                if store.into and store in self.schedule.copied:
                     to, new = (
                         self._view(x, write.window, write.space) for x in (store.into, store)
                     )
@@ -128,47 +130,51 @@ class Program:
             return f"{{{', '.join(pairs)}}}"
         return self._constant(value)
 
-    def _call(self, call: Call, reports: bool) -> Iterator[str]:
-        if reports and call.reason:
+    def _call(self, call: Call) -> Iterator[str]:
+        if call.reason:
             report = self._argument((call.target.name(), call.reason))
             yield f"{self._constant(core.trace_fallback)}{report}"
         arguments = list(map(self._argument, call.arguments))
         arguments += [f"**{self._argument(call.keywords)}"] * bool(call.keywords)
         yield f"{self.name(call)} = {self._constant(call.target)}({', '.join(arguments)})"
 
-    def _launch(self, launch: Group, kernel: _kernels.Kernel) -> Iterator[str]:
-        for store in dict.fromkeys(each.store for each in launch.outputs):
-            if store.into and store not in self.schedule.copied:
-                self._names[store] = self.name(store.into)
-            elif store not in self._names:
-                yield f"{self.name(store)} = {self.allocation(store)}"
-        space, stage = launch.space, launch.stage
+    def _launch(self, launch: Launch, kernel: _kernels.Kernel) -> Iterator[str]:
+        for buffer in dict.fromkeys([*launch.reads, *(store for store, _ in launch.outputs)]):
+            if isinstance(buffer, Store) and buffer.into and buffer not in self.schedule.copied:
+                self._names[buffer] = self.name(buffer.into)
+            elif buffer not in self._names:
+                yield f"{self.name(buffer)} = {self._new_tensor(buffer)}"
+        space, inputs = launch.frame.space, launch.kernel.inputs
         arguments = [
             self._constant(kernel),
-            self._constant(result_type(launch, self.schedule.compute)),
+            self._constant(result_type(launch, self.compute)),
             self._argument(space),
             as_tuple(
-                [self._view(x.buffer, x.window, space) for x in stage.inputs]
+                [self._view(x.buffer, x.window, space) for x in inputs]
                 or [self._constant(_NOTHING)]
             ),
-            as_tuple(self._view(each.store, each.write.window, space) for each in launch.outputs),
-            as_tuple(str(each.code) for each in stage.attributes),
-            as_tuple(each.write.factor for each in launch.outputs),
+            as_tuple(self._view(store, write.window, space) for store, write in launch.outputs),
+            as_tuple(str(each.code) for each in launch.kernel.attributes),
+            "()",
+            str(launch.frame.row_axes),
         ]
         launching = f"{self._constant(_kernels.try_launch)}({', '.join(arguments)})"
         yield f"if why := {launching}: raise RuntimeError('npu_ops.fuse: ' + why)"
 
-    def allocation(self, store: Store) -> str:
-        layout = self._argument((store.shape, store.strides, store.dtype, store.device))
+    def _new_tensor(self, buffer: Buffer) -> str:
+        if isinstance(buffer, Ramp):
+            options = self._argument({"dtype": buffer.dtype, "device": buffer.device})
+            return f"{self._constant(torch.arange)}({code(buffer.shape[0])}, **{options})"
+        layout = self._argument((buffer.shape, buffer.strides, buffer.dtype, buffer.device))
         return f"{self._constant(core.allocate)}{layout}"
 
     def _view(self, buffer: Buffer, window: Window, space: Shape) -> str:
         whole = window == Window.whole(buffer.shape) and len(buffer.shape) <= len(space)
-        if whole and all(self.sizes.same(buffer.shape[at], space[at]) for at, _, _ in window.moves):
+        if whole and all(self.sizes.same(buffer.shape[at], space[at]) for at in window.axes):
             return self.name(buffer)
         arguments = self._argument((buffer, *window_arguments(buffer, window, space)))
         return f"{self._constant(core.window)}{arguments}"
 
 
-def _name_by_steps(launch: Group) -> str:
-    return kernel_source.identifier("_".join(["fused", *dict.fromkeys(launch.stage.step_names)]))
+def _name_by_steps(launch: Launch) -> str:
+    return rendering.identifier("_".join(["fused", *dict.fromkeys(launch.kernel.step_names)]))

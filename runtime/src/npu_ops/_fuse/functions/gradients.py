@@ -8,9 +8,10 @@ import torch
 from npu_ops._fuse.capture.fake_inputs import Argument
 from npu_ops._fuse.capture.tracing import Invocation, TracedFunction, isolated
 from npu_ops._fuse.codegen.program import Program
+from npu_ops._fuse.driver import Driver
 from npu_ops._fuse.functions.eager_gradients import PlainGradients
-from npu_ops._fuse.graph.scheduling import Schedule
-from npu_ops._fuse.graph.values import Buffer, Call, Sum, post_order, sources
+from npu_ops._fuse.graph.buffers import Buffer, Call
+from npu_ops._fuse.graph.stores import buffers_needed
 from npu_ops._fuse.lowering.graph_reader import Reader
 from npu_ops._fuse.python_source import LOCK, MISS, Untraceable, as_tuple
 from npu_ops._fuse.symbolic_sizes import Sizes
@@ -29,24 +30,20 @@ class _Plan(NamedTuple):
 
 
 class Gradients:
-    """`depends` has the upstream gradients of each node of the backward pass."""
+    """`depends` has the upstream gradients of each backward node, and `forward` forward's roots."""
 
     def __init__(
         self,
         name: str,
         call: Invocation,
         traced: TracedFunction,
-        reader: Reader,
+        driver: Driver,
         depends: dict[fx.Node, set[fx.Node]],
         arguments: dict[Argument, Buffer],
-        forward: Schedule,
+        forward: list[Buffer],
     ) -> None:
-        self._name, self._traced, self._reader, self._depends = (
-            f"{name}_backward",
-            traced,
-            reader,
-            depends,
-        )
+        self._name, self._traced = f"{name}_backward", traced
+        self._driver, self._depends = driver, depends
         inputs = traced.inputs
         self._script, self._symbols = inputs.script, list(inputs.sizes.values)
         self._upstream = {
@@ -56,21 +53,21 @@ class Gradients:
         self._programs: dict[tuple[Flags, Flags], list[Callable[..., Any]]] = {}
 
         everything = (True,) * len(self._differentiated)
-        gradients = [each for each in self._buffers(reader, everything, set()) if each]
-        costly = set(filter(_is_costly, forward.buffers))
-        unless_kept = post_order(gradients, lambda each: () if each in costly else sources(each))
-        self.kept = [each for each in unless_kept if each in costly]
+        gradients = [each for each in self._buffers(driver.reader, everything, set()) if each]
+        self.kept = driver.kept_for_backward(forward, gradients)
         """What the forward pass made, and backward does not make again."""
         # A higher order runs the function again, on whatever the gradients depend on.
-        needed = set(post_order(gradients, sources))
+        needed = set(buffers_needed(gradients))
         self._saved = {each: buffer for each, buffer in arguments.items() if buffer in needed}
         if any(each.real.is_inference() for each in self._saved):
             raise Untraceable("backward would save an inference tensor. Clone that first")
-        is_random = any(isinstance(each, Call) and each.keeps_its_turn for each in forward.buffers)
+        is_random = any(
+            isinstance(each, Call) and each.keeps_its_turn for each in buffers_needed(forward)
+        )
         self._plain = PlainGradients(name, call, traced, list(self._saved), is_random)
-        self.whole = self._plan(
-            inputs.sizes.values, (True,) * len(self._upstream), everything
-        ).program
+        plan = self._plan(inputs.sizes.values, (True,) * len(self._upstream), everything)
+        self.whole, self.all = plan.program, list(filter(None, plan.gradients))
+        """The program for all the gradients, and their buffers."""
 
     def before(self) -> list[str]:
         """Lines for the start of a forward call."""
@@ -125,26 +122,17 @@ class Gradients:
         sizes.script.define(as_tuple(self._symbols), "numbers")
         missing = {node for node, there in zip(self._upstream, present, strict=True) if not there}
         zeros = {node for node, own in self._depends.items() if own <= missing}
-        reader = self._reader.without(sizes, list(self._depends), zeros)
+        driver = self._driver.without(sizes, list(self._depends), zeros)
+        reader = driver.reader
         gradients = self._buffers(reader, wanted, zeros)
         given = {x: f"saved[{at}]" for at, x in enumerate([*self._saved.values(), *self.kept])}
         for index, node in enumerate(self._upstream):
             if node not in missing:
                 given[reader.buffer(node)] = f"upstream[{index}]"
-        schedule = Schedule(sizes, reader.lowering.compute, filter(None, gradients), given)
-        return _Plan(Program(sizes, schedule, self._name), given, gradients)
+        return _Plan(driver.program(self._name, filter(None, gradients), given), given, gradients)
 
     def _function(self, plan: _Plan) -> Callable[..., Any]:
         program, given, gradients = plan
-        lines = program.lines(given, [each for each in gradients if each])
+        lines = program.lines(given, [*given, *filter(None, gradients)])
         lines.append(f"return {as_tuple(program.name(x) if x else 'None' for x in gradients)}")
         return program.sizes.script.function(["numbers", "saved", "upstream"], lines)
-
-
-def _is_costly(buffer: Buffer) -> bool:
-    """A sum, or a tensor that one of torch's ops computed, alone or among others."""
-    if not isinstance(buffer, Call) or not buffer.dtype:
-        return isinstance(buffer, Sum)
-    return not buffer.is_view or any(
-        isinstance(x, Call) and not x.dtype and not x.is_view for x in buffer.reads
-    )

@@ -7,13 +7,12 @@ from typing import Any
 import torch
 from npu_ops._fuse.capture.fake_inputs import Argument
 from npu_ops._fuse.capture.tracing import Invocation, MustPin, Returned, TracedFunction, isolated
-from npu_ops._fuse.codegen import kernel_cache
+from npu_ops._fuse.codegen import kernel_cache, kernel_source, rendering
 from npu_ops._fuse.codegen.program import Program
+from npu_ops._fuse.driver import Driver
 from npu_ops._fuse.functions.gradients import Gradients
-from npu_ops._fuse.graph.scheduling import Schedule
-from npu_ops._fuse.graph.values import Store, post_order, sources
-from npu_ops._fuse.lowering.dispatch import Lowering, example
-from npu_ops._fuse.lowering.graph_reader import Reader, has_effect
+from npu_ops._fuse.graph.stores import Store, buffers_needed
+from npu_ops._fuse.lowering.fx_nodes import example, has_effect
 from npu_ops._fuse.python_source import LOCK, OVERLAP, Untraceable, as_tuple
 from npu_ops._fuse.symbolic_sizes import code, expression
 from npu_ops._native import core
@@ -21,7 +20,7 @@ from torch import fx
 from torch.utils._pytree import tree_leaves, tree_structure, tree_unflatten
 
 
-def trace(name: str, call: Invocation) -> "Variant":
+def trace(name: str, call: Invocation, on_host: bool = kernel_cache.ON_HOST) -> "Variant":
     """If torch cannot take the floats as symbols, they are pinned. Raises Untraceable."""
     key, reason = core.signature(tuple(call.values))
     if key is None:
@@ -31,7 +30,7 @@ def trace(name: str, call: Invocation) -> "Variant":
     while True:
         try:
             with LOCK, isolated() as in_inference_mode:
-                return Variant(name, call, TracedFunction(call, pins), in_inference_mode)
+                return Variant(name, call, TracedFunction(call, pins), in_inference_mode, on_host)
         except Exception as error:
             failure = error
         more = failure.pins if isinstance(failure, MustPin) else {"floats"} if has_floats else pins
@@ -49,8 +48,14 @@ def trace(name: str, call: Invocation) -> "Variant":
 
 class Variant:
     def __init__(
-        self, name: str, call: Invocation, traced: TracedFunction, in_inference_mode: bool
+        self,
+        name: str,
+        call: Invocation,
+        traced: TracedFunction,
+        in_inference_mode: bool,
+        on_host: bool,
     ) -> None:
+        self._on_host = on_host
         self.traced, self._in_inference_mode = traced, in_inference_mode
         inputs, graph = traced.inputs, traced.module.graph
         self._arguments = list(inputs.arguments.values())
@@ -58,7 +63,8 @@ class Variant:
         copies = graph.find_nodes(op="call_function", target=torch.ops.aten.copy_.default)
         self.forward_nodes = [x for x in graph.nodes if x not in depends and x not in copies]
         self.backward_nodes = list(depends)
-        self.reader = reader = self._read(graph)
+        self.driver = self.lowered(inputs.varying or bool(inputs.pinned_floats()))
+        reader = self.driver.reader
         inputs.add_torchs_guards()
 
         given = {role: node for node, role in inputs.roles.items() if isinstance(role, Argument)}
@@ -68,16 +74,18 @@ class Variant:
         effects = [reader.buffer(node) for node in self.forward_nodes if has_effect(node)]
         roots = [*effects, *self._results, *self._updates.values()]
         # Backward may need another result of a call that is made anyway, as it does dropout's mask.
-        made = set(post_order(roots, sources))
+        made = set(buffers_needed(roots))
         items = [
             x for x in self.forward_nodes if x.target is operator.getitem and x in reader.reasons
         ]
-        roots += [x for x in map(reader.buffer, items) if made.issuperset(sources(x))]
-        schedule = Schedule(inputs.sizes, reader.lowering.compute, roots)
-        self.forward = Program(inputs.sizes, schedule, name)
+        roots += [x for x in map(reader.buffer, items) if made.issuperset(x.reads)]  # type: ignore[attr-defined]
         self.gradients = None
         if depends:
-            self.gradients = Gradients(name, call, traced, reader, depends, self._given, schedule)
+            self.gradients = Gradients(name, call, traced, self.driver, depends, self._given, roots)
+            roots += self.gradients.kept
+        self.forward = self.driver.program(name, roots)
+        self.lasting = [*self._results, *(self.gradients.kept if self.gradients else [])]
+        """What outlives the forward pass."""
         for each in self._arguments:
             del each.real
 
@@ -86,23 +94,28 @@ class Variant:
         """The forward one, and any backward one for all the gradients."""
         return [self.forward, self.gradients.whole] if self.gradients else [self.forward]
 
-    def _read(self, graph: fx.Graph) -> Reader:
-        inputs = self.traced.inputs
-        tensors = [
-            each for each in tree_leaves(example(list(graph.nodes))) if torch.is_tensor(each)
-        ]
-        wide = kernel_cache.ON_HOST and any(
-            x.dtype == torch.float64 and not x.is_cpu for x in tensors
+    def source(self, name: str) -> str:
+        """The C++ of all its kernels."""
+        kernels = {
+            f"{title}{count if count > 1 else ''}": launch.kernel
+            for title, program in zip(("Forward", "Backward"), self.programs, strict=False)
+            for count, launch in enumerate(program.launches, 1)
+        }
+        return kernel_source.header(kernels, f"{rendering.identifier(name)}_op")
+
+    def lowered(self, varying: bool) -> Driver:
+        traced, graph = self.traced, self.traced.module.graph
+        copies = graph.find_nodes(op="call_function", target=torch.ops.aten.copy_.default)
+        updated = [each.all_input_nodes[-1] for each in copies]
+        return Driver(
+            traced.inputs.sizes,
+            [*self.forward_nodes, *self.backward_nodes],
+            stored=[*traced.results, *updated, *filter(None, traced.gradients)],
+            gradient_nodes=set(self.backward_nodes),
+            names={x: getattr(role, "name", "grad") for x, role in traced.inputs.roles.items()},
+            varying=varying,
+            on_host=self._on_host,
         )
-        varying = inputs.varying or bool(inputs.pinned_floats())
-        lowering = Lowering(inputs.sizes, torch.float64 if wide else torch.float32, varying)
-        reader = Reader(
-            lowering, {x: getattr(role, "name", "grad") for x, role in inputs.roles.items()}
-        )
-        reader.read(self.forward_nodes)
-        lowering.of_gradients = True
-        reader.read(self.backward_nodes)
-        return reader
 
     def _update(self, copy: fx.Node, recorded: bool) -> tuple[Argument, Store]:
         target, source = copy.all_input_nodes[0], copy.all_input_nodes[-1]
@@ -114,7 +127,7 @@ class Variant:
             raise Untraceable("it updates an inference tensor")
         if argument.real.is_cpu or not argument.real.is_floating_point():
             raise Untraceable("it updates integers, or a tensor on the CPU. Do that outside it")
-        return argument, self.reader.store(source, into=self._given[argument])
+        return argument, self.driver.reader.store(source, into=self._given[argument])
 
     def runner(self) -> Callable[..., Any] | str:
         """The function of a call's values and sizes, or why the backend cannot run it now."""
@@ -133,7 +146,7 @@ class Variant:
             lines.append(f"if not {check}: return {constant(OVERLAP)}")
         lines += gradients.before() if gradients else []
         given = {buffer: argument.variable for argument, buffer in self._given.items()}
-        lines += self.forward.lines(given, [*self._results, *(gradients.kept if gradients else [])])
+        lines += self.forward.lines(given, [*given, *self.lasting])
         for index, buffer in enumerate(self._results):
             own = self.forward.name(buffer) + ".detach()" * (not isinstance(buffer, Store))
             lines.append(f"result{index} = {own}")

@@ -1,85 +1,84 @@
-"""The instructions that a generated kernel has, and steps in the forms that those take.
+"""The ops of the graph, and `step`, which applies one to values of any type.
 
 No rewrite here changes a bit of any result.
 """
 
+import functools
 import math
-from typing import Any, NamedTuple
 
 import torch
-from npu_ops._fuse.graph.values import Number, Operation, Value, literal, raw_step
+from npu_ops._fuse.graph import value_types as types
+from npu_ops._fuse.graph.value_types import Kind, Type
+from npu_ops._fuse.graph.values import Number, Op, Operation, Value, literal, operation
 
 Term = Value | float
 
 
-class Instruction(NamedTuple):
-    name: str
-    """For the value that it gives."""
-    line: str
-    """C++, in which {0} is the destination."""
-    with_number: str | None = None
-    """The same where the last operand is a number."""
-    masks_in: int = 0
-    gives_mask: bool = False
-    temporaries: int = 0
-    masks: int = 0
-    """These two are what it holds for itself."""
-    header: str = ""
+def between(name: str, low: float = -math.inf, high: float = math.inf) -> Op:
+    """An op whose results lie in that range, whatever its operands are."""
+    return Op(name, lambda *_: Type(Kind.REAL, low, high))
 
 
-def _plain(name: str, arity: int, with_number: str | None = None) -> Instruction:
-    operands = ", ".join(f"{{{index}}}" for index in range(arity + 1))
-    return Instruction(name.lower(), f"{name}({operands}, n);", with_number)
+def _mask(*_: Type) -> Type:
+    return types.MASK
 
 
-def _binary(name: str) -> Instruction:
-    return _plain(name, 2, name + "s({0}, {1}, {2}, n);")
+ADD = Op("add", types.added, takes_number=True)
+SUB = Op("sub", types.subtracted, takes_number=True)
+MUL = Op("mul", types.multiplied, takes_number=True)
+DIV = Op("div", types.divided)
+MAX = Op("max", types.larger, takes_number=True)
+MIN = Op("min", types.smaller, takes_number=True)
+ABS = Op("abs", types.absolute)
+SQRT, EXP, LN = between("sqrt", low=0), between("exp", low=0), Op("ln")
+LT, GT, LE, GE, EQ = (Op(name, _mask, takes_number=True) for name in ("lt", "gt", "le", "ge", "eq"))
+AND, OR, NOT = Op("and", _mask, 2), Op("or", _mask, 2), Op("not", _mask, 1)
+SELECT = Op("select", lambda _, a, b: types.either(a, b), masks_in=1, takes_number=True)
+FILL = Op("fill", lambda number: number, takes_number=True)
+PLUS_ZERO = Op("plus_zero", lambda x: x)
+"""Turns -0 into +0, as an integer has only that."""
+SLOPE = between("slope", -2, 2)
+"""Gives its operand, which is the derivative of an activation, and so is known to be finite."""
 
-
-def _comparison(mode: str) -> Instruction:
-    rest = f"({{0}}, {{1}}, {{2}}, CMPMODE::{mode}, n);"
-    return Instruction(mode.lower(), f"Compare{rest}", f"CompareScalar{rest}", gives_mask=True)
-
-
-def _logic(name: str, arity: int) -> Instruction:
-    return _plain(f"Mask{name}", arity)._replace(name=name.lower(), masks_in=arity, gives_mask=True)
-
-
-def function(name: str, temporaries: int, masks: int, arity: int = 1, **more: Any) -> Instruction:
-    """One of functions.h, with the temporaries and masks that its manual gives."""
-    operands = ", ".join(f"{{{index}}}" for index in range(arity + 1))
-    line = f"npu_ops::{name}(tile, {operands});"
-    label = name.partition("<")[0].lower()
-    return Instruction(label, line, temporaries=temporaries, masks=masks, **more)
-
-
-ADD, MUL, MAX, MIN = map(_binary, ("Add", "Mul", "Max", "Min"))
-SUB = _plain("Sub", 2, "Adds({0}, {1}, -{2}, n);")
-DIV = _plain("Div", 2)
-ABS, SQRT, LN, EXP = (_plain(name, 1) for name in ("Abs", "Sqrt", "Ln", "Exp"))
-LT, GT, LE, GE, EQ = map(_comparison, ("LT", "GT", "LE", "GE", "EQ"))
-AND, OR, NOT = _logic("And", 2), _logic("Or", 2), _logic("Not", 1)
-FILL = Instruction("constant", "", "Duplicate({0}, {1}, n);")
-SELECT = Instruction(
-    "chosen",
-    "Select({0}, {1}, {2}, {3}, kFromTensors, n);",
-    "Select({0}, {1}, {2}, {3}, kOrScalar, n);",
-    masks_in=1,
+# The ops from here on are functions of npu_ops/formula.h, under their names there.
+FLOOR, CEIL, TRUNC, ROUND = (
+    Op(name, types.rounded_to_whole) for name in ("Floor", "Ceil", "Trunc", "Round")
 )
+SIGN_BIT = Op("SignBit", _mask)
+POW_NUMBER = Op("PowNumber", takes_number=True)
 ROUNDINGS = {
-    torch.bfloat16: function("RoundTo<7, 127>", 3, 1),
-    torch.float16: function("RoundTo<10, 15>", 3, 1),
-    torch.float32: function("RoundTo<23, 127>", 3, 1),
+    dtype: Op(name, functools.partial(types.rounded_to, dtype))
+    for dtype, name in [
+        (torch.bfloat16, "RoundToBfloat16"),
+        (torch.float16, "RoundToFloat16"),
+        (torch.float32, "RoundToFloat32"),
+    ]
 }
+
 _MIRRORED = {ADD: ADD, MUL: MUL, MAX: MAX, MIN: MIN, EQ: EQ, LT: GT, GT: LT, LE: GE, GE: LE}
 
 
-def is_step(value: Value, instruction: Instruction) -> bool:
-    return isinstance(value, Operation) and value.instruction == instruction
+def step(op: Op, *given: Term) -> Value:
+    operands = [_value(each) for each in given]
+    if (simpler := _simplify(op, *operands)) is not None:
+        return simpler
+    masks = [as_mask(each) for each in operands[: op.masks_in]]
+    rest = operands[op.masks_in :]
+    numbers = [rest.pop()] if op.takes_number and isinstance(rest[-1], Number) else []
+    return operation(op, [*masks, *map(as_tensor, rest), *numbers])
 
 
-def is_mask(value: Value) -> bool:
-    return isinstance(value, Operation) and value.instruction.gives_mask
+add, sub, mul, div, where = (functools.partial(step, op) for op in (ADD, SUB, MUL, DIV, SELECT))
+both, either, negation = (functools.partial(step, op) for op in (AND, OR, NOT))
+equal, less, exp = (functools.partial(step, op) for op in (EQ, LT, EXP))
+
+
+def is_nan(x: Value) -> Value:
+    return negation(equal(x, x))
+
+
+def is_step(value: Value, op: Op) -> bool:
+    return isinstance(value, Operation) and value.op == op
 
 
 def is_literal(value: Value, number: float) -> bool:
@@ -88,7 +87,7 @@ def is_literal(value: Value, number: float) -> bool:
 
 def as_mask(operand: Term) -> Value:
     value = _value(operand)
-    if is_mask(value):
+    if value.is_mask:
         return value
     if is_step(value, SELECT) and tuple(value.operands[1:]) == (as_tensor(1), literal(0)):
         return value.operands[0]
@@ -98,19 +97,21 @@ def as_mask(operand: Term) -> Value:
 def as_tensor(operand: Term) -> Value:
     """As floats in a tensor of the tile. A mask becomes 0 and 1."""
     value = _value(operand)
-    if is_mask(value):
-        return raw_step(SELECT, (value, as_tensor(1), literal(0)))
-    return raw_step(FILL, (value,)) if isinstance(value, Number) else value
+    if value.is_mask:
+        return operation(SELECT, (value, as_tensor(1), literal(0)))
+    return operation(FILL, (value,)) if isinstance(value, Number) else value
 
 
-def step(instruction: Instruction, *given: Term) -> Value:
-    operands = [_value(each) for each in given]
-    if (simpler := _simplify(instruction, *operands)) is not None:
-        return simpler
-    masks = [as_mask(each) for each in operands[: instruction.masks_in]]
-    rest = operands[instruction.masks_in :]
-    numbers = [rest.pop()] if instruction.with_number and isinstance(rest[-1], Number) else []
-    return raw_step(instruction, [*masks, *map(as_tensor, rest), *numbers])
+def rounded(value: Value, dtype: torch.dtype) -> Value:
+    """The nearest number of a narrower float dtype."""
+    return value if dtype in value.type.fits else step(ROUNDINGS[dtype], value)
+
+
+def before_rounding(value: Value, dtype: torch.dtype | None) -> Value:
+    """What to give a store of that dtype, which rounds by itself, or has no -0."""
+    if dtype and not dtype.is_floating_point and is_step(value, PLUS_ZERO):
+        return value.operands[0]
+    return value.operands[0] if dtype in ROUNDINGS and is_step(value, ROUNDINGS[dtype]) else value
 
 
 def _value(operand: Term) -> Value:
@@ -121,30 +122,32 @@ def _is_negation(value: Value) -> bool:
     return is_step(value, MUL) and is_literal(value.operands[1], -1)
 
 
-def _simplify(instruction: Instruction, *operands: Value) -> Value | None:
+def _simplify(op: Op, *operands: Value) -> Value | None:
     first, last = operands[0], operands[-1]
-    if instruction == NOT and is_step(as_mask(first), NOT):
+    if op == NOT and is_step(as_mask(first), NOT):
         return as_mask(first).operands[0]
-    if instruction == SELECT and not isinstance(last, Number):
+    if op == SELECT and not isinstance(last, Number):
         if isinstance(operands[1], Number) or is_step(as_mask(first), NOT):
             return step(SELECT, step(NOT, first), last, operands[1])
     elif len(operands) == 2 and isinstance(first, Number) and not isinstance(last, Number):
-        if instruction in _MIRRORED:
-            return step(_MIRRORED[instruction], last, first)
-    elif instruction in (ADD, SUB) and _is_negation(last):
-        return step(SUB if instruction == ADD else ADD, first, last.operands[0])
-    elif instruction == ADD and _is_negation(first) and not isinstance(last, Number):
+        if op in _MIRRORED:
+            return step(_MIRRORED[op], last, first)
+    elif op in (ADD, SUB) and _is_negation(last):
+        return step(SUB if op == ADD else ADD, first, last.operands[0])
+    elif op == ADD and _is_negation(first) and not isinstance(last, Number):
         return step(SUB, last, first.operands[0])
-    elif instruction == MUL and _is_negation(first) and isinstance(last, Number) and not last.code:
+    elif op == MUL and _is_negation(first) and isinstance(last, Number) and not last.code:
         return step(MUL, first.operands[0], -1 * last.value)  # type: ignore[operator]
-    elif instruction in (MUL, DIV) and is_literal(last, 1) and not is_mask(first):
+    elif op in (MUL, DIV) and is_literal(last, 1) and not first.is_mask:
         return first
-    elif instruction == ADD and is_literal(last, 0):
-        # The zeros around a part's gradient. Only the first of them can change a -0.
+    elif op == ADD and is_literal(last, 0):
+        # Autograd adds the zeros around a part's gradient. Only the first of them can change a -0.
         if first is last or (is_step(first, ADD) and first.operands[1] is last):
             return first
-    elif instruction == DIV and isinstance(last, Number) and last.value and not last.code:
+    elif op == DIV and isinstance(last, Number) and last.value and not last.code:
         mantissa, exponent = math.frexp(last.value)
         if abs(mantissa) == 0.5 and abs(exponent) < 100:
             return step(MUL, first, 1 / last.value)
+    elif op in (FLOOR, CEIL, TRUNC, ROUND) and first.type.kind == Kind.WHOLE:
+        return first
     return None

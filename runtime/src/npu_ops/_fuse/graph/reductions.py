@@ -1,189 +1,215 @@
-"""Sums of values, and the writes that put a value in memory. A launch can only sum last."""
+"""Makes reductions of values, with the rewrites that spare a launch a pass over its rows."""
 
+import functools
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from typing import NamedTuple
 
 import torch
-from npu_ops._fuse.graph import ops, views
-from npu_ops._fuse.graph.ops import step
+from npu_ops._fuse.graph import ops, stores, value_types, views
+from npu_ops._fuse.graph.buffers import Ramp
+from npu_ops._fuse.graph.value_types import LARGEST_COUNT, Kind, Type
 from npu_ops._fuse.graph.values import (
+    EXPONENTIALS,
+    MAXIMUM,
+    MINIMUM,
+    SHIFT,
+    SUM,
+    Combiner,
     Load,
-    Number,
-    Operation,
+    Merged,
     Pieces,
-    Sum,
+    Reduction,
+    Unfusable,
     Value,
-    Window,
-    Write,
+    attribute,
+    literal,
     load,
-    long_axes,
-    shared,
+    reduction,
+    rewritten,
     values_under,
 )
-from npu_ops._fuse.symbolic_sizes import ONE, Shape, Sizes
+from npu_ops._fuse.graph.windows import Window, long_axes, resized
+from npu_ops._fuse.symbolic_sizes import ONE, Shape, Size, Sizes, code, expression
+
+_PAIRWISE = {SUM: ops.add, MAXIMUM: functools.partial(ops.step, ops.MAX)}
+_PAIRWISE[MINIMUM] = functools.partial(ops.step, ops.MIN)
 
 
-class _Terms(NamedTuple):
-    """A value as a sum that is yet to be taken. The write's window is on that value."""
+class Rows(NamedTuple):
+    """Some axes of a shape, along which values are reduced. Results keep them, with the size 1."""
 
-    write: Write
-    of_gradients: bool
+    sizes: Sizes
+    shape: Shape
+    axes: Collection[int]
+    device: torch.device
+    is_gradient: bool = False
+    counts: bool = False
+    """Whether sums of whole numbers have to be exact."""
 
+    @property
+    def length(self) -> Size:
+        return expression(math.prod(self.shape[axis] for axis in self.axes))
 
-def total(
-    sizes: Sizes,
-    value: Value,
-    shape: Shape,
-    axes: Collection[int],
-    dtype: torch.dtype,
-    device: torch.device,
-    of_gradients: bool,
-) -> Value:
-    """The sum along `axes`, which stay in place."""
+    @property
+    def kept_shape(self) -> Shape:
+        return resized(self.shape, self.axes)
 
-    def of(value: Value, shape: Shape) -> Value:
-        return total(sizes, value, shape, axes, dtype, device, of_gradients)
+    def reduce(self, combiner: Combiner, value: Value) -> Value:
+        if 0 in self.shape:
+            raise Unfusable("it has no elements")
+        if isinstance(value, Merged):
+            inner = self._split(value.groups)
+            found = inner.reduce(combiner, value.inner)
+            return views.reshape(self.sizes, found, inner.kept_shape, self.kept_shape)
+        if isinstance(value, Pieces):
+            return self._reduce_pieces(combiner, value)
+        if value.axes.isdisjoint(self.axes):
+            return self._reduce_repeats(combiner, value)
+        if combiner == SUM and (known := self._sum_without_a_pass(value)):
+            return known
+        return self._reduction(combiner, ops.as_tensor(value))
 
-    if isinstance(value, Pieces):
-        parts = [(part, _resized(shape, value.axis, part.length)) for part in value.parts]
-        if value.axis not in axes:
-            summed = [part._replace(value=of(part.value, own)) for part, own in parts]
-            return views.join(sizes, value.axis, summed)
-        result, own = parts[0][0].value, parts[0][1]
-        alike = all(sizes.same_shape(own, other) for _, other in parts)
-        result = result if alike else of(result, own)
-        for part, other in parts[1:]:
-            more = part.value if alike else of(part.value, other)
-            result = views.elementwise(sizes, lambda a, b: step(ops.ADD, a, b), [result, more])
-        return of(result, own) if alike else result
+    def positions(self, ramp: Ramp) -> Value:
+        """Each element's place in its row. The ramp has the row's length."""
+        axes = sorted(set(self.axes).intersection(long_axes(self.shape)))
+        if not self.sizes.less(self.length, expression(LARGEST_COUNT)):
+            raise Unfusable(f"its rows have more than {LARGEST_COUNT} elements")
+        strides = [math.prod(self.shape[x] for x in axes if x > axis) * ONE for axis in axes]
+        moves = [(axis, -1, stride) for axis, stride in zip(axes, strides, strict=True)]
+        return load(ramp, Window.of({}, moves)) if axes else literal(0)
 
-    kept = Window((), tuple((axis, axis, ONE) for axis in long_axes(shape) if axis not in axes))
-    if kept == Window.whole(shape):
-        return value
-    (terms,) = writes(sizes, value, shape, kept)
-    own_axes = {axis for axis, _, _ in terms.window.moves}
-    reduced = tuple(size if axis in own_axes else ONE for axis, size in _numbered(terms.space))
-    write = terms._replace(window=Window.whole(reduced))
-    buffer = shared(
-        (write, of_gradients),
-        lambda: Sum(
-            name="sum",
-            shape=reduced,
-            strides=dense_strides(reduced),
-            dtype=dtype,
-            device=device,
-            writes=[write],
-            of_gradients=of_gradients,
-        ),
-    )
-    return load(buffer, Window.of({}, ((old, axis, ONE) for axis, old, _ in terms.window.moves)))
+    def pick(self, value: Value, index: Value, positions: Value) -> Value:
+        """The element of each row at its index, or NaN if the index is outside the row.
 
+        A step that waits for a reduction is done after the choice, on one element, so that picking
+        from a log-softmax needs no further pass.
+        """
+        if groups := views.common_groups(self.sizes, [value, index]):
+            inner = self._split(groups)
+            found = inner.pick(
+                *(views.split(self.sizes, x, groups) for x in (value, index, positions))
+            )
+            return views.reshape(self.sizes, found, inner.kept_shape, self.kept_shape)
+        if isinstance(value, Pieces) or isinstance(index, Pieces):
+            raise Unfusable("it picks from a tensor that was joined")
+        waiting: set[Value] = set()
+        for each in values_under([value]):
+            is_per_row = isinstance(each, Reduction) and each.axes.isdisjoint(self.axes)
+            if is_per_row or not waiting.isdisjoint(each.operands):
+                waiting.add(each)
 
-def writes(sizes: Sizes, value: Value, shape: Shape, window: Window) -> Iterator[Write]:
-    """What stores a value of `shape` in that window of a buffer. No space has an axis of size 1."""
-    if isinstance(value, Pieces):
-        for part in value.parts:
-            inner = window.then(views.part_window(long_axes(shape), value.axis, *part[:3]))
-            yield from writes(sizes, part.value, _resized(shape, value.axis, part.length), inner)
-    elif terms := _as_terms(sizes, value, shape):
-        yield terms.write._replace(window=window.then(terms.write.window))
-    else:
-        axes = long_axes(shape)
-        squeezed = Window((), tuple((new, old, ONE) for new, old in _numbered(tuple(axes))))
-        space = tuple(shape[axis] for axis in axes)
-        tensor = ops.as_tensor(views.view(sizes, value, squeezed, {}))
-        yield Write(tensor, space, window.then(squeezed))
+        def picked(each: Value) -> Value | None:
+            if each.axes.isdisjoint(self.axes):
+                return each
+            if each in waiting or each.is_mask:
+                return None
+            chosen = ops.where(ops.equal(positions, index), each, MAXIMUM.identity)
+            return self._reduction(MAXIMUM, chosen)
 
+        return ops.where(self._holds(index), rewritten(value, picked), math.nan)
 
-def dense_strides(shape: Shape) -> Shape:
-    strides = [ONE]
-    for size in shape[:0:-1]:
-        strides.insert(0, strides[0] * (size if size != 0 else 1))
-    return tuple(strides[: len(shape)])
+    def _split(self, groups: views.Groups) -> "Rows":
+        axes = [inner for axis in self.axes for inner in views.split_axes(groups, axis)]
+        return self._replace(shape=views.split_shape(groups, self.shape), axes=axes)
 
+    def _holds(self, index: Value) -> Value:
+        return ops.both(ops.step(ops.GE, index, 0), ops.less(index, attribute(code(self.length))))
 
-def _numbered(shape: Shape) -> Iterator[tuple[int, int]]:
-    return zip(range(-len(shape), 0), shape, strict=True)
-
-
-def _resized(shape: Shape, axis: int, size: int) -> Shape:
-    return tuple(size if each == axis else own for each, own in _numbered(shape))
-
-
-def _as_terms(sizes: Sizes, value: Value, shape: Shape) -> _Terms | None:
-    """Moves the sum last, where the value is linear in sums that have its own shape.
-
-    A sum that the user wrote keeps its terms, and may take a number as its factor. Autograd's
-    move as far as they can, so that a gradient has one kernel whether or not it is broadcast.
-    """
-    found: dict[Value, _Terms] = {}
-    waits: set[Value] = set()  # for sums that only this pass can take
-    for each in values_under([value]):
-        if isinstance(each, Load) and isinstance(each.buffer, Sum):
-            terms = _loaded_terms(sizes, each, each.buffer, shape)
-            waits.update([each] * each.buffer.of_gradients)
-        elif isinstance(each, Operation):
-            terms = _moved(sizes, each, found, waits) or _scaled(sizes, each, found)
-            waits.update([each] * (not waits.isdisjoint(each.operands)))
-        else:
-            continue
-        if terms:
-            found[each] = terms
-    return found.get(value)
-
-
-def _loaded_terms(sizes: Sizes, value: Load, buffer: Sum, shape: Shape) -> _Terms | None:
-    (write,), moves = buffer.writes, value.window.moves
-    whole = (
-        not value.window.starts
-        and [axis for axis, _, _ in moves] == long_axes(shape)
-        and sorted(source for _, source, _ in moves) == long_axes(buffer.shape)
-        and all(by == 1 and sizes.same(shape[axis], buffer.shape[of]) for axis, of, by in moves)
-    )
-    if not whole:
-        return None
-    window = Window.of({}, ((source, axis, ONE) for axis, source, _ in moves))
-    return _Terms(write._replace(window=window), buffer.of_gradients)
-
-
-def _scaled(sizes: Sizes, value: Operation, found: dict[Value, _Terms]) -> _Terms | None:
-    terms, by = found.get(value.operands[0]), value.operands[-1]
-    by = by.operands[0] if ops.is_step(by, ops.FILL) else by
-    if not terms or terms.of_gradients or not isinstance(by, Number) or 0 in terms.write.space:
-        return None
-    number = by.code or sizes.script.constant(by.value)
-    if value.instruction == ops.DIV:
-        number = f"{sizes.script.constant(_reciprocal)}({number})"
-    elif value.instruction != ops.MUL:
-        return None
-    return _Terms(terms.write._replace(factor=f"{terms.write.factor} * {number}"), False)
-
-
-def _reciprocal(number: float) -> float:
-    return 1 / number if number else math.copysign(math.inf, number)
-
-
-def _moved(
-    sizes: Sizes, value: Operation, found: dict[Value, _Terms], waits: set[Value]
-) -> _Terms | None:
-    instruction, operands = value.instruction, value.operands
-    sums = {x: found[x].write for x in operands if x in found and found[x].of_gradients}
-    if not sums or any(each in waits and each not in sums for each in operands):
-        return None
-    first = next(iter(sums.values()))
-    if instruction in (ops.MUL, ops.DIV):
-        linear = operands[1] not in sums or (instruction == ops.MUL and operands[0] not in sums)
-    else:
-        linear = instruction in (ops.ADD, ops.SUB, ops.SELECT) and all(
-            sums[each].window == first.window and sizes.same_shape(sums[each].space, first.space)
-            if each in sums
-            else ops.is_literal(each, 0)
-            for each in operands[instruction.masks_in :]
+    def _reduce_repeats(self, combiner: Combiner, value: Value) -> Value:
+        """Every element of a row is the same."""
+        if combiner in (SHIFT, EXPONENTIALS):
+            shift = ops.where(ops.equal(ops.step(ops.ABS, value), math.inf), 0, value)
+            if combiner == SHIFT:
+                return shift
+            value, combiner = ops.exp(ops.sub(value, shift)), SUM
+        if combiner != SUM or self.length == 1:
+            return value
+        return ops.mul(
+            value, count(self.sizes, self.length) if self.counts else attribute(code(self.length))
         )
-    if not linear:
-        return None
-    terms = [
-        sums[x].value if x in sums else views.view(sizes, x, first.window, {}) for x in operands
-    ]
-    return _Terms(first._replace(value=ops.as_tensor(step(instruction, *terms))), True)
+
+    def _sum_without_a_pass(self, value: Value) -> Value | None:
+        """The gradient of `pick` is zero but at the index, so its sum is that one element."""
+        if not self.is_gradient:
+            return None
+        if value.axes.isdisjoint(self.axes):
+            return self._reduce_repeats(SUM, value)
+        if ops.is_step(value, ops.ADD) and value.depth < 64:
+            terms = [self._sum_without_a_pass(each) for each in value.operands]
+            return ops.add(*terms) if all(terms) else None  # type: ignore[arg-type]
+        if not ops.is_step(value, ops.SELECT) or not ops.is_step(value.operands[0], ops.EQ):
+            return None
+        (positions, index), chosen, other = value.operands[0].operands, *value.operands[1:]
+        is_one_hot = (
+            isinstance(positions, Load)
+            and isinstance(positions.buffer, Ramp)
+            and positions is self.positions(positions.buffer)
+            and index.type.is_integer
+            and ops.is_literal(other, 0)
+            and (index.axes | chosen.axes).isdisjoint(self.axes)
+        )
+        return ops.where(self._holds(index), chosen, 0) if is_one_hot else None
+
+    def _reduce_pieces(self, combiner: Combiner, value: Pieces) -> Value:
+        parts = [
+            (part, self._replace(shape=resized(self.shape, [value.axis], part.length)))
+            for part in value.parts
+        ]
+        if value.axis not in self.axes:
+            each = [part._replace(value=own.reduce(combiner, part.value)) for part, own in parts]
+            return views.join(self.sizes, value.axis, each)
+        if combiner not in _PAIRWISE:
+            raise Unfusable("its rows were joined from parts")
+
+        def combined(values: list[Value]) -> Value:
+            return functools.reduce(
+                lambda a, b: views.elementwise(self.sizes, _PAIRWISE[combiner], [a, b]), values
+            )
+
+        first = parts[0][1]
+        if all(self.sizes.same_shape(first.shape, own.shape) for _, own in parts):
+            return first.reduce(combiner, combined([part.value for part, _ in parts]))
+        return combined([own.reduce(combiner, part.value) for part, own in parts])
+
+    def _reduction(self, combiner: Combiner, value: Value) -> Value:
+        kept = [axis for axis in long_axes(self.shape) if axis not in self.axes]
+        shape = resized(self.shape, set(kept) - value.axes)
+        write = stores.Write.over(self.sizes, value, shape, Window.whole(resized(shape, self.axes)))
+        if combiner == SUM and not self.counts:  # a sum of sums is one sum
+            write = write.as_terms(self.sizes) or write
+        outer = sorted(write.window.axes)
+        row = [axis for axis in long_axes(write.space) if axis not in outer]
+        ordered = write.seen(self.sizes, outer + row)
+        places = ((source, axis + len(row), ONE) for axis, source, _ in ordered.window.moves)
+        return reduction(
+            combiner=combiner,
+            terms=ordered.value,
+            outer=ordered.space[: len(outer)],
+            row=ordered.space[len(outer) :],
+            order=tuple(outer + row),
+            window=Window.of({}, places),
+            type=self._type(combiner, value.type),
+            is_gradient=self.is_gradient and combiner == SUM,
+            device=self.device,
+        )
+
+    def _type(self, combiner: Combiner, terms: Type) -> Type:
+        if combiner in (MAXIMUM, MINIMUM):
+            return terms
+        if combiner == SUM and self.counts and terms.kind == Kind.WHOLE:
+            most = min(max(terms.magnitude, 1), LARGEST_COUNT)
+            if self.sizes.less(self.length * int(most), expression(LARGEST_COUNT)):
+                return value_types.whole(0 if terms.low >= 0 else -LARGEST_COUNT, LARGEST_COUNT)
+        is_positive = combiner == EXPONENTIALS or (combiner == SUM and terms.low >= 0)
+        return Type(low=0) if is_positive else value_types.REAL
+
+
+def count(sizes: Sizes, size: Size) -> Value:
+    """A size as a number for integer arithmetic, which is exact if the size is small enough."""
+    bound = expression(LARGEST_COUNT)
+    is_small = sizes.less(size, bound) and sizes.less(-bound, size)
+    low = 0 if size.is_nonnegative else -LARGEST_COUNT
+    return attribute(
+        code(size), value_types.whole(low, LARGEST_COUNT) if is_small else value_types.REAL
+    )

@@ -1,37 +1,31 @@
-"""One of torch's ops as a value: by its row, an imported op's kernel, or its decomposition."""
+"""Lowers one of torch's ops: by its rule, by an imported op's kernel, or by its decomposition."""
 
-import functools
+import copy
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection
 from typing import Any
 
 import torch
-from npu_ops import _ops
-from npu_ops._fuse.graph import ops, reductions, views
-from npu_ops._fuse.graph.values import (
-    Load,
-    Number,
-    Unfusable,
-    Value,
-    Window,
-    attribute,
-    literal,
-    post_order,
+from npu_ops._fuse.graph import ops, views
+from npu_ops._fuse.graph.buffers import Ramp
+from npu_ops._fuse.graph.frames import reductions_in
+from npu_ops._fuse.graph.values import Number, Unfusable, Value, attribute, literal
+from npu_ops._fuse.lowering import (
+    conversions,
+    elementwise_ops,
+    layout_ops,
+    narrow_values,
+    reduction_ops,
 )
-from npu_ops._fuse.lowering import elementwise_ops, layout_ops
-from npu_ops._fuse.symbolic_sizes import SYMBOLIC, Sizes, code, expression
+from npu_ops._fuse.lowering.conversions import FLOATS, INEXACT, INTEGERS, Conversions
+from npu_ops._fuse.lowering.decompositions import NO_STEP, Decompositions, describe_arguments
+from npu_ops._fuse.lowering.fx_nodes import CASTS, example, has_effect, name_of
+from npu_ops._fuse.symbolic_sizes import SYMBOLIC, Size, Sizes
 from torch import fx
-from torch._decomp import decomposition_table
-from torch._dispatch.python import enable_python_dispatcher
-from torch.fx.experimental.proxy_tensor import make_fx
-from torch.utils._pytree import tree_flatten, tree_leaves, tree_map, tree_unflatten
+from torch.utils._pytree import tree_leaves
 
-_FLOATS = (torch.float32, torch.float16, torch.bfloat16, torch.float64)
-_COUNTS = (torch.int32, torch.int64)
-_INTEGERS = (torch.uint8, torch.int8, torch.int16, *_COUNTS)
-_EXACT = 2**24
-# The number that each factory fills with, or the place of that among its arguments.
+# The number that each factory fills with, or the place of that number among its arguments.
 _FILLS = {
     "zeros": 0.0,
     "ones": 1.0,
@@ -44,168 +38,144 @@ _FILLS = {
 _FILLS |= {f"{name}_like": _FILLS[name] for name in ("zeros", "ones", "full", "empty")}
 _FILLS |= {"new_zeros": 0.0, "new_ones": 1.0, "new_full": 2, "new_empty": 0.0}
 _REFUSE_OVERFLOW = ("masked_fill", "clamp", "clamp_min", "clamp_max", "fill", "full", "full_like")
+_AMONG_NUMBERS = {"add": "+", "sub": "-", "mul": "*"}
 
 Read = Callable[[fx.Node], Any]
-
-
-def name_of(node: fx.Node) -> str:
-    ours = isinstance(node.target, torch._ops.OpOverload) and node.target.namespace in (
-        "aten",
-        "prims",
-    )
-    return str(node.target.overloadpacket.__name__) if ours else ""  # type: ignore[union-attr]
 
 
 def is_fill(node: fx.Node) -> bool:
     return name_of(node) in _FILLS
 
 
-def example(argument: Any) -> Any:
-    return fx.node.map_arg(argument, lambda node: node.meta.get("val"))
-
-
-def narrowed(number: float, dtype: torch.dtype, checked: bool) -> float:
-    """As torch stores it. With `checked`, an overflow raises torch's error."""
-    if checked:
-        return float(torch.full((2,), number, dtype=dtype, device="cpu")[0])
-    return float(torch.tensor(number, dtype=torch.float64, device="cpu").to(dtype))
+def constant_of(node: fx.Node) -> Number:
+    """A tensor that the function made from one number."""
+    tensor = operator.attrgetter(str(node.target))(node.graph.owning_module)
+    if type(tensor) is not torch.Tensor or tensor.numel() != 1 or tensor.dtype not in FLOATS:
+        raise Unfusable("it needs a table")
+    return literal(tensor.item())
 
 
 class Lowering:
-    """`compute` is the kernels' dtype. With `varying`, another trace may differ in its floats."""
+    """`gradient_nodes` are those that autograd made. `varying` is as for `Conversions`."""
 
-    def __init__(self, sizes: Sizes, compute: torch.dtype, varying: bool = False) -> None:
-        self.sizes = sizes
-        self.compute = compute
-        self.varying = varying
-        self.of_gradients = False
-        self.splits_reductions = True
-        """Whether an op such as a norm may become its sums and steps, in more than one launch."""
-        self._decomposed = False
-        self._expansions: dict[str, Any] = {}
+    def __init__(
+        self, sizes: Sizes, compute: torch.dtype, varying: bool, gradient_nodes: Collection[fx.Node]
+    ) -> None:
+        self.convert = Conversions(sizes, compute, varying)
+        self.jumped: set[fx.Node] = set()
+        """The narrow nodes that have been operands of a step that can jump."""
+        self._gradient_nodes = gradient_nodes
+        self._decompositions = Decompositions()
+        self._ramps: dict[tuple[Size, torch.device], Ramp] = {}
+        self._outer: dict[fx.Node, fx.Node] = {}
+        self._within: list[fx.Node] = []
+        """The op that is being lowered, after those whose decompositions it is a part of."""
+
+    @property
+    def sizes(self) -> Sizes:
+        return self.convert.sizes
+
+    @property
+    def is_gradient(self) -> bool:
+        return self.made_by_autograd(self._within[0])
+
+    def made_by_autograd(self, node: fx.Node) -> bool:
+        return node in self._gradient_nodes
+
+    def with_sizes(self, sizes: Sizes) -> "Lowering":
+        other = copy.copy(self)
+        other.convert = copy.copy(self.convert)
+        other.convert.sizes = sizes
+        return other
+
+    def ramp(self, length: Size, device: torch.device) -> Ramp:
+        made = Ramp(
+            name="index", shape=(length,), strides=(1,), dtype=self.convert.compute, device=device
+        )
+        return self._ramps.setdefault((length, device), made)
 
     def lower(self, node: fx.Node, read: Read) -> Any:
         """The node's value or list of values, given those of its arguments. Raises Unfusable."""
+        self._within.append(node)
+        try:
+            value = self._lower(node, read)
+        finally:
+            self._within.pop()
+        if narrow_values.can_jump(node):
+            self.jumped.update(
+                narrow_values.origins(node.all_input_nodes, self.convert.compute, self._outer)
+            )
+        return value
+
+    def _lower(self, node: fx.Node, read: Read) -> Any:
         name, result = name_of(node), node.meta.get("val")
         if node.target is operator.getitem:
             return read(node.args[0])[node.args[1]]  # type: ignore[arg-type]
         if not name:
             raise Unfusable(f"it needs {getattr(node.target, '__name__', node.target)}")
+        if has_effect(node):
+            raise Unfusable(NO_STEP)
         if name in _FILLS:
             return self._fill(node, name, read)
-        for tensor in tree_leaves([result, example(node.args)]):
+        for tensor in tree_leaves([result, example((node.args, node.kwargs))]):
             if isinstance(tensor, torch.Tensor):
                 self._check(tensor)
-        if name in ("_to_copy", "convert_element_type", "copy"):
+        if name in CASTS:
             return self._cast(node, node.args[name == "copy"], read)
         if name in layout_ops.VIEWS or name in layout_ops.COPIES:
             return self._move(node, name, read)
         if any(each.device.type != "npu" for each in tree_leaves(result) if torch.is_tensor(each)):
             raise Unfusable("its result is not on the npu")
-        if name in ("sum", "mean"):
-            return self._sum(node, name, read)
-        if row := self._row(node, name):
-            return self._elementwise(node, name, row, read)
+        if name in reduction_ops.RULES:
+            return reduction_ops.lower(self, node, read)
+        if rule := elementwise_ops.rule_for(node, is_written=len(self._within) == 1):
+            return self._elementwise(node, name, rule, read)
         return self._decompose(node, read)
 
     def _check(self, tensor: torch.Tensor) -> None:
         is_number = tensor.is_cpu and tensor.dim() == 0
         if tensor.layout != torch.strided or not (is_number or tensor.device.type == "npu"):
             raise Unfusable("a tensor is not a dense one on the npu")
-        narrow = tensor.dtype == torch.float64 != self.compute and not is_number
-        if narrow or tensor.dtype not in (*_FLOATS, *_INTEGERS, torch.bool):
+        narrow = tensor.dtype == torch.float64 != self.convert.compute and not is_number
+        if narrow or tensor.dtype not in (*FLOATS, *INTEGERS, torch.bool):
             raise Unfusable(f"the kernels here have no {tensor.dtype}")
 
-    def _operand(self, argument: Any, read: Read) -> Any:
-        if isinstance(argument, fx.Node):
-            argument = read(argument)
-        if isinstance(argument, SYMBOLIC):
-            number = expression(argument)
-            if number.free_symbols:
-                return attribute(code(number))
-            argument = (
-                float(number)
-                if number.is_Float
-                else int(bool(number) if number.is_Boolean else number)
-            )
-        if isinstance(argument, complex):
-            raise Unfusable("a number is complex")
-        if isinstance(argument, float) and self.varying:
-            return self._unshared(argument)
-        return literal(argument) if isinstance(argument, int | float) else argument
-
-    def _unshared(self, number: float) -> Number:
-        return Number(number, self.sizes.script.constant(number))
-
-    def _rounded(
-        self, value: Value, source: Any, dtype: torch.dtype, checked: bool = False
-    ) -> Value:
-        """`source` is the tensor or number that the value stands for."""
-        if dtype == torch.bool:
-            return views.elementwise(self.sizes, ops.as_mask, [value])
-        if dtype not in _FLOATS or (dtype == self.compute and not checked):
-            return value
-        if isinstance(value, Number) and value.value is not None:
-            number = narrowed(value.value, dtype, checked)
-            if dtype == self.compute:
-                return value
-            return self._unshared(number) if value.code else literal(number)
-        if isinstance(value, Number):
-            name = self.sizes.script.constant
-            return attribute(f"{name(narrowed)}({value.code}, {name(dtype)}, {checked})")
-        fits = source.dtype in (torch.bool, dtype) or (
-            source.is_floating_point() and torch.promote_types(source.dtype, dtype) == dtype
-        )
-        if fits or dtype == self.compute:
-            return value
-        return views.elementwise(
-            self.sizes, functools.partial(ops.step, ops.ROUNDINGS[dtype]), [value]
-        )
+    def operand(self, argument: Any, read: Read, dtype: torch.dtype | None = None) -> Any:
+        """An argument as a value, if it is a tensor or a number. The op computes in `dtype`."""
+        found = read(argument) if isinstance(argument, fx.Node) else argument
+        return self.convert.operand(found, among_integers=dtype in INTEGERS)
 
     def _fill(self, node: fx.Node, name: str, read: Read) -> Value:
         result, place = node.meta["val"], _FILLS[name]
         self._check(result)
-        source: Any = place if isinstance(place, float) else node.args[place]
-        value = literal(source) if isinstance(place, float) else self._operand(source, read)
-        if result.dtype in _INTEGERS:
-            self._require_exact(result, [value])
-        return self._rounded(value, example(source), result.dtype, name in _REFUSE_OVERFLOW)
-
-    def _require_exact(self, tensor: torch.Tensor, values: Sequence[Value]) -> None:
-        """Small whole numbers in the formula, and those from bools, are exact as floats."""
-
-        def is_exact(value: Value) -> bool:
-            if isinstance(value, Number):
-                return (
-                    value.value is not None and value.value % 1 == 0 and abs(value.value) < _EXACT
-                )
-            if isinstance(value, Load):
-                return value.buffer.dtype == torch.bool
-            return True
-
-        choices = post_order(values, lambda value: () if ops.is_mask(value) else value.operands)
-        if tensor.dtype not in _COUNTS or not all(map(is_exact, choices)):
-            raise Unfusable("it needs exact integer arithmetic")
+        if isinstance(place, float):
+            return self.convert.converted(literal(place), result.dtype)
+        source = node.args[place]
+        value = self.operand(source, read, result.dtype)
+        value = self.convert.promoted(
+            value, example(source), result.dtype, name in _REFUSE_OVERFLOW
+        )
+        return self.convert.converted(value, result.dtype) if result.dtype in INTEGERS else value
 
     def _cast(self, node: fx.Node, argument: Any, read: Read) -> Value:
-        source, result, value = example(argument), node.meta["val"], self._operand(argument, read)
+        source, result, value = example(argument), node.meta["val"], self.operand(argument, read)
         if not torch.is_tensor(source):
             raise Unfusable("it copies a number")
         if result.is_cpu and not isinstance(value, Number):
             raise Unfusable("its result is not on the npu")
         if not source.is_cpu and source.device != result.device:
             raise Unfusable("it copies between devices")
-        if result.dtype in _INTEGERS:
-            if source.is_floating_point():
-                raise Unfusable("it needs exact integer arithmetic")
-            self._require_exact(result, [value])
-        # A decomposition's own casts do not round, nor one that would keep a sum from going last.
-        shape = self.sizes.shape(result.shape)
-        writes = reductions.writes(self.sizes, value, shape, Window.whole(shape))
-        is_sum = self.of_gradients and any(each.sums for each in writes)
-        if result.is_floating_point() and (self._decomposed or is_sum):
+        # A decomposition's own casts do not round, nor one that keeps a sum from being stored last.
+        if result.is_floating_point() and (len(self._within) > 1 or _is_summed_gradient(value)):
             return value  # type: ignore[no-any-return]
-        return self._rounded(value, source, result.dtype)
+        return self.cast(value, source, result.dtype)
+
+    def cast(self, value: Value, source: torch.Tensor, dtype: torch.dtype) -> Value:
+        if dtype not in INTEGERS:
+            return self.convert.promoted(value, source, dtype)
+        if source.is_floating_point():
+            return self.convert.truncated(value, dtype)
+        return self.convert.converted(value, dtype)
 
     def _move(self, node: fx.Node, name: str, read: Read) -> Any:
         def shapes(tensors: Any) -> Any:
@@ -213,179 +183,93 @@ class Lowering:
                 return self.sizes.shape(tensors.shape)
             return [shapes(each) for each in tensors]
 
+        def argument(each: fx.Node) -> Any:
+            source = example(each)
+            is_cast = (
+                torch.is_tensor(source) and torch.is_tensor(result) and source.dtype != result.dtype
+            )
+            return self.cast(read(each), source, result.dtype) if is_cast else read(each)
+
         given, result = example(node.args), node.meta["val"]
         last = [each for each in given if any(map(torch.is_tensor, tree_leaves(each)))][-1]
-        if name in layout_ops.COPIES and result.dtype in _INTEGERS:
-            raise Unfusable("it needs exact integer arithmetic")
         if isinstance(given[-1], torch.dtype):
             raise Unfusable("it takes one dtype's bits for another's")
-        row = layout_ops.VIEWS.get(name) or layout_ops.COPIES[name]
-        arguments, keywords = fx.node.map_arg((node.args, node.kwargs), read)
-        return row(self.sizes, shapes(last), shapes(result), *arguments, **keywords)
+        rule = layout_ops.VIEWS.get(name) or layout_ops.COPIES[name]
+        arguments, keywords = fx.node.map_arg((node.args, node.kwargs), argument)
+        value = rule(self.sizes, shapes(last), shapes(result), *arguments, **keywords)
+        joins_integers = name in layout_ops.COPIES and result.dtype in INTEGERS
+        return self.convert.converted(value, result.dtype) if joins_integers else value
 
-    def _sum(self, node: fx.Node, name: str, read: Read) -> Value:
-        source, result = example(node.args[0]), node.meta["val"]
-        if not result.is_floating_point():
-            raise Unfusable("it needs exact integer arithmetic")
-        if self._decomposed and not self.splits_reductions:
-            raise Unfusable("it is one kernel already")
-        shape = self.sizes.shape(source.shape)
-        dims: Any = node.args[1] if len(node.args) > 1 else None
-        axes = {dim % len(shape) - len(shape) for dim in dims or range(len(shape)) if shape}
-        terms = read(node.args[0])  # type: ignore[arg-type]
-        if not self._decomposed:
-            terms = self._rounded(terms, source, result.dtype)
-        value = reductions.total(
-            self.sizes, terms, shape, axes, self.compute, result.device, self.of_gradients
-        )
-        if name == "mean":
-            count = attribute(code(math.prod(shape[axis] for axis in axes)))
-            value = views.elementwise(self.sizes, elementwise_ops.div, [value, count])
-        kept = tuple(
-            expression(1) if axis in axes else size for axis, size in enumerate(shape, -len(shape))
-        )
-        return views.reshape(self.sizes, value, kept, self.sizes.shape(result.shape))
-
-    def _row(self, node: fx.Node, name: str) -> elementwise_ops.Row | None:
-        result: Any = node.meta.get("val")
-        if (
-            not torch.is_tensor(result)
-            or "decimals" in node.kwargs
-            or node.kwargs.get("rounding_mode") == "floor"
-        ):
-            return None
-        if result.dtype == torch.bool and name in elementwise_ops.ON_BOOLS and not node.kwargs:
-            return elementwise_ops.ON_BOOLS[name]
-        counts_flags = result.dtype == torch.bool and name in ("sub", "rsub", "neg", "add")
-        if counts_flags or (result.dtype in _INTEGERS and name != "where"):
-            raise Unfusable("it needs exact integer arithmetic")
-        for table in (
-            elementwise_ops.ARITHMETIC,
-            elementwise_ops.CHOICES,
-            elementwise_ops.COMPARISONS,
-            elementwise_ops.LOGIC,
-        ):
-            if name in table:
-                return table[name]
-        return _imported_row(name)
-
-    def _elementwise(self, node: fx.Node, name: str, row: elementwise_ops.Row, read: Read) -> Value:
-        given = [*node.args, *node.kwargs.values()]
-        operands, result = [self._operand(each, read) for each in given], node.meta["val"]
-        if result.dtype in _INTEGERS:
-            self._require_exact(result, operands[1:])
-        if name in elementwise_ops.CHOICES or name in elementwise_ops.COMPARISONS:
-            sources = example(given)
-            dtype = result.dtype if name in elementwise_ops.CHOICES else torch.result_type(*sources)
-            if dtype in _INTEGERS and name in elementwise_ops.COMPARISONS:
-                # Rounding keeps any integer on its side of a small one.
-                self._require_exact(sources[0], operands[1:])
-                if any(torch.is_tensor(each) and each.dtype not in _COUNTS for each in sources):
-                    raise Unfusable("it needs exact integer arithmetic")
+    def _elementwise(
+        self, node: fx.Node, name: str, rule: Callable[..., Value], read: Read
+    ) -> Value:
+        given, result = [*node.args, *node.kwargs.values()], node.meta["val"]
+        sources = example(given)
+        compares = name in elementwise_ops.COMPARISONS
+        dtype = torch.result_type(*sources) if compares else result.dtype
+        operands = [self.operand(each, read, dtype) for each in given]
+        if name in elementwise_ops.SEE_ROUNDING or dtype in INTEGERS:
+            checked = name in _REFUSE_OVERFLOW
             operands = [
-                self._rounded(each, source, dtype, name in _REFUSE_OVERFLOW)
-                if isinstance(each, Value) and dtype != torch.bool
+                self.convert.promoted(each, source, dtype, checked)
+                if isinstance(each, Value)
                 else each
                 for each, source in zip(operands, sources, strict=True)
             ]
+        numbers = [each for each in operands if isinstance(each, Number)]
+        is_among_numbers = len(numbers) == len(operands) == 2 and dtype in FLOATS
+        if is_among_numbers and name in _AMONG_NUMBERS and any(x.value is None for x in numbers):
+            return attribute(f"({_AMONG_NUMBERS[name].join(map(self.convert.code_of, numbers))})")
         count = len(node.args)
 
         def call(*values: Any) -> Value:
-            return row(*values[:count], **dict(zip(node.kwargs, values[count:], strict=True)))
+            if compares and dtype in INTEGERS and not conversions.compare_exactly(*values):
+                raise Unfusable(INEXACT)
+            found = rule(*values[:count], **dict(zip(node.kwargs, values[count:], strict=True)))
+            has_sign = dtype in INTEGERS and name in ("mul", "neg", "pow")
+            return conversions.without_negative_zero(found) if has_sign else found
 
-        return views.elementwise(self.sizes, call, operands)
+        value = views.elementwise(self.sizes, call, operands)
+        return value if result.is_floating_point() else self.convert.converted(value, result.dtype)
 
     def _decompose(self, node: fx.Node, read: Read) -> Any:
-        leaves = tree_leaves((node.args, node.kwargs))
-        key = repr([node.target, *map(_describe, example(leaves))])
-        if key not in self._expansions:
-            self._expansions[key] = _trace_decomposition(node)
-        graph = self._expansions[key]
-        if isinstance(graph, str):
-            raise Unfusable(graph)
-        inputs = (read(each) for each in leaves if isinstance(each, fx.Node))
+        graph = self._decompositions.of(node)
+        given = (
+            each for each in tree_leaves((node.args, node.kwargs)) if isinstance(each, fx.Node)
+        )
         known: dict[fx.Node, Any] = {}
-        outer, self._decomposed = self._decomposed, True
+        for inner in graph.find_nodes(op="placeholder"):
+            self._outer[inner] = outer = next(given)
+            known[inner] = read(outer)
+        if name_of(node) == "binary_cross_entropy":
+            # Eager refuses a target outside 0 to 1. A kernel cannot raise, so it gives NaN.
+            target = graph.find_nodes(op="placeholder")[1]
+            known[target] = views.elementwise(self.sizes, _probability_or_nan, [known[target]])
         try:
             for inner in graph.nodes:
                 if inner.op == "output":
                     return fx.node.map_arg(inner.args[0], known.__getitem__)
-                if inner.op == "placeholder":
-                    known[inner] = next(inputs)
-                elif isinstance(inner.meta.get("val"), SYMBOLIC):
+                if isinstance(inner.meta.get("val"), SYMBOLIC):
                     known[inner] = inner.meta["val"]
                 elif inner.op == "get_attr":
                     known[inner] = constant_of(inner)
-                elif inner.target is node.target and not _is_simpler(inner, node):
-                    raise Unfusable("it is not elementwise")
-                else:
+                elif inner.target is node.target and describe_arguments(
+                    inner
+                ) == describe_arguments(node):
+                    raise Unfusable(NO_STEP)  # it may call itself only on other dtypes or options
+                elif inner.op != "placeholder":
                     known[inner] = self.lower(inner, known.__getitem__)
-        except Unfusable:
-            raise Unfusable("no kernel has such a step") from None
-        finally:
-            self._decomposed = outer
+        except Unfusable as error:
+            raise Unfusable(INEXACT if str(error) == INEXACT else NO_STEP) from None
 
 
-def constant_of(node: fx.Node) -> Number:
-    """A tensor that the function made from one number."""
-    tensor = operator.attrgetter(str(node.target))(node.graph.owning_module)
-    if type(tensor) is not torch.Tensor or tensor.numel() != 1 or tensor.dtype not in _FLOATS:
-        raise Unfusable("it needs a table")
-    return literal(tensor.item())
-
-
-def _describe(value: Any) -> Any:
-    return (
-        (value.dtype, value.device, value.shape) if torch.is_tensor(value) else (type(value), value)
+def _is_summed_gradient(value: Value) -> bool:
+    return any(
+        each.is_gradient and each.axes == part.axes
+        for part in views.innermost(value)
+        for each in reductions_in(part)
     )
 
 
-def _is_simpler(inner: fx.Node, outer: fx.Node) -> bool:
-    """A decomposition may call its own op on other dtypes, or without an option."""
-    before, after = (
-        tree_map(_describe, example((each.args, each.kwargs))) for each in (outer, inner)
-    )
-    return repr(before) != repr(after)
-
-
-def _trace_decomposition(node: fx.Node) -> fx.Graph | str:
-    """The graph, or why there is none."""
-    target: Any = node.target
-    if name_of(node) == "hypot":
-        return "it needs `import npu_ops_hypot`"
-    if target not in decomposition_table or torch.Tag.nondeterministic_seeded in target.tags:
-        return "no kernel has such a step"
-    leaves, structure = tree_flatten((node.args, node.kwargs))
-    inputs = [example(each) for each in leaves if isinstance(each, fx.Node)]
-
-    def decomposed(*given: Any) -> Any:
-        remaining = iter(given)
-        filled = [next(remaining) if isinstance(each, fx.Node) else each for each in leaves]
-        arguments, keywords = tree_unflatten(filled, structure)
-        results = decomposition_table[target](*arguments, **keywords)
-        return list(results) if isinstance(results, tuple) else results
-
-    try:
-        with torch._guards.detect_fake_mode(inputs), enable_python_dispatcher(), torch.no_grad():  # type: ignore[union-attr]
-            module = make_fx(decomposed)(*(x.detach() if torch.is_tensor(x) else x for x in inputs))
-    except Exception as error:
-        return f"torch cannot decompose it: {type(error).__name__}"
-    module.graph.eliminate_dead_code()
-    return module.graph
-
-
-def _imported_row(name: str) -> elementwise_ops.Row | None:
-    for op in _ops.imported():
-        description = op.description
-        kernel = description.forward
-        plain = not (kernel.attributes or description.rounds_operands)
-        simple = all(not form.options for form in description.forms) and not kernel.fills
-        if (
-            description.name == f"aten::{name}"
-            and description.results == [None]
-            and plain
-            and simple
-        ):
-            call = ops.function(f"RunAsStep<::{kernel.type_name}>", 6, 3, kernel.inputs)
-            return functools.partial(ops.step, call._replace(name=name, header=kernel.source))
-    return None
+def _probability_or_nan(x: Value) -> Value:
+    return ops.where(ops.both(ops.step(ops.GE, x, 0), ops.step(ops.LE, x, 1)), x, math.nan)

@@ -1,36 +1,45 @@
-"""Each elementwise op as steps, by its name in aten or prims. torch decomposes others into these.
+"""The rules for elementwise ops, by their names in aten or prims. torch decomposes others to these.
 
-A row takes the op's arguments. Whatever its dtypes, it computes on floats and masks.
+A rule takes the op's arguments as values. Whatever the dtypes, it computes on floats and masks.
 """
 
 import functools
 import math
 from collections.abc import Callable
-from typing import Any
 
-from npu_ops._fuse.graph import ops as s
-from npu_ops._fuse.graph.ops import Term, function, step
-from npu_ops._fuse.graph.values import Number, Value, literal
+import torch
+from npu_ops import _ops
+from npu_ops._fuse.graph import ops
+from npu_ops._fuse.graph.ops import (
+    Term,
+    add,
+    between,
+    both,
+    div,
+    either,
+    equal,
+    is_nan,
+    less,
+    mul,
+    negation,
+    step,
+    sub,
+    where,
+)
+from npu_ops._fuse.graph.values import Number, Op, Unfusable, Value, literal
+from npu_ops._fuse.lowering import activation_ops
+from npu_ops._fuse.lowering.conversions import INEXACT, INTEGERS
+from npu_ops._fuse.lowering.fx_nodes import name_of
+from torch import fx
 
-Row = Callable[..., Value]
+Rule = Callable[..., Value]
 
 
-def _is(instruction: s.Instruction) -> Row:
-    return functools.partial(step, instruction)
+def _is(op: Op) -> Rule:
+    return functools.partial(step, op)
 
 
-def _calls(*description: Any, **more: Any) -> Row:
-    return _is(function(*description, **more))
-
-
-add, sub, mul, div, where = map(_is, (s.ADD, s.SUB, s.MUL, s.DIV, s.SELECT))
-both, either, negation, equal, less = map(_is, (s.AND, s.OR, s.NOT, s.EQ, s.LT))
-_trunc, _power = _calls("Trunc", 2, 1), _calls("Pow", 7, 2, arity=2)
-_fmod = _calls("Fmod", 7, 1, arity=2)
-
-
-def _is_nan(x: Value) -> Value:
-    return negation(equal(x, x))
+_trunc, _power, _fmod = _is(ops.TRUNC), _is(Op("Pow")), _is(Op("Fmod"))
 
 
 def _differ(a: Value, b: Value) -> Value:
@@ -46,128 +55,168 @@ def _remainder(a: Value, b: Value) -> Value:
     return where(both(rest, _differ(less(rest, 0), less(b, 0))), add(rest, b), rest)
 
 
-def _pow(x: Value, exponent: Value) -> Value:
-    """With the exponents that torch treats apart."""
+def _power_of_number(x: Value, exponent: Value) -> Value:
+    """With the exponents that torch treats apart. `PowNumber` tells them apart at run time."""
     special: dict[float | None, Callable[[], Value]] = {
         0: lambda: literal(1),
         1: lambda: x,
         2: lambda: mul(x, x),
         3: lambda: mul(mul(x, x), x),
-        0.5: lambda: step(s.SQRT, x),
-        -0.5: lambda: div(1, step(s.SQRT, x)),
+        0.5: lambda: step(ops.SQRT, x),
+        -0.5: lambda: div(1, step(ops.SQRT, x)),
         -1: lambda: div(1, x),
         -2: lambda: div(1, mul(x, x)),
     }
-    known = exponent.value if isinstance(exponent, Number) else None
-    return special[known]() if known in special else _power(x, exponent)
+    if not isinstance(exponent, Number):
+        return _power(x, exponent)
+    if exponent.value in special:
+        return special[exponent.value]()
+    return step(ops.POW_NUMBER, x, exponent) if exponent.value is None else _power(x, exponent)
 
 
-def _bound(x: Value, bound: Value | None, extreme: s.Instruction, beyond: s.Instruction) -> Value:
+def _bound(x: Value, bound: Value | None, extreme: Op, beyond: Op) -> Value:
     if bound is None:
         return x
-    if isinstance(bound, Number) and bound.value and not bound.code:
+    if x.type.is_integer or (isinstance(bound, Number) and bound.value and not bound.code):
         return step(extreme, x, bound)
-    # Max and Min order the zeros, and torch leaves x as it is.
-    outside = step(beyond, x, bound)
-    return where(outside if s.is_literal(bound, 0) else either(outside, _is_nan(bound)), bound, x)
+    # Max and Min put -0 below +0, and torch leaves x as it is.
+    if ops.is_literal(bound, 0):
+        return where(step(beyond, x, bound), bound, x)
+    return where(equal(x, bound), x, step(extreme, x, bound))
 
 
 def _clamp(x: Value, min: Value | None = None, max: Value | None = None) -> Value:
-    return _bound(_bound(x, min, s.MAX, s.LT), max, s.MIN, s.GT)
+    return _bound(_bound(x, min, ops.MAX, ops.LT), max, ops.MIN, ops.GT)
 
 
-def _ignoring_nan(beats: s.Instruction) -> Row:
-    return lambda a, b: where(either(step(beats, a, b), _is_nan(b)), a, b)
+def _ignoring_nan(beats: Op) -> Rule:
+    return lambda a, b: where(either(step(beats, a, b), is_nan(b)), a, b)
 
 
 def _sign(x: Value) -> Value:
-    return sub(step(s.GT, x, 0), less(x, 0))
+    return sub(step(ops.GT, x, 0), less(x, 0))
 
 
 def _sin_over_x(x: Value) -> Value:
-    ratio = where(equal(x, 0), 1, div(ARITHMETIC["sin"](x), x))
-    return where(equal(step(s.ABS, x), math.inf), 0, ratio)
+    ratio = where(equal(x, 0), 1, div(_FUNCTIONS["sin"](x), x))
+    return where(equal(step(ops.ABS, x), math.inf), 0, ratio)
 
 
 def _scaled(x: Value, alpha: Term) -> Value:
     return x if alpha == 1 or alpha is literal(1) else mul(x, alpha)
 
 
-ARITHMETIC: dict[str, Row] = {
+# These are right for integers too, wherever the type of the result says that it is exact.
+_ARITHMETIC: dict[str, Rule] = {
     "add": lambda a, b, alpha=1: add(a, _scaled(b, alpha)),
     "sub": lambda a, b, alpha=1: sub(a, _scaled(b, alpha)),
     "rsub": lambda a, b, alpha=1: sub(b, _scaled(a, alpha)),
     "mul": mul,
-    "div": _divide,
     "neg": lambda x: mul(x, -1),
-    "reciprocal": lambda x: div(1, x),
-    "abs": _is(s.ABS),
+    "abs": _is(ops.ABS),
     "sign": _sign,
     "sgn": _sign,
-    "sqrt": _is(s.SQRT),
-    "rsqrt": lambda x: div(1, step(s.SQRT, x)),
-    "pow": _pow,
-    "exp": _is(s.EXP),
-    "log": _is(s.LN),
-    "exp2": _calls("Exp2", 3, 0),
-    "expm1": _calls("Expm1", 2, 1),
-    "log2": _calls("Log2", 2, 0),
-    "log10": _calls("Log10", 2, 0),
-    "log1p": _calls("Log1p", 2, 1),
-    "sigmoid": lambda x: div(1, add(step(s.EXP, mul(x, -1)), 1)),
-    "tanh": _calls("Tanh", 2, 1),
-    "sinh": _calls("Sinh", 3, 1),
-    "cosh": _calls("Cosh", 1, 0),
-    "erf": _calls("Erf", 3, 0),
-    "erfc": _calls("Erfc", 4, 1),
-    "sin": _calls("Sin", 6, 1),
-    "cos": _calls("Cos", 6, 1),
-    "tan": _calls("Tan", 6, 1),
-    "special_spherical_bessel_j0": _sin_over_x,
-    "atan": _calls("Atan", 4, 1),
-    "atan2": _calls("Atan2", 4, 2, arity=2),
-    "floor": _calls("Floor", 2, 1),
-    "ceil": _calls("Ceil", 2, 1),
-    "trunc": _trunc,
-    "frac": lambda x: sub(x, _trunc(x)),
-    "round": _calls("Round", 2, 1),
-    "fmod": _fmod,
-    "remainder": _remainder,
-    "copysign": _calls("CopySign", 2, 0, arity=2),
-    "signbit": _calls("SignBit", 1, 0, gives_mask=True),
-    "isnan": _is_nan,
+    "pow": _power_of_number,
 }
-
-# These hand an operand on, or compare it, so eager's rounding of that operand shows.
-CHOICES: dict[str, Row] = {
+_CHOICES: dict[str, Rule] = {
     "where": where,
     "masked_fill": lambda x, mask, value: where(mask, value, x),
-    "maximum": _is(s.MAX),
-    "minimum": _is(s.MIN),
-    "fmax": _ignoring_nan(s.GE),
-    "fmin": _ignoring_nan(s.LE),
+    "maximum": _is(ops.MAX),
+    "minimum": _is(ops.MIN),
+    "fmax": _ignoring_nan(ops.GE),
+    "fmin": _ignoring_nan(ops.LE),
     "clamp": _clamp,
     "clamp_min": _clamp,
     "clamp_max": lambda x, max: _clamp(x, None, max),
 }
-COMPARISONS: dict[str, Row] = {
+_FUNCTIONS: dict[str, Rule] = {
+    "div": _divide,
+    "reciprocal": lambda x: div(1, x),
+    "sqrt": _is(ops.SQRT),
+    "rsqrt": lambda x: div(1, step(ops.SQRT, x)),
+    "exp": ops.exp,
+    "log": _is(ops.LN),
+    **{name.lower(): _is(Op(name)) for name in ("Exp2", "Expm1", "Log2", "Log10", "Log1p")},
+    **{name.lower(): _is(Op(name)) for name in ("Sinh", "Cosh", "Tan", "CopySign")},
+    **{name.lower(): _is(between(name, -1, 1)) for name in ("Tanh", "Erf", "Sin", "Cos")},
+    **{name.lower(): _is(between(name, -4, 4)) for name in ("Erfc", "Atan", "Atan2")},
+    **{op.name.lower(): _is(op) for op in (ops.FLOOR, ops.CEIL, ops.TRUNC, ops.ROUND)},
+    "special_spherical_bessel_j0": _sin_over_x,
+    "frac": lambda x: sub(x, _trunc(x)),
+    "fmod": _fmod,
+    "remainder": _remainder,
+    "signbit": _is(ops.SIGN_BIT),
+    "isnan": is_nan,
+    "isinf": lambda x: equal(step(ops.ABS, x), math.inf),
+    **activation_ops.RULES,
+}
+COMPARISONS: dict[str, Rule] = {
     "eq": equal,
     "ne": lambda a, b: negation(equal(a, b)),  # NE is false for NaN on an A2
     "lt": less,
-    "le": _is(s.LE),
-    "gt": _is(s.GT),
-    "ge": _is(s.GE),
+    "le": _is(ops.LE),
+    "gt": _is(ops.GT),
+    "ge": _is(ops.GE),
 }
-LOGIC: dict[str, Row] = {
+_LOGIC: dict[str, Rule] = {
     "logical_and": both,
     "logical_or": either,
     "logical_xor": _differ,
     "logical_not": negation,
 }
-ON_BOOLS: dict[str, Row] = {
-    **{name.replace("logical", "bitwise"): row for name, row in LOGIC.items()},
+_ON_BOOLS: dict[str, Rule] = {
+    **{name.replace("logical", "bitwise"): rule for name, rule in _LOGIC.items()},
     "mul": both,
     "add": either,
     "maximum": either,
     "minimum": both,
 }
+_ALL = _ARITHMETIC | _CHOICES | _FUNCTIONS | COMPARISONS | _LOGIC
+
+SEE_ROUNDING = {*_CHOICES, *COMPARISONS, "fmod", "remainder"}
+"""These hand an operand on, or jump at it, so eager's conversion of that operand shows."""
+
+
+def rule_for(node: fx.Node, is_written: bool) -> Rule | None:
+    """`is_written` is false inside a decomposition. Raises Unfusable."""
+    name, result = name_of(node), node.meta.get("val")
+    rounds_otherwise = "decimals" in node.kwargs or node.kwargs.get("rounding_mode") == "floor"
+    if not isinstance(result, torch.Tensor) or rounds_otherwise:
+        return None
+    if result.dtype == torch.bool and name in _ON_BOOLS and not node.kwargs:
+        return _ON_BOOLS[name]
+    if result.dtype == torch.bool and name in _ARITHMETIC:
+        raise Unfusable(INEXACT)
+    if result.dtype in INTEGERS:
+        if name in _FUNCTIONS:
+            raise Unfusable(INEXACT)
+        return _ALL.get(name)
+    if name == "pow" and not _is_number(node.args[1]):
+        return _power
+    if name == "div" and node.kwargs.get("rounding_mode") and result.itemsize == 2:
+        # Eager rounds a quotient of two tensors before it truncates.
+        narrow = not _is_number(node.args[1])
+        return lambda a, b, **_: _trunc(
+            ops.rounded(div(a, b), result.dtype) if narrow else div(a, b)
+        )
+    if is_written and result.itemsize == 2 and name in activation_ops.FOR_HALF_RESULTS:
+        return activation_ops.FOR_HALF_RESULTS[name]
+    return _ALL.get(name) or _imported_rule(name)
+
+
+def _is_number(argument: object) -> bool:
+    """Whether it is a Python number, or was one until a trace made a tensor of it."""
+    if not isinstance(argument, fx.Node) or not torch.is_tensor(argument.meta.get("val")):
+        return True
+    is_derived = name_of(argument) in ("add", "sub") and all(map(_is_number, argument.args))
+    return name_of(argument) == "scalar_tensor" or is_derived
+
+
+def _imported_rule(name: str) -> Rule | None:
+    for op in _ops.imported():
+        description, kernel = op.description, op.description.forward
+        is_plain = not (kernel.attributes or kernel.fills or description.rounds_operands)
+        is_plain &= description.results == [None] and not any(x.options for x in description.forms)
+        if description.name == f"aten::{name}" and is_plain:
+            return _is(Op(name, kernel=kernel))
+    return None

@@ -2,50 +2,61 @@
 
 import copy
 import operator
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
-from npu_ops._fuse.graph import ops, reductions
-from npu_ops._fuse.graph.values import Buffer, Call, Store, Unfusable, Window, literal, load
-from npu_ops._fuse.lowering import layout_ops
-from npu_ops._fuse.lowering.dispatch import Lowering, constant_of, example, name_of
+from npu_ops._fuse.graph import stores, views
+from npu_ops._fuse.graph.buffers import Buffer, Call
+from npu_ops._fuse.graph.stores import Store
+from npu_ops._fuse.graph.value_types import Kind
+from npu_ops._fuse.graph.values import Merged, Pieces, Unfusable, Value, literal, load, post_order
+from npu_ops._fuse.graph.windows import Window, dense_strides
+from npu_ops._fuse.lowering import narrow_values
+from npu_ops._fuse.lowering.conversions import INEXACT
+from npu_ops._fuse.lowering.dispatch import Lowering, constant_of
+from npu_ops._fuse.lowering.fx_nodes import example, has_effect, is_view, name_of
 from npu_ops._fuse.symbolic_sizes import SYMBOLIC, Sizes, expression
 from torch import fx
 
 _aten = torch.ops.aten
 
 
-def is_view(node: fx.Node) -> bool:
-    if node.target is operator.getitem:
-        return is_view(node.args[0])  # type: ignore[arg-type]
-    return name_of(node) in layout_ops.VIEWS or getattr(node.target, "is_view", False)
-
-
-def has_effect(node: fx.Node) -> bool:
-    """Whether it draws random numbers, or is there for something other than a result."""
-    seeded = torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
-    return seeded or (node.op == "call_function" and not node.users and node.is_impure())
-
-
 class Reader:
-    """`names` name buffers in a kernel's source. `left` are nodes to leave to torch in any case."""
+    """Reads `nodes`, of which `stored` end up in memory.
+
+    `names` name buffers in a kernel's source. The nodes in `left` stay torch's in any case.
+    """
 
     def __init__(
-        self, lowering: Lowering, names: dict[fx.Node, str], left: Collection[fx.Node] = ()
+        self,
+        lowering: Lowering,
+        nodes: Sequence[fx.Node],
+        stored: Iterable[fx.Node],
+        names: Mapping[fx.Node, str],
+        left: Collection[fx.Node] = (),
     ) -> None:
-        self.lowering = lowering
-        self.reasons: dict[fx.Node, str | None] = dict.fromkeys(left)
-        """For each node that has no value of its own."""
-        self._names = names
-        self._values: dict[fx.Node, Any] = {}
-        self._buffers: dict[fx.Node, Buffer] = {}
+        self.lowering, self._names = lowering, names
+        compute = lowering.convert.compute
+        self.rounded = set(narrow_values.origins(stored, compute))
+        """The narrow nodes whose every use sees them rounded."""
+        while True:  # only reading tells which ops stay torch's, and which decompose into jumps
+            self.reasons: dict[fx.Node, str | None] = dict.fromkeys(left)
+            """For each node that has no value of its own."""
+            self._values: dict[fx.Node, Any] = {}
+            self._buffers: dict[fx.Node, Buffer] = {}
+            self._read(nodes)
+            in_memory = [source for node in self.reasons for source in node.all_input_nodes]
+            more = {*lowering.jumped, *narrow_values.origins([*in_memory, *self._buffers], compute)}
+            if self.rounded >= (more := more & self._values.keys()):
+                break
+            self.rounded |= more
 
     @property
     def sizes(self) -> Sizes:
         return self.lowering.sizes
 
-    def read(self, nodes: Iterable[fx.Node]) -> None:
+    def _read(self, nodes: Iterable[fx.Node]) -> None:
         for node in nodes:
             if node.op == "output" or isinstance(node.meta.get("val"), SYMBOLIC):
                 continue
@@ -53,17 +64,44 @@ class Reader:
                 if node.op == "get_attr":
                     self._values[node] = constant_of(node)
                 elif node.op != "placeholder" and node not in self.reasons:
-                    self._values[node] = self.lowering.lower(node, self.value)
+                    self._values[node] = self._lower(node)
             except Unfusable as error:
                 self.reasons[node] = str(error)
             if node not in self._values:
                 self.buffer(node)  # now, which keeps recursion shallow
 
+    def _lower(self, node: fx.Node) -> Any:
+        if self._is_read_as_storage(node):
+            raise Unfusable("`as_strided` may read between its elements")
+        try:
+            value = self.lowering.lower(node, self.value)
+        except Unfusable:
+            shaped = [
+                x for x in node.all_input_nodes if isinstance(self._values.get(x), Pieces | Merged)
+            ]
+            if is_view(node) or not shaped:
+                raise
+            # The op may still fuse if it reads those from memory.
+            placeholders = {each: load(Buffer(**self._layout(each))) for each in shaped}
+            self.lowering.lower(node, lambda x: placeholders.get(x) or self.value(x))
+            value = self.lowering.lower(
+                node, lambda x: load(self.buffer(x)) if x in shaped else self.value(x)
+            )
+        if node in self.rounded:
+            return self.lowering.convert.converted(value, node.meta["val"].dtype)
+        return value
+
+    def _is_read_as_storage(self, node: fx.Node) -> bool:
+        if not torch.is_tensor(node.meta.get("val")) or is_view(node):
+            return False
+        seen = post_order(node.users, lambda each: each.users if is_view(each) else ())
+        is_strided = any(name_of(each).startswith("as_strided") for each in seen)
+        return is_strided and not _is_dense(self.sizes, Buffer(**self._layout(node)))
+
     def without(self, sizes: Sizes, nodes: list[fx.Node], zeros: Collection[fx.Node]) -> "Reader":
         """Reads `nodes` again for other sizes. `zeros` add nothing, not even a NaN."""
         reader = copy.copy(self)
-        reader.lowering = copy.copy(self.lowering)
-        reader.lowering.sizes = sizes
+        reader.lowering = self.lowering.with_sizes(sizes)
         again = set(nodes)
         for name in ("reasons", "_values", "_buffers"):
             kept = {node: each for node, each in getattr(self, name).items() if node not in again}
@@ -75,7 +113,7 @@ class Reader:
             elif _is_plain_sum(node) and len(others) < len(node.all_input_nodes):
                 reader._values[node] = reader.value(others[0])
             else:
-                reader.read([node])
+                reader._read([node])
         return reader
 
     def value(self, node: fx.Node) -> Any:
@@ -89,13 +127,19 @@ class Reader:
         return load(self.buffer(node))
 
     def is_computed(self, node: fx.Node) -> bool:
-        """Whether a kernel would compute it, or what it is a view of."""
+        """Whether a kernel would write it, or the tensor that it is a view of."""
         while is_view(node) and node in self._values:
             node = node.args[0]  # type: ignore[assignment]
-        found = node.meta.get("val")
-        return (
-            node in self._values and node.op != "get_attr" and not getattr(found, "is_cpu", False)
-        )
+        if node not in self._values or node.op == "get_attr" or self._is_inexact(node):
+            return False
+        return not getattr(node.meta.get("val"), "is_cpu", False)
+
+    def _is_inexact(self, node: fx.Node) -> bool:
+        """A kernel can compare or index with a large integer, but it cannot write one."""
+        value, result = self._values.get(node), node.meta.get("val")
+        if not isinstance(value, Value) or result is None or result.is_floating_point():
+            return False
+        return any(each.type.kind == Kind.NEAREST for each in views.innermost(value))
 
     def buffer(self, node: fx.Node) -> Buffer:
         """The node's tensor, which shares memory with others as torch's does."""
@@ -104,14 +148,8 @@ class Reader:
                 made = Buffer(**self._layout(node))
             elif node.op == "get_attr":
                 held = operator.attrgetter(str(node.target))(node.graph.owning_module)
-                made = Call(
-                    **self._layout(node),
-                    target=lambda: held,
-                    arguments=(),
-                    keywords={},
-                    reads=(),
-                    is_view=True,
-                )
+                call = {"target": lambda: held, "arguments": (), "keywords": {}, "reads": ()}
+                made = Call(**self._layout(node), **call, is_view=True)
             elif self.is_computed(node) and not is_view(node) and torch.is_tensor(node.meta["val"]):
                 made = self.store(node)
             else:
@@ -120,20 +158,16 @@ class Reader:
         return self._buffers[node]
 
     def result(self, node: fx.Node) -> Buffer:
-        """The same, but a view of what nothing else sees is written as it is wanted."""
+        """As `buffer`, but a view of a tensor that nothing else sees is written directly."""
         return self.store(node) if is_view(node) and self.is_computed(node) else self.buffer(node)
 
     def store(self, node: fx.Node, into: Buffer | None = None) -> Store:
         """A tensor of its own, or an update of `into`."""
         store = Store(**self._layout(node), into=into)
         if not _is_dense(self.sizes, store):
-            store.strides = reductions.dense_strides(store.shape)
-        value, place = self.value(node), (store.shape, Window.whole(store.shape))
-        store.writes = list(reductions.writes(self.sizes, value, *place))
-        rounding = ops.ROUNDINGS.get(node.meta["val"].dtype)
-        if rounding and ops.is_step(value, rounding):  # which storing a sum does anyway
-            unrounded = list(reductions.writes(self.sizes, value.operands[0], *place))
-            store.writes = unrounded if unrounded[0].sums else store.writes
+            store.strides = dense_strides(store.shape)
+        whole = Window.whole(store.shape)
+        store.writes = list(stores.writes(self.sizes, self.value(node), store.shape, whole))
         return store
 
     def _layout(self, node: fx.Node) -> dict[str, Any]:
@@ -141,13 +175,8 @@ class Reader:
         if not isinstance(tensor, torch.Tensor) or tensor.layout != torch.strided:
             return {"name": name}
         shape, strides = self.sizes.shape(tensor.shape), tuple(map(expression, tensor.stride()))
-        return {
-            "name": name,
-            "shape": shape,
-            "strides": strides,
-            "dtype": tensor.dtype,
-            "device": tensor.device,
-        }
+        kind = {"dtype": tensor.dtype, "device": tensor.device}
+        return {"name": name, "shape": shape, "strides": strides, **kind}
 
     def _call(self, node: fx.Node) -> Call:
         reads = []
@@ -159,23 +188,31 @@ class Reader:
             return reads[-1]
 
         arguments, keywords = fx.node.map_arg((node.args, node.kwargs), argument)
-        # A tensor's strides may not be as they were traced, as with an upstream gradient.
-        reshapes = node.target in (_aten.view.default, _aten._unsafe_view.default)
         on_npu = any(
             torch.is_tensor(each) and each.device.type == "npu"
             for each in [node.meta.get("val"), *example(node.all_input_nodes)]
         )
         reported = on_npu and isinstance(node.target, torch._ops.OpOverload) and not is_view(node)
+        reason = self.reasons.get(node, INEXACT)
         return Call(
             **self._layout(node),
-            target=_aten.reshape.default if reshapes else node.target,
+            target=_RESHAPES.get(node.target, node.target),
             arguments=arguments,
             keywords=keywords,
             reads=reads,
             is_view=is_view(node) or node.target is operator.getitem,
             keeps_its_turn=has_effect(node),
-            reason=self.reasons.get(node) if reported else None,
+            reason=reason if reported else None,
+            node=node,
         )
+
+
+# A tensor's strides may not be as they were traced, as with an upstream gradient. Autograd must not
+# take the result of `_unsafe_view` for a view, or it would refuse to update that in place.
+_RESHAPES: dict[Any, Any] = {
+    _aten.view.default: _aten.reshape.default,
+    _aten._unsafe_view.default: lambda x, shape: x.reshape(shape).detach(),
+}
 
 
 def _zeros_like(result: Any) -> Any:
@@ -188,9 +225,8 @@ def _is_plain_sum(node: fx.Node) -> bool:
 
 def _is_dense(sizes: Sizes, buffer: Buffer) -> bool:
     reach = 1
-    for stride, size in sorted(
-        zip(buffer.strides, buffer.shape, strict=True), key=lambda axis: sizes.of(axis[0])
-    ):
+    axes = zip(buffer.strides, buffer.shape, strict=True)
+    for stride, size in sorted(axes, key=lambda axis: sizes.of(axis[0])):
         if size != 1 and sizes.of(stride) != reach:
             return False
         reach *= sizes.of(size)

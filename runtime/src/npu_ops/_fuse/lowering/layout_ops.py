@@ -1,6 +1,6 @@
-"""The ops that move elements and compute nothing, by their names in aten or prims.
+"""The rules for ops that move elements and compute nothing, by their names in aten or prims.
 
-A row takes the sizes, the shapes of the op's last tensor argument and of its result, and then the
+A rule takes the sizes, the shapes of the op's last tensor argument and of its result, and then the
 op's arguments.
 """
 
@@ -8,16 +8,13 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from npu_ops._fuse.graph import views
-from npu_ops._fuse.graph.values import Part, Value, literal
+from npu_ops._fuse.graph.values import Part, Unfusable, Value, literal
+from npu_ops._fuse.graph.windows import resized
 from npu_ops._fuse.symbolic_sizes import ONE, ZERO, Shape, Size, Sizes, expression
 
 
 def _axis(dim: int, shape: Shape) -> int:
     return dim - len(shape) if dim >= 0 else dim
-
-
-def _with_one(shape: Shape, axis: int) -> Shape:
-    return tuple(ONE if at == axis else size for at, size in enumerate(shape, -len(shape)))
 
 
 def _position(sizes: Sizes, index: Any, size: Size) -> Size:
@@ -68,7 +65,7 @@ def _slice(
 
 
 def _select(sizes: Sizes, old: Shape, new: Shape, x: Value, dim: int, index: Any) -> Value:
-    kept = _with_one(old, _axis(dim, old))
+    kept = resized(old, [_axis(dim, old)])
     return views.reshape(sizes, _slice(sizes, old, kept, x, dim, index), kept, new)
 
 
@@ -101,7 +98,7 @@ def _cat(
 def _stack(
     sizes: Sizes, old: Sequence[Shape], new: Shape, xs: Sequence[Value], dim: int = 0
 ) -> Value:
-    each = _with_one(new, _axis(dim, new))
+    each = resized(new, [_axis(dim, new)])
     return _cat(
         sizes, [each] * len(xs), new, [views.reshape(sizes, x, old[0], each) for x in xs], dim
     )
@@ -119,15 +116,23 @@ def _slice_scatter(
     step: Any = 1,
 ) -> Value:
     axis = _axis(dim, new)
-    part = Part(_position(sizes, start, new[axis]), expression(step), old[axis], x)
-    return views.scatter(sizes, base, axis, new[axis], part)
+    first = _position(sizes, start, new[axis])
+    last = new[axis] if end is None else sizes.larger(first, _position(sizes, end, new[axis]))
+    length = views.ceil_div(last - first, expression(step))
+    if not sizes.same_shape(old, resized(new, [axis], length)):
+        raise Unfusable("its source does not have the shape of its slice")
+    return views.scatter(sizes, base, axis, new[axis], Part(first, expression(step), old[axis], x))
 
 
 def _select_scatter(
     sizes: Sizes, old: Shape, new: Shape, base: Value, x: Value, dim: int, index: Any
 ) -> Value:
-    kept = _with_one(new, _axis(dim, new))
-    return _slice_scatter(sizes, kept, new, base, views.reshape(sizes, x, old, kept), dim, index)
+    axis = _axis(dim, new)
+    if not sizes.same_shape(old, new[: len(new) + axis] + new[len(new) + axis + 1 :]):
+        raise Unfusable("its source does not have the shape of its slice")
+    source = views.reshape(sizes, x, old, resized(new, [axis]))
+    part = Part(_position(sizes, index, new[axis]), ONE, ONE, source)
+    return views.scatter(sizes, base, axis, new[axis], part)
 
 
 def _into_zeros(scatter: Callable[..., Value]) -> Callable[..., Value]:

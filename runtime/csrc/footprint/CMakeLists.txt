@@ -1,0 +1,1 @@
+target_sources(npu_ops PRIVATE footprint.cpp)

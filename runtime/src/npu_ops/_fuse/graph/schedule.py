@@ -1,0 +1,332 @@
+"""Puts the writes of a graph together into launches, in an order with the calls of torch's ops."""
+
+import math
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+from npu_ops._fuse.graph import frames, ops, repeated_work, stores
+from npu_ops._fuse.graph.buffers import Buffer, Call
+from npu_ops._fuse.graph.frames import Blocked, Frame
+from npu_ops._fuse.graph.launches import Launch, Target, Task, TooLarge, overwrites_too_soon
+from npu_ops._fuse.graph.stores import Store, Write
+from npu_ops._fuse.graph.values import (
+    Load,
+    Operation,
+    Reduction,
+    Value,
+    load,
+    post_order,
+    rewritten,
+    sources_of,
+    values_under,
+)
+from npu_ops._fuse.graph.windows import Window
+from npu_ops._fuse.symbolic_sizes import Shape, Sizes
+
+
+@dataclass(eq=False)
+class _Output:
+    """One write of a store, which no launch has made yet."""
+
+    store: Store
+    write: Write
+    reads: set[Buffer]
+
+
+@dataclass
+class _Draft:
+    """A launch that more outputs may still join."""
+
+    launch: Launch
+    outputs: list[_Output]
+    reads: set[Buffer] = field(default_factory=set)
+
+
+class Schedule:
+    """The tasks that make `roots`, from the buffers in `given` and those that nothing makes.
+
+    Whatever is made early holds memory. So calls keep their order, and writes share a launch only
+    if they read the same tensor, or if no call is left to wait for.
+    """
+
+    def __init__(
+        self, sizes: Sizes, target: Target, roots: Iterable[Buffer], given: Collection[Buffer] = ()
+    ) -> None:
+        self.tasks: list[Task] = []
+        self._sizes, self._target = sizes, target
+        self._in_memory = {x.holds: x for x in given if isinstance(x, Store) and x.holds}
+        self._stored: dict[Value, list[tuple[Shape, Load]]] = defaultdict(list)
+        self.buffers = stores.buffers_needed(roots, given)
+        order = [x for x in self.buffers if isinstance(x, Call | Store) and x not in given]
+        self._made_here = set[Buffer](order)
+        self._undone: dict[Buffer, None] = dict.fromkeys(order)
+        self._pending = [
+            self._output(store, write)
+            for store in order
+            if isinstance(store, Store)
+            for write in store.writes
+            if not (store.into and write.value is load(store.into, write.window))
+        ]
+        self._users: dict[Value, list[Value]] = defaultdict(list)
+        for value in post_order((each.write.value for each in self._pending), sources_of):
+            for source in sources_of(value):
+                self._users[source].append(value)
+        self._computed: set[Value] = set()
+        for buffer in order:
+            self._make(buffer)
+        self.copied = [
+            each
+            for each in order
+            if isinstance(each, Store) and overwrites_too_soon(sizes, self.tasks, each)
+        ]
+        """Updates that cannot be made in place, since something still reads the old values."""
+
+    @property
+    def launches(self) -> list[Launch]:
+        return [task for task in self.tasks if isinstance(task, Launch)]
+
+    def _output(self, store: Store, write: Write) -> _Output:
+        def sources(value: Value) -> Sequence[Value]:
+            is_given = isinstance(value, Reduction) and value.whole in self._in_memory
+            return () if is_given else sources_of(value)
+
+        loads = (each for each in post_order([write.value], sources) if isinstance(each, Load))
+        return _Output(store, write, {each.buffer for each in loads})
+
+    def _make(self, buffer: Buffer) -> None:
+        if isinstance(buffer, Call) and buffer in self._undone:
+            self._call(buffer)
+        while own := [each for each in self._pending if each.store is buffer]:
+            self._call_early(own[0])
+            self._advance(own[0])
+        self._undone.pop(buffer, None)
+
+    def _call(self, call: Call) -> None:
+        self.tasks.append(call)
+        del self._undone[call]
+
+    def _call_early(self, first: _Output) -> None:
+        """Runs torch's ready ops first, where their results let more outputs share this launch."""
+        related = (each for each in self._pending if not first.reads.isdisjoint(each.reads))
+        awaited = {buffer for each in related for buffer in each.reads}
+        for call in [each for each in self._undone if isinstance(each, Call)]:
+            is_early = call.is_view or (call in awaited and not call.keeps_its_turn)
+            if is_early and self._undone.keys().isdisjoint(call.reads):
+                self._call(call)
+
+    def _finish(self, output: _Output) -> None:
+        if output not in self._pending:
+            self._pending.append(output)
+        while output in self._pending:
+            self._advance(output)
+
+    def _advance(self, first: _Output) -> None:
+        """Emits the launch that makes `first`, or else one that has to come before it."""
+        write = self._as_launched(first)
+        repeated = repeated_work.worth_a_launch(self._sizes, self._target, write)
+        if repeated:
+            self._store_apart(repeated, write.space, first)
+            return
+        try:
+            draft = self._start(first, write)
+        except Blocked as error:
+            self._finish(self._memory_output(error.reduction))
+            return
+        except TooLarge as error:
+            self._cut(first, write, error.waiting)
+            return
+        left_out = [
+            other
+            for other in self._pending
+            if other not in draft.outputs and self._may_join(other, first, draft.reads)
+            if not self._join(draft, other)
+        ]
+        for other in left_out:
+            self._join_reductions(draft, other.write)
+        for value in self._worth_keeping(draft):
+            self._join(draft, self._intermediate(value, write.space, first))
+        self._emit(draft)
+
+    def _as_launched(self, output: _Output) -> Write:
+        """Its write with all that is in memory loaded, and as terms to add up if it is a sum."""
+        write = self._unrounded(output)
+        write = write._replace(value=self._recall(write.value, write.space))
+        write = write.as_terms(self._sizes) or write
+        return write._replace(value=self._recall(write.value, write.space))
+
+    def _unrounded(self, output: _Output) -> Write:
+        value = ops.before_rounding(output.write.value, output.store.dtype)
+        return output.write._replace(value=value)
+
+    def _start(self, first: _Output, write: Write) -> _Draft:
+        """A launch of `first` alone, in the frame that suits it. Raises Blocked and TooLarge."""
+        sizes, reductions = self._sizes, frames.reductions_in(write.value)
+        for frame in frames.row_frames(sizes, write):
+            if draft := self._draft(frame, first, write):
+                return draft
+        if reductions:
+            raise Blocked(reductions[0])
+        # An output that needs no row may still share the row kernel of a neighbour.
+        others = (each for each in self._pending if each is not first)
+        neighbours = [x for x in others if not first.reads.isdisjoint(x.reads)]
+        for other in (x for x in neighbours if self._may_join(x, first, first.reads)):
+            own = self._as_launched(other)
+            for frame in (*frames.row_frames(sizes, own), *frames.position_frames(sizes, own)):
+                if (draft := self._try_draft(frame, first, write)) and self._join(draft, other):
+                    return draft
+        per_row = repeated_work.row_frames(sizes, self._target, write)
+        for frame in (*frames.position_frames(sizes, write), *per_row):
+            if draft := self._try_draft(frame, first, write):
+                return draft
+        launch = Launch.of(self._target, Frame(sizes, write.space), [(first.store, write)])
+        return _Draft(launch, [first], set(first.reads))
+
+    def _draft(self, frame: Frame, first: _Output, write: Write) -> _Draft | None:
+        placed = frame.place(write, self._recall)
+        if placed is None:
+            return None
+        return _Draft(
+            Launch.of(self._target, frame, [(first.store, placed)]), [first], set(first.reads)
+        )
+
+    def _try_draft(self, frame: Frame, first: _Output, write: Write) -> _Draft | None:
+        try:
+            return self._draft(frame, first, write)
+        except (Blocked, TooLarge):
+            return None
+
+    def _may_join(self, other: _Output, first: _Output, reads: set[Buffer]) -> bool:
+        if other.store.device != first.store.device or not self._undone.keys().isdisjoint(
+            other.reads
+        ):
+            return False
+        calls_are_left = any(isinstance(each, Call) for each in self._undone)
+        if other.store.into and not first.store.into:
+            # An update waits while anything else may still read the old values.
+            spaces = {each.write.space for each in self._pending}
+            reduces = any(frames.reductions_in(each.write.value) for each in self._pending)
+            return not (calls_are_left or len(spaces) > 1 or reduces)
+        return not calls_are_left or any(each.shape for each in reads & other.reads)
+
+    def _join(self, draft: _Draft, output: _Output) -> bool:
+        frame, launch = draft.launch.frame, draft.launch
+        try:
+            placed = frame.place(self._unrounded(output), self._recall)
+            if placed is None:
+                return False
+            draft.launch = Launch.of(self._target, frame, [*launch.outputs, (output.store, placed)])
+        except (Blocked, TooLarge):
+            return False
+        draft.outputs.append(output)
+        draft.reads |= output.reads
+        return True
+
+    def _join_reductions(self, draft: _Draft, later: Write) -> None:
+        """A later launch would pass over the same elements for these, so this one takes them."""
+
+        def elements(shape: Shape) -> int:
+            return int(math.prod(map(self._sizes.of, shape)))
+
+        for each in frames.reductions_in(self._recall(later.value, later.space)):
+            output = self._memory_output(each)
+            if any(other.store is output.store for other in draft.outputs):
+                continue
+            is_as_large = elements(each.space) == elements(draft.launch.frame.space)
+            if not (is_as_large and self._join(draft, output)):
+                self._join_reductions(draft, later._replace(value=each.terms, space=each.space))
+
+    def _memory_output(self, reduction: Reduction) -> _Output:
+        store = stores.memory_of(reduction, self._target.compute)
+        known = (each for each in self._pending if each.store is store)
+        return next(known, None) or self._output(store, store.writes[0])
+
+    def _cut(self, output: _Output, write: Write, waiting: list[Value]) -> None:
+        """Puts some of an output that is too large for one kernel in memory."""
+        for each in frames.reductions_in(write.value):
+            if each.whole is not output.store.holds:
+                return self._finish(self._memory_output(each))
+            terms = self._recall(each.terms, each.space)
+            for inner in frames.reductions_in(terms):
+                return self._finish(self._memory_output(inner))
+            return self._store_apart([terms], each.space, output)
+        if not waiting:
+            raise RuntimeError("a step of it is beyond a kernel's limits")
+        return self._store_apart(waiting, write.space, output)
+
+    def _store_apart(self, values: list[Value], space: Shape, user: _Output) -> None:
+        parts = [self._intermediate(each, space, user) for each in values]
+        self._pending += parts
+        for part, value in zip(parts, values, strict=True):
+            if part in self._pending:
+                self._finish(part)
+            window = Window.ordering(sorted(value.axes))
+            back = Window.of({}, ((old, new, by) for new, old, by in window.moves))
+            self._stored[ops.as_tensor(value)].append((space, load(part.store, back)))
+
+    def _intermediate(self, value: Value, space: Shape, user: _Output) -> _Output:
+        """It has only the axes along which the value varies."""
+        own = Write(value, space, Window((), ())).seen(self._sizes, sorted(value.axes))
+        compute, device = self._target.compute, user.store.device
+        store = stores.dense_store("part", own.value, own.space, compute, device)
+        self._made_here.add(store)
+        return self._output(store, store.writes[0])
+
+    def _worth_keeping(self, draft: _Draft) -> Iterator[Value]:
+        """Values that later launches use, and for which they would hold on to several tensors."""
+        space = draft.outputs[0].write.space
+        inside = list(
+            post_order(
+                (each.write.value for each in draft.outputs if each.write.space == space),
+                lambda each: () if self._stored_as(each, space) else sources_of(each),
+            )
+        )
+        self._computed.update(inside)
+        holding: dict[Value, set[Buffer]] = {}
+        for value in inside:
+            found = self._stored_as(value, space) or value
+            if isinstance(found, Load):
+                is_held = found.buffer in self._made_here and len(found.axes) == len(space)
+                holding[value] = {found.buffer} if is_held else set()
+            else:
+                holding[value] = set().union(*(holding[each] for each in value.operands))
+        written = {each.write.value for each in draft.outputs}
+        for value in list(values_under(x for x in written if x in holding)):
+            is_new = isinstance(value, Operation) and value not in written and not value.is_mask
+            is_used_later = not self._computed.issuperset(self._users[value])
+            if is_new and is_used_later and len(holding.get(value, ())) > 1:
+                yield value
+
+    def _stored_as(self, value: Value, space: Shape) -> Value | None:
+        """The value from memory, if a launch has put it there."""
+        if isinstance(value, Reduction) and value.whole in self._in_memory:
+            return load(self._in_memory[value.whole], value.window)
+        for own, found in self._stored.get(ops.as_tensor(value) if value.is_mask else value, ()):
+            if self._sizes.same_shape(own, space):
+                return ops.as_mask(found) if value.is_mask else found
+        return None
+
+    def _recall(self, root: Value, space: Shape) -> Value:
+        """With loads for all that is in memory. A cut stores what it finds in a value that has
+        been recalled already, so that takes more than one round."""
+        while (now := rewritten(root, lambda each: self._stored_as(each, space))) is not root:
+            root = now
+        return root
+
+    def _emit(self, draft: _Draft) -> None:
+        self.tasks.append(draft.launch)
+        self._pending = [each for each in self._pending if each not in draft.outputs]
+        for output in draft.outputs:
+            store, (value, space, window) = output.store, output.write
+            if all(each.store is not store for each in self._pending):
+                self._undone.pop(store, None)
+            is_exact = store.dtype == self._target.compute or store.dtype in value.type.fits
+            if store.holds:
+                self._in_memory[store.holds] = store
+            elif (
+                is_exact
+                and not store.into
+                and not value.is_constant
+                and not isinstance(value, Load)
+            ):
+                self._stored[value].append((space, load(store, window)))
