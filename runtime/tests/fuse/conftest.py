@@ -1,3 +1,4 @@
+import functools
 import os
 
 import npu_ops
@@ -5,6 +6,8 @@ import pytest
 import torch
 from npu_ops._fuse.codegen import kernel_cache
 from torch.utils._pytree import tree_leaves
+
+from . import interpreter, tolerance
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -40,66 +43,41 @@ def builds():
     return lambda: sorted(order.name for order in kernel_cache._loaded if order not in before)
 
 
-def _moved(value, device, wide):
-    if not isinstance(value, torch.Tensor):
-        return value
-    if wide and value.is_floating_point():
-        return value.detach().double().requires_grad_(value.requires_grad)
-    copy = torch.empty_strided(value.shape, value.stride(), dtype=value.dtype, device=device)
-    distinct = tuple(slice(None) if stride else slice(1) for stride in value.stride())
-    copy[distinct] = value.detach()[distinct]
-    return copy.requires_grad_(value.requires_grad)
-
-
-def _run(function, arguments, device, wide=False, upstream=None):
-    arguments = [_moved(each, device, wide) for each in arguments]
-    with npu_ops.trace() as forward:
-        results = tree_leaves(function(*arguments))
-    differentiable = [each for each in results if each.requires_grad]
-    if upstream is None:
-        upstream = [torch.randn(each.shape).to(each.dtype) for each in differentiable]
-    grads = [_moved(each, device, wide) for each in upstream]
-    inputs = [each for each in arguments if getattr(each, "requires_grad", False)]
-    with npu_ops.trace() as backward:
-        gradients = (
-            torch.autograd.grad(differentiable, inputs, grads, allow_unused=True) if grads else ()
-        )
-    return [*results, *gradients], upstream, (forward, backward)
-
-
-def _error(values, exact):
-    finite = exact.isfinite() & values.isfinite()
-    return (values.double() - exact)[finite].abs().max().item() if finite.any() else 0
+@pytest.fixture
+def interpreted(monkeypatch):
+    """Launches run in Python, and nothing is built. Gives the list of those that have run."""
+    return interpreter.install(monkeypatch)
 
 
 def compare(fused, *arguments, launches=(1, 1), ulps=8):
-    """Checks results and gradients against eager's, and gives the traces of both passes.
+    """Checks each element of the results and gradients, and gives the traces of both passes."""
+    places = [at for at, each in enumerate(arguments) if isinstance(each, torch.Tensor)]
+    upstream, traces = [], []
 
-    Against float64, the largest error may be twice eager's and `ulps` of the largest value.
-    """
-    eager, upstream, _ = _run(fused.__wrapped__, arguments, "cpu")
-    exact, _, _ = _run(fused.__wrapped__, arguments, "cpu", True, upstream)
-    ours, _, traces = _run(fused, arguments, "npu", False, upstream)
-    for index, (actual, expected, truth) in enumerate(zip(ours, eager, exact, strict=True)):
-        if expected is None:
-            assert actual is None
-            continue
-        assert (actual.device.type, actual.shape, actual.dtype) == (
-            "npu",
-            expected.shape,
-            expected.dtype,
-        )
-        assert actual.requires_grad == expected.requires_grad
-        actual, expected, truth = actual.detach().cpu(), expected.detach(), truth.detach()
-        if not expected.is_floating_point():
-            assert torch.equal(actual, expected)
-            continue
-        special = ~expected.isfinite() & ~truth.isfinite()
-        torch.testing.assert_close(actual[special], expected[special], equal_nan=True)
-        assert actual[expected.isfinite() & truth.isfinite()].isfinite().all()
-        unit = torch.finfo(expected.dtype).eps * _error(torch.zeros_like(truth), truth)
-        few = ulps if expected.itemsize > 2 else 1
-        assert _error(actual, truth) <= 2 * _error(expected, truth) + few * unit, f"tensor {index}"
+    def both_passes(function, *tensors):
+        given = [
+            dict(zip(places, tensors, strict=True)).get(*each) for each in enumerate(arguments)
+        ]
+        with npu_ops.trace() as forward:
+            results = tree_leaves(function(*given))
+        differentiable = [each for each in results if each.requires_grad]
+        if not upstream:
+            upstream.extend(torch.randn(each.shape).to(each.dtype) for each in differentiable)
+        grads = [grad.to(each.device) for grad, each in zip(upstream, differentiable, strict=True)]
+        inputs = [each for each in tensors if each.requires_grad]
+        with npu_ops.trace() as backward:
+            gradients = grads and torch.autograd.grad(
+                differentiable, inputs, grads, allow_unused=True
+            )
+        traces.append((forward, backward))
+        return [*results, *gradients]
+
+    tensors = [arguments[at] for at in places]
+    ours = both_passes(fused, *(tolerance.copy_of(each, "npu") for each in tensors))
+    assert {each.device.type for each in ours if each is not None} <= {"npu"}
+    eager = functools.partial(both_passes, fused.__wrapped__)
+    tolerance.assert_as_close_as_eager(ours, lambda *xs: eager(*xs), tensors, ulps)
+    traces = traces[0]
     if launches is not None:
         assert [each.fallbacks + each.reasons for each in traces] == [[], []]
         assert tuple(len(each.launches) for each in traces) == launches

@@ -1,6 +1,7 @@
-"""Seeded random formulas, dtypes and layouts, against eager in float64.
+"""Seeded random formulas, dtypes and layouts, each element against eager's and the exact result.
 
-Each seed makes one function with two formulas. NPU_OPS_TEST_SEEDS=100:200 runs those seeds.
+Most seeds run in the interpreter, and a few as real kernels. NPU_OPS_TEST_SEEDS=100:200 runs those
+seeds both ways.
 """
 
 import os
@@ -12,113 +13,150 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-SEEDS = range(*map(int, os.environ.get("NPU_OPS_TEST_SEEDS", "0:4").split(":")))
+from . import tolerance
 
-STEPS = """
+
+def seeds(usual):
+    return range(*map(int, os.environ.get("NPU_OPS_TEST_SEEDS", usual).split(":")))
+
+
+SMOOTH = """
 {a} + {b}; {a} - {b}; {a} * {b}; {a} / ({b}.abs() + 0.5); -{a}; 1 - {a}; {a} * s; {a} / (1 + s)
-s - {a}; {a} ** 2; {a} ** 3; ({a}.abs() + 0.1) ** s; {a}.abs(); {a}.sign() * {b}; {a}.detach() * {b}
-{a}.tanh(); {a}.sigmoid(); {a}.erf(); {a}.sin(); {a}.cos(); {a}.atan(); {a}.clamp(-3, 3).exp()
-{a}.clamp(max=s).expm1(); {a}.abs().log1p(); ({a} * {a} + 1).log2(); ({a}.abs() + s).sqrt()
-({a} * {a} + s).rsqrt(); torch.atan2({a}, {b}.abs() + 1); torch.hypot({a}, {b}.abs() + 1)
-torch.maximum({a}, {b}); torch.fmin({a}, {b}); torch.lerp({a}, {a} * 2, s)
-torch.logaddexp({a}, {b}); ({a} * {b}).square()
-torch.where(mask, {a}, {b}); torch.where((x > s) | (y <= 0), {a}, 0.5); {a}.masked_fill(~mask, s)
-torch.addcmul({a}, {a}, {b}, value=s); torch.copysign({a}, z); x.floor() * {a}; x.round() + {a}
-F.gelu({a}); F.gelu({a}, approximate="tanh"); F.silu({a}); F.softplus({a}); F.mish({a}); F.elu({a})
-F.relu(x) * {a}; F.leaky_relu({a}, s); F.logsigmoid({a}); {a}.float(); x.bfloat16() * {a}
-{a} * {b}.sum(); {a} - {a}.mean(-1, keepdim=True); {a}.sum(0) + {b}.mean(); {a}.unsqueeze(0)[0]
-swap({a} + x); halves({a} * x); columns({a} - x); ({a} + x).transpose(0, -1).transpose(-1, 0)
-""".replace("\n", ";")
+s - {a}; {a} ** 2; {a} ** 3; ({a}.abs() + 0.1) ** s; {a}.detach() * {b}; {a}.tanh(); {a}.sigmoid()
+{a}.erf(); {a}.sin(); {a}.cos(); {a}.atan(); {a}.abs().log1p(); ({a} * {a} + 1).log2()
+({a}.abs() + s).sqrt(); ({a} * {a} + s).rsqrt(); torch.atan2({a}, {b}.abs() + 1)
+torch.hypot({a}, {b}.abs() + 1); torch.lerp({a}, {a} * 2, s); torch.logaddexp({a}, {b})
+({a} * {b}).square(); torch.addcmul({a}, {a}, {b}, value=s); F.gelu({a}); F.silu({a})
+F.gelu({a}, approximate="tanh"); F.softplus({a}); F.mish({a}); F.elu({a}); F.logsigmoid({a})
+{a}.float(); {a}.bfloat16() * {b}; {a}.half().float()
+"""
+JUMPS = """
+{a}.abs(); {a}.sign() * {b}; {a}.clamp(-3, 3).exp(); {a}.clamp(max=s).expm1(); F.relu({a}) * {b}
+torch.maximum({a}, {b}); torch.fmin({a}, {b}); torch.where(mask, {a}, {b}); F.leaky_relu({a}, s)
+torch.where(({a} > s) | (y <= 0), {a}, 0.5); {a}.masked_fill(~mask, s); torch.copysign({a}, z)
+{a}.floor() * {b}; {a}.round() + {b}; ({a} * 4).detach().to(torch.int8) * {b}; {a}.nan_to_num()
+{a} * (mask.sum() - 1); {a}.detach() % 0.75 + {b}; {a} + ({b} > 0).sum(-1, keepdim=True)
+"""
+VIEWS = """
+{a}.unsqueeze(0)[0]; swap({a} + x); halves({a} * x); columns({a} - x); update({a} + x, s)
+({a} + x).transpose(0, -1).transpose(-1, 0); flat({a} + x, {b} * x); overwrite({a} + x, {b} * x)
+"""
+REDUCTIONS = """
+{a} * {b}.sum(); {a} - {a}.mean(-1, keepdim=True); {a}.sum(0, keepdim=True) + {b}.mean()
+{a} - {a}.amax({d}, keepdim=True); {a}.amin() * {b}; ({a} + x).max({d}, keepdim=True).values
+({a} + x).argmin({d}, keepdim=True) * {b}; {a}.softmax({d}); ({a} + x).log_softmax({d})
+{a}.logsumexp({d}, keepdim=True) + {b}; ({a} + x).var({d}, keepdim=True) * {b}
+F.layer_norm({a} + x, x.shape[-1:]); F.rms_norm({a} + x, x.shape[-1:], eps=1e-3)
+F.normalize({a} + x, dim={d}); torch.where(({a} > 1).any({d}, keepdim=True), {a}, {b})
+pick(({a} + x).log_softmax(-1), labels); loss({a} + x, labels, "none") * {b}
+loss({a} + x, labels, "mean") + {b}
+"""
+
+
+def update(v, s):
+    v[..., 1:].mul_(s)
+    v[..., 0] += 1
+    return v
+
+
+def overwrite(v, other):
+    v[..., ::2] = other[..., ::2]
+    return v
+
+
+def loss(v, labels, reduction):
+    rows, targets = v.reshape(-1, v.shape[-1]), labels.reshape(-1)
+    found = F.cross_entropy(rows, targets, ignore_index=1, reduction=reduction)
+    return found.view(labels.shape)[..., None] if found.dim() else found[None]
+
+
 HELPERS = {
     "swap": lambda v: torch.cat([v[..., 1:], -v[..., :1]], -1),
-    "halves": lambda v: torch.cat(
-        [each * at for at, each in enumerate(v.chunk(2, -1), 2)][::-1], -1
-    ),
+    "halves": lambda v: torch.cat([x * at for at, x in enumerate(v.chunk(2, -1), 2)][::-1], -1),
     "columns": lambda v: v * (v[..., 0] - v[..., -1])[..., None],
+    "flat": lambda v, other: (v.flatten() * other.flatten().sigmoid()).view(v.shape),
+    "pick": lambda v, labels: v.gather(-1, labels[..., None]),
+    **{each.__name__: each for each in (update, overwrite, loss)},
 }
 
 
 def make_source(rng):
-    choices, lines, results = [each.strip() for each in STEPS.split(";") if each.strip()], [], []
+    tables = [
+        [x.strip() for x in each.replace("\n", ";").split(";") if x.strip()]
+        for each in (SMOOTH, JUMPS, VIEWS, REDUCTIONS)
+    ]
+    lines, results = [], []
     for _ in range(2):
         names = ["x", "y", "z", *results]
         for _ in range(rng.randint(2, 4)):
-            step = rng.choice(choices).format(a=names[-1], b=rng.choice(names))
+            (table,) = rng.choices(tables, weights=[4, 2, 1, 3])
+            step = rng.choice(table).format(
+                a=names[-1], b=rng.choice(names), d=rng.choice([-1, -1, 0])
+            )
             names.append(f"v{len(lines)}")
-            lines.append(f"    {names[-1]} = noise({step})")
+            lines.append(f"    {names[-1]} = {step}")
         results.append(names[-1])
-    return "\n".join(["def formula(x, y, z, mask, s):", *lines, f"    return {', '.join(results)}"])
-
-
-def define(source, noise=lambda value: value):
-    namespace = {"torch": torch, "F": F, "noise": noise, "__name__": __name__, **HELPERS}
-    exec(source, namespace)
-    return namespace["formula"]
+    results += [each for each in names[-2:-1] if rng.random() < 0.3]
+    head = "def formula(x, y, z, mask, labels, s):"
+    return "\n".join([head, *lines, f"    return {', '.join(results)}"])
 
 
 def make_tensor(rng, shape, dtype):
-    """Its values, and the function that lays those out on a device."""
     order = rng.sample(range(len(shape)), len(shape)) if rng.random() < 0.3 else range(len(shape))
-    gap = rng.choice([1, 1, 1, 2]) if shape else 1
+    gap = rng.choice([1, 1, 1, 2])
     values = torch.randn([shape[axis] for axis in order] + [gap])
     values = values > 0 if dtype == torch.bool else values.to(dtype)
-    back = [list(order).index(axis) for axis in range(len(shape))]
-    return lambda *target: values.to(*target, copy=True)[..., 0].permute(back)
+    return values[..., 0].permute([list(order).index(axis) for axis in range(len(shape))])
 
 
-def run(function, makers, wanted, number, upstream, device, wide=False):
-    tensors = [make(device, torch.float64) if wide else make(device) for make in makers[:3]]
-    inputs = [each.requires_grad_() for each, want in zip(tensors, wanted, strict=True) if want]
-    results = function(*tensors, makers[3](device), number)
-    used = [(each, upstream(at, each)) for at, each in enumerate(results) if each.requires_grad]
-    used = [(each, grad.to(each)) for each, grad in used if grad is not None]
-    gradients = (
-        torch.autograd.grad([x for x, _ in used], inputs, [g for _, g in used], allow_unused=True)
-        if used
-        else ()
-    )
-    return [each if each is None else each.detach().cpu() for each in (*results, *gradients)]
-
-
-@pytest.mark.parametrize("seed", SEEDS)
-def test_random_formulas(seed):
+def check(seed):
     rng = random.Random(seed)
     torch.manual_seed(seed)
     source, number = make_source(rng), rng.uniform(0.1, 2)
-    full = [rng.choice([2, 3, 5, 8, 33]) for _ in range(rng.randint(1, 3))]
+    namespace = {"torch": torch, "F": F, "__name__": __name__, **HELPERS}
+    exec(source, namespace)
+    full = [rng.choice([2, 3, 5, 8, 33]) for _ in range(rng.randint(0, 2))]
+    full.append(rng.choice([3, 5, 8, 33, 130]))
     parts = (
         [size if rng.random() < 0.7 else 1 for size in full[rng.randint(0, len(full) - 1) :]]
         for _ in range(3)
     )
-    floats = [torch.float32] * 3 + [torch.float16, torch.bfloat16]
+    floats = [torch.float32, torch.float32, torch.float16, torch.bfloat16, torch.bfloat16]
     main = rng.choice(floats + [torch.float64] * (npu_ops.backend() == "host"))
     dtypes = [main if rng.random() < 0.8 else torch.float32 for _ in range(3)] + [torch.bool]
-    makers = [make_tensor(rng, *each) for each in zip([full, *parts], dtypes, strict=True)]
-    wanted, unused = [rng.random() < 0.8 for _ in range(3)], rng.randrange(12)
+    tensors = [make_tensor(rng, *each) for each in zip([full, *parts], dtypes, strict=True)]
+    for each in tensors[:3]:
+        each.requires_grad_(rng.random() < 0.8)
+    tensors.append(torch.randint(full[-1], full[:-1]))
+    unused, upstream = rng.randrange(12), {}
 
-    def upstream(index, result):
-        values = torch.randn(result.shape, generator=torch.Generator().manual_seed(index))
-        return None if index == unused else (values * 8).round() / 8  # the same in every dtype
+    def both_passes(function, *tensors):
+        results = function(*tensors, number)
+        used = {at: each for at, each in enumerate(results) if each.requires_grad and at != unused}
+        for at in used.keys() - upstream.keys():
+            upstream[at] = torch.randn(used[at].shape).to(used[at].dtype)
+        grads = [upstream[at].to(each.device) for at, each in used.items()]
+        inputs = [each for each in tensors if each.requires_grad]
+        gradients = grads and torch.autograd.grad(
+            [*used.values()], inputs, grads, allow_unused=True
+        )
+        return [*results, *gradients]
 
-    given = makers, wanted, number, upstream
+    formula = namespace["formula"]
     with npu_ops.trace(strict=True) as trace:
-        ours = run(npu_ops.fuse(define(source)), *given, "npu")
-    assert trace.launches, source
-    eager, exact = run(define(source), *given, "cpu"), run(define(source), *given, "cpu", True)
-    # How far the formula itself carries a few ULP of error in each step.
-    unit = torch.finfo(torch.float32).eps
-    shaken = define(source, lambda value: value * (1 + 4 * unit * torch.randn_like(value)))
-    moved = [run(shaken, *given, "cpu", True) for _ in range(3)]
-    for index, (actual, expected, truth) in enumerate(zip(ours, eager, exact, strict=True)):
-        if expected is None:
-            assert actual is None, source
-            continue
-        assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape), source
-        finite = expected.isfinite()
+        ours = both_passes(npu_ops.fuse(formula), *(tolerance.copy_of(x, "npu") for x in tensors))
+    tolerance.assert_as_close_as_eager(
+        ours, lambda *xs: both_passes(formula, *xs), tensors, context=source
+    )
+    return trace
 
-        def error(values, truth=truth, finite=finite):
-            return (values.double() - truth).abs().where(finite, 0).max().item()
 
-        few = max(8 * unit, torch.finfo(expected.dtype).eps) * error(torch.zeros_like(truth))
-        allowed = 2 * error(expected) + few + max(error(each[index]) for each in moved) + 8 * unit
-        assert error(actual) <= allowed, f"tensor {index} of\n{source}"
+@pytest.mark.parametrize("seed", seeds("0:4"))
+def test_as_kernels(seed):
+    assert check(seed).launches
+
+
+@pytest.mark.parametrize("seed", seeds("0:100"))
+def test_in_the_interpreter(seed, interpreted, host_only):
+    check(seed)
+    assert interpreted

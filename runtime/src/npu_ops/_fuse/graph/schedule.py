@@ -1,25 +1,20 @@
 """Puts the writes of a graph together into launches, in an order with the calls of torch's ops."""
 
 import math
-from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 
 from npu_ops._fuse.graph import frames, ops, repeated_work, stores
 from npu_ops._fuse.graph.buffers import Buffer, Call
 from npu_ops._fuse.graph.frames import Blocked, Frame
 from npu_ops._fuse.graph.launches import Launch, Target, Task, TooLarge, overwrites_too_soon
+from npu_ops._fuse.graph.stored_values import StoredValues
 from npu_ops._fuse.graph.stores import Store, Write
 from npu_ops._fuse.graph.values import (
     Load,
-    Operation,
     Reduction,
     Value,
     load,
-    post_order,
-    rewritten,
-    sources_of,
-    values_under,
 )
 from npu_ops._fuse.graph.windows import Window
 from npu_ops._fuse.symbolic_sizes import Shape, Sizes
@@ -55,24 +50,19 @@ class Schedule:
     ) -> None:
         self.tasks: list[Task] = []
         self._sizes, self._target = sizes, target
-        self._in_memory = {x.holds: x for x in given if isinstance(x, Store) and x.holds}
-        self._stored: dict[Value, list[tuple[Shape, Load]]] = defaultdict(list)
-        self.buffers = stores.buffers_needed(roots, given)
-        order = [x for x in self.buffers if isinstance(x, Call | Store) and x not in given]
+        needed = stores.buffers_needed(roots, given)
+        order = [x for x in needed if isinstance(x, Call | Store) and x not in given]
         self._made_here = set[Buffer](order)
         self._undone: dict[Buffer, None] = dict.fromkeys(order)
-        self._pending = [
-            self._output(store, write)
+        writes = [
+            (store, write)
             for store in order
             if isinstance(store, Store)
             for write in store.writes
             if not (store.into and write.value is load(store.into, write.window))
         ]
-        self._users: dict[Value, list[Value]] = defaultdict(list)
-        for value in post_order((each.write.value for each in self._pending), sources_of):
-            for source in sources_of(value):
-                self._users[source].append(value)
-        self._computed: set[Value] = set()
+        self._stored = StoredValues(sizes, given, (write.value for _, write in writes))
+        self._pending = [self._output(*each) for each in writes]
         for buffer in order:
             self._make(buffer)
         self.copied = [
@@ -87,12 +77,7 @@ class Schedule:
         return [task for task in self.tasks if isinstance(task, Launch)]
 
     def _output(self, store: Store, write: Write) -> _Output:
-        def sources(value: Value) -> Sequence[Value]:
-            is_given = isinstance(value, Reduction) and value.whole in self._in_memory
-            return () if is_given else sources_of(value)
-
-        loads = (each for each in post_order([write.value], sources) if isinstance(each, Load))
-        return _Output(store, write, {each.buffer for each in loads})
+        return _Output(store, write, self._stored.buffers_read(write.value))
 
     def _make(self, buffer: Buffer) -> None:
         if isinstance(buffer, Call) and buffer in self._undone:
@@ -144,16 +129,18 @@ class Schedule:
         ]
         for other in left_out:
             self._join_reductions(draft, other.write)
-        for value in self._worth_keeping(draft):
-            self._join(draft, self._intermediate(value, write.space, first))
+        space = first.write.space
+        written = [each.write.value for each in draft.outputs if each.write.space == space]
+        for value in self._stored.worth_keeping(written, space, self._made_here):
+            self._join(draft, self._intermediate(value, space, first))
         self._emit(draft)
 
     def _as_launched(self, output: _Output) -> Write:
         """Its write with all that is in memory loaded, and as terms to add up if it is a sum."""
         write = self._unrounded(output)
-        write = write._replace(value=self._recall(write.value, write.space))
+        write = write._replace(value=self._stored.recall(write.value, write.space))
         write = write.as_terms(self._sizes) or write
-        return write._replace(value=self._recall(write.value, write.space))
+        return write._replace(value=self._stored.recall(write.value, write.space))
 
     def _unrounded(self, output: _Output) -> Write:
         value = ops.before_rounding(output.write.value, output.store.dtype)
@@ -183,7 +170,7 @@ class Schedule:
         return _Draft(launch, [first], set(first.reads))
 
     def _draft(self, frame: Frame, first: _Output, write: Write) -> _Draft | None:
-        placed = frame.place(write, self._recall)
+        placed = frame.place(write, self._stored.recall)
         if placed is None:
             return None
         return _Draft(
@@ -212,7 +199,7 @@ class Schedule:
     def _join(self, draft: _Draft, output: _Output) -> bool:
         frame, launch = draft.launch.frame, draft.launch
         try:
-            placed = frame.place(self._unrounded(output), self._recall)
+            placed = frame.place(self._unrounded(output), self._stored.recall)
             if placed is None:
                 return False
             draft.launch = Launch.of(self._target, frame, [*launch.outputs, (output.store, placed)])
@@ -228,7 +215,7 @@ class Schedule:
         def elements(shape: Shape) -> int:
             return int(math.prod(map(self._sizes.of, shape)))
 
-        for each in frames.reductions_in(self._recall(later.value, later.space)):
+        for each in frames.reductions_in(self._stored.recall(later.value, later.space)):
             output = self._memory_output(each)
             if any(other.store is output.store for other in draft.outputs):
                 continue
@@ -246,7 +233,7 @@ class Schedule:
         for each in frames.reductions_in(write.value):
             if each.whole is not output.store.holds:
                 return self._finish(self._memory_output(each))
-            terms = self._recall(each.terms, each.space)
+            terms = self._stored.recall(each.terms, each.space)
             for inner in frames.reductions_in(terms):
                 return self._finish(self._memory_output(inner))
             return self._store_apart([terms], each.space, output)
@@ -262,7 +249,7 @@ class Schedule:
                 self._finish(part)
             window = Window.ordering(sorted(value.axes))
             back = Window.of({}, ((old, new, by) for new, old, by in window.moves))
-            self._stored[ops.as_tensor(value)].append((space, load(part.store, back)))
+            self._stored.add(value, space, load(part.store, back))
 
     def _intermediate(self, value: Value, space: Shape, user: _Output) -> _Output:
         """It has only the axes along which the value varies."""
@@ -271,47 +258,6 @@ class Schedule:
         store = stores.dense_store("part", own.value, own.space, compute, device)
         self._made_here.add(store)
         return self._output(store, store.writes[0])
-
-    def _worth_keeping(self, draft: _Draft) -> Iterator[Value]:
-        """Values that later launches use, and for which they would hold on to several tensors."""
-        space = draft.outputs[0].write.space
-        inside = list(
-            post_order(
-                (each.write.value for each in draft.outputs if each.write.space == space),
-                lambda each: () if self._stored_as(each, space) else sources_of(each),
-            )
-        )
-        self._computed.update(inside)
-        holding: dict[Value, set[Buffer]] = {}
-        for value in inside:
-            found = self._stored_as(value, space) or value
-            if isinstance(found, Load):
-                is_held = found.buffer in self._made_here and len(found.axes) == len(space)
-                holding[value] = {found.buffer} if is_held else set()
-            else:
-                holding[value] = set().union(*(holding[each] for each in value.operands))
-        written = {each.write.value for each in draft.outputs}
-        for value in list(values_under(x for x in written if x in holding)):
-            is_new = isinstance(value, Operation) and value not in written and not value.is_mask
-            is_used_later = not self._computed.issuperset(self._users[value])
-            if is_new and is_used_later and len(holding.get(value, ())) > 1:
-                yield value
-
-    def _stored_as(self, value: Value, space: Shape) -> Value | None:
-        """The value from memory, if a launch has put it there."""
-        if isinstance(value, Reduction) and value.whole in self._in_memory:
-            return load(self._in_memory[value.whole], value.window)
-        for own, found in self._stored.get(ops.as_tensor(value) if value.is_mask else value, ()):
-            if self._sizes.same_shape(own, space):
-                return ops.as_mask(found) if value.is_mask else found
-        return None
-
-    def _recall(self, root: Value, space: Shape) -> Value:
-        """With loads for all that is in memory. A cut stores what it finds in a value that has
-        been recalled already, so that takes more than one round."""
-        while (now := rewritten(root, lambda each: self._stored_as(each, space))) is not root:
-            root = now
-        return root
 
     def _emit(self, draft: _Draft) -> None:
         self.tasks.append(draft.launch)
@@ -322,11 +268,11 @@ class Schedule:
                 self._undone.pop(store, None)
             is_exact = store.dtype == self._target.compute or store.dtype in value.type.fits
             if store.holds:
-                self._in_memory[store.holds] = store
+                self._stored.add_reduction(store)
             elif (
                 is_exact
                 and not store.into
                 and not value.is_constant
                 and not isinstance(value, Load)
             ):
-                self._stored[value].append((space, load(store, window)))
+                self._stored.add(value, space, load(store, window))

@@ -1,0 +1,109 @@
+"""How far each element of a fused result may be from the exact one.
+
+The exact result comes from eager's own steps in float64. An element may be off by twice eager's
+error there, plus as much as that element moves when every inexact step is shaken by a few units of
+its own dtype's last place. So a small element is never excused by a large one beside it.
+"""
+
+import torch
+from torch import fx
+from torch._decomp import core_aten_decompositions, get_decompositions
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.utils._pytree import tree_map_only
+
+aten = torch.ops.aten
+# These cancel inside, which only shaking their parts can show.
+DECOMPOSITIONS = {**core_aten_decompositions()} | get_decompositions(
+    [
+        *(aten._softmax, aten._log_softmax, aten.gelu, aten.elu, aten.native_layer_norm),
+        *(aten.native_group_norm, aten.addcmul, aten.addcdiv, aten.lerp),
+    ]
+)
+EXACT = {
+    *("abs", "neg", "sign", "where", "maximum", "minimum", "fmax", "fmin", "clamp", "relu"),
+    *("floor", "ceil", "trunc", "round", "fmod", "copysign", "clone", "masked_fill"),
+}
+SUMS = {"sum", "mean", "var", "var_mean", "mm", "addmm", "bmm", "cumsum", "linalg_vector_norm"}
+
+
+class _Wide(fx.Interpreter):
+    def __init__(self, module, ulps):
+        super().__init__(module)
+        self.ulps, self.noise = ulps, torch.Generator().manual_seed(0)
+
+    def call_function(self, target, args, kwargs):
+        def widen(dtype):
+            return torch.float64 if dtype.is_floating_point else dtype
+
+        args, kwargs = tree_map_only(torch.dtype, widen, (args, kwargs))
+        if self.ulps and _name(target) in SUMS and args[0].is_floating_point():
+            args = self.shaken(args[0].clone(), torch.float32), *args[1:]
+        return target(*args, **kwargs)
+
+    def run_node(self, node):
+        result, eager = super().run_node(node), node.meta.get("val")
+        if not (torch.is_tensor(eager) and eager.is_floating_point()):
+            return result
+        name, tags = _name(node.target), getattr(node.target, "tags", ())
+        if name in ("_to_copy", "copy"):
+            rounds = any(each.meta["val"].dtype != eager.dtype for each in node.all_input_nodes)
+            is_inexact = rounds and eager.itemsize <= node.all_input_nodes[-1].meta["val"].itemsize
+        else:
+            is_pointwise = torch.Tag.pointwise in tags or node.target in DECOMPOSITIONS
+            is_inexact = name in SUMS or (is_pointwise and name not in EXACT)
+        result = result.double()
+        return self.shaken(result, eager.dtype) if is_inexact and self.ulps else result
+
+    def shaken(self, values, dtype):
+        unit = torch.finfo(dtype).eps * (self.ulps if dtype.itemsize > 2 else 1)
+        noise = torch.randn(values.shape, generator=self.noise, dtype=torch.float64)
+        least = torch.finfo(dtype).tiny * torch.finfo(dtype).eps
+        return values.mul_(1 + unit * noise).add_(least * noise * (values != 0))
+
+
+def _name(target):
+    return getattr(getattr(target, "overloadpacket", None), "__name__", "").removesuffix("_")
+
+
+def copy_of(tensor, device="cpu", dtype=None):
+    """With the same strides, and the same need of a gradient."""
+    layout = {"dtype": dtype or tensor.dtype, "device": device}
+    copy = torch.empty_strided(tensor.shape, tensor.stride(), **layout)
+    distinct = tuple(slice(None) if stride else slice(1) for stride in tensor.stride())
+    copy[distinct] = tensor.detach()[distinct]
+    return copy.requires_grad_(tensor.requires_grad)
+
+
+def assert_as_close_as_eager(actual, function, tensors, ulps=8, context=""):
+    """`function` takes the CPU `tensors`, and gives a list of tensors and None, as in `actual`."""
+    eager = function(*map(copy_of, tensors))
+    assert [each is None for each in actual] == [each is None for each in eager], context
+    module = make_fx(function, DECOMPOSITIONS)(*map(copy_of, tensors))
+
+    def wide(interpreter):
+        copies = (
+            copy_of(x, dtype=torch.float64 if x.is_floating_point() else None) for x in tensors
+        )
+        with torch.no_grad():
+            return interpreter.run(*copies)
+
+    exact, shaking = wide(_Wide(module, 0)), _Wide(module, ulps)
+    shaken = [wide(shaking) for _ in range(8)]
+    for index, (ours, expected) in enumerate(zip(actual, eager, strict=True)):
+        if expected is None:
+            continue
+        said = f"tensor {index} of {context}"
+        assert (ours.shape, ours.dtype) == (expected.shape, expected.dtype), said
+        ours, expected, truth = ours.detach().cpu(), expected.detach(), exact[index].double()
+        moved = torch.stack([(each[index].double() - truth).abs() for each in shaken]).amax(0)
+        allowed = 2 * (expected.double() - truth).abs() + 2 * moved
+        if expected.is_floating_point():
+            limits = torch.finfo(expected.dtype)
+            allowed += limits.eps * (truth.abs() + limits.tiny)
+        is_same = (ours == expected) | (ours.isnan() & expected.isnan())
+        is_close = (ours.double() - truth).abs() <= allowed.nan_to_num(torch.inf, torch.inf)
+        is_special = ~expected.isfinite() & ~truth.isfinite()
+        # Where only eager overflows, the exact result is as right as eager's.
+        wrong = ~is_same & (is_special | ~is_close)
+        found = [each[wrong][:4].tolist() for each in (ours, expected, truth, allowed)]
+        assert not wrong.any(), f"ours, eager's, exact and allowed: {found}, in {said}"
