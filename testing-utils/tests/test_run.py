@@ -43,6 +43,29 @@ def test_bad_input_is_refused(command, arguments, variables, status, message):
     assert message in done.stderr
 
 
+def test_a_command_that_cannot_start_leaves_the_report_as_it_was(command, tmp_path):
+    (tmp_path / "old").write_text("kept")
+    for name in ("old", "new"):
+        assert command(*RUN, "--report", name, "no-such-program").returncode == 127
+    assert [(each.name, each.read_text()) for each in tmp_path.iterdir()] == [("old", "kept")]
+
+
+def test_counting_devices_finds_a_bad_setting_and_a_cast_is_work(command):
+    program = (
+        "import os, torch\n"
+        "torch.npu.is_available(), torch.npu.is_available()\n"
+        "os.environ['ASCEND_RT_VISIBLE_DEVICES'] = '9'\n"
+        "torch.npu.device_count()\n"
+        "torch.ones(2).npu().half()"
+    )
+    done = command(*RUN, sys.executable, "-c", program, ASCEND_RT_VISIBLE_DEVICES="1,0")
+    assert re.findall(r"DEVICES='(.*)' leaves no device.*<string>:(.*)", done.stderr) == [
+        ("1,0", "2"),
+        ("9", "4"),
+    ]
+    assert done.stderr.endswith("npu-ops: only copies and casts ran on npu: 2\n")
+
+
 def test_without_the_stand_in_it_says_what_to_install(monkeypatch, capsys):
     monkeypatch.setattr("importlib.metadata.entry_points", lambda group: [])
     monkeypatch.setenv("NPU_OPS_BACKEND", "host")

@@ -3,6 +3,7 @@
 
 #include <ATen/core/TensorBase.h>
 
+#include <functional>
 #include <memory>
 
 #include "launch/backend.h"
@@ -26,5 +27,8 @@ void Install(std::unique_ptr<Device> device, std::unique_ptr<Backend> backend);
 bool HasDevice();  // false with the backend `off`
 Device& CurrentDevice();
 Backend& CurrentBackend();
+
+// Calls `look` after each later launch. Called at most once, as a process starts.
+void WatchLaunches(std::function<void(const Launch&)> look);
 
 }  // namespace npu_ops

@@ -14,6 +14,7 @@
 #include "embedded/host_aliases.h"
 #include "embedded/library.h"
 #include "embedded/map_tensors.h"
+#include "embedded/work.h"
 #include "launch/tally.h"
 #include "launch/trace.h"
 
@@ -190,9 +191,11 @@ void NoteFallback(const c10::OperatorName& name) {
 }
 
 void RunOnHost(const c10::OperatorHandle& op, torch::jit::Stack& stack, c10::DispatchKey cpu_key) {
+  const Work work(op, torch::jit::last(stack, op.schema().arguments().size()));
   for (bool first = true;; first = false) {
     try {
-      return RunOnce(op, stack, cpu_key);
+      RunOnce(op, stack, cpu_key);
+      return work.Finish(torch::jit::last(stack, op.schema().returns().size()));
     } catch (const c10::Error& error) {
       if (!IsHostOutOfMemory(error)) throw;
       // An op that writes to its operands may be half done, so it cannot run again.

@@ -10,6 +10,7 @@
 #include "embedded/device.h"
 #include "embedded/fallback.h"
 #include "embedded/watch.h"
+#include "embedded/work.h"
 #include "torch_compat.h"
 
 namespace npu_ops::embedded {
@@ -64,6 +65,17 @@ PYBIND11_MODULE(_device, module) {
   module.def("show_devices", [](int count) { device_count = count; });
   module.def("watch", Watch);
   module.def("watch_next_use", WatchNextUse);
+  module.def("watch_limits", WatchLimits);
+  module.def("watch_work", WatchWork);
+  module.def("watch_nodes", WatchNodes);
+  module.def("is_within_attention", IsWithinAttention);
+  module.def("bytes_in_use", [] {
+    int64_t most = 0;  // on the fullest device
+    for (int index = 0; index < device_count; ++index) {
+      most = std::max(most, BlockCache::Get(index).usage().allocated_bytes.current);
+    }
+    return most;
+  });
   module.def("check_index", Resolve);
   module.def("set_device", [](int index) { current_index = Resolve(index); });
   module.def("memory_info", [](int index) { return MemoryInfo(index); });

@@ -12,6 +12,7 @@
 #include "embedded/host_aliases.h"
 #include "embedded/library.h"
 #include "embedded/map_tensors.h"
+#include "embedded/work.h"
 #include "torch_compat.h"
 
 namespace npu_ops::embedded {
@@ -81,6 +82,7 @@ class Shortcut final : public c10::OperatorKernel {
  private:
   bool IsLight(const at::Tensor& tensor) const {
     return tensor.is_privateuseone() && !tensor.key_set().has_any(kLazyBits) &&
+           IsUnwatched(tensor) &&
            (in_place_ || tensor.nbytes() < large_bytes.load(std::memory_order_relaxed));
   }
 

@@ -15,6 +15,8 @@
 #include "embedded/device.h"
 #include "embedded/host_aliases.h"
 #include "embedded/library.h"
+#include "embedded/work.h"
+#include "launch/tally.h"
 
 namespace npu_ops::embedded {
 namespace {
@@ -61,9 +63,16 @@ at::Tensor ZeroTensor(c10::IntArrayRef size, optional<c10::ScalarType> dtype, op
 }
 
 at::Tensor& Copy(at::Tensor& self, const at::Tensor& source, bool /*non_blocking*/) {
+  std::optional<Work> work;
+  if (!IsUnwatched(self) || !IsUnwatched(source)) {
+    static const auto op = c10::Dispatcher::singleton().findSchemaOrThrow("aten::copy_", "");
+    work.emplace(op, std::vector<c10::IValue>{self, source});
+  }
+  TallyCopy();
   HostAliases aliases((self.is_privateuseone() ? self : source).device());
   const at::AutoDispatchBelowADInplaceOrView below_autograd;
   aliases.ToHost(self).copy_(aliases.ToHost(source));
+  if (work) work->Finish({self});
   return self;
 }
 

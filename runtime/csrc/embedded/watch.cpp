@@ -31,12 +31,11 @@ class Watcher final : public c10::OperatorKernel {
 
   void operator()(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
                   torch::jit::Stack* stack) {
-    const bool outer = std::exchange(within_watched_call, true);
-    const auto leave = c10::make_scope_exit([&] { within_watched_call = outer; });
     const auto arguments = torch::jit::last(*stack, op.schema().arguments().size());
-    if (outer || look_.is_none() || !IsTriggered(arguments)) {
-      return stock_.callBoxed(op, keys, stack);
-    }
+    if (within_watched_call || !IsTriggered(arguments)) return stock_.callBoxed(op, keys, stack);
+    within_watched_call = true;
+    const auto leave = c10::make_scope_exit([] { within_watched_call = false; });
+    if (look_.is_none()) return stock_.callBoxed(op, keys, stack);
 
     const py::gil_scoped_acquire gil;
     py::dict named;
@@ -95,6 +94,8 @@ void Watch(const std::string& overload, py::object look, const Triggers& trigger
         .impl(overload.c_str(), torch::CppFunction::makeFromBoxedFunctor(std::move(watcher)));
   }
 }
+
+bool IsWithinWatchedCall() { return within_watched_call; }
 
 void WatchNextUse(py::object look) {
   static py::handle kept;

@@ -19,7 +19,8 @@ struct Row {
 };
 static_assert(sizeof(Row) == 64);
 
-// The first row counts fallbacks, and the others are a hash table of kernels.
+// The first row counts fallbacks, the second counts copies, and the others are a hash table of
+// kernels.
 std::span<Row> rows;
 
 }  // namespace
@@ -37,7 +38,7 @@ void OpenTally(const std::string& path) {
 
 void TallyLaunch(std::string_view kernel) {
   if (rows.empty()) return;
-  const std::span<Row> table = rows.subspan(1);
+  const std::span<Row> table = rows.subspan(2);
   const uint64_t key = std::hash<std::string_view>()(kernel) | 1;
   for (size_t probe = 0; probe < table.size(); ++probe) {
     Row& row = table[(key + probe) % table.size()];
@@ -53,7 +54,11 @@ void TallyLaunch(std::string_view kernel) {
 }
 
 void TallyFallback() {
-  if (!rows.empty()) ++rows.front().count;
+  if (!rows.empty()) ++rows[0].count;
+}
+
+void TallyCopy() {
+  if (!rows.empty()) ++rows[1].count;
 }
 
 }  // namespace npu_ops

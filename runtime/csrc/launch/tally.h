@@ -15,5 +15,6 @@ NPU_OPS_API void OpenTally(const std::string& path);
 // These do nothing until a tally is open.
 NPU_OPS_API void TallyLaunch(std::string_view kernel);
 NPU_OPS_API void TallyFallback();
+NPU_OPS_API void TallyCopy();
 
 }  // namespace npu_ops

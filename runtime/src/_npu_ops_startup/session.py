@@ -21,9 +21,11 @@ DEFAULT_DEVICES = 8
 MAX_DEVICES = 64
 
 _SITE = str(Path(__file__).with_name("site"))
-# A count, a key and a name, as csrc/launch/tally.cpp writes them. Fallbacks have no name.
+# A count, a key and a name, as csrc/launch/tally.cpp writes them. The first two rows count
+# fallbacks and copies, and have no name.
 _ROW = struct.Struct("Q8x48s")
 _ROWS = 1024
+_FALLBACKS, _COPIES = _UNNAMED = ("other calls", "copies and casts")
 
 
 class CannotRun(Exception):
@@ -57,6 +59,14 @@ def _choose_backend() -> str:
     if backend == "auto":
         return "ascend" if _has_card() else "host"
     return backend
+
+
+def _check_writable(path: Path) -> None:
+    """Raises OSError, and changes nothing, since the command may never start."""
+    existed = os.path.lexists(path)
+    path.open("a").close()
+    if not existed:
+        path.unlink()
 
 
 class Session:
@@ -96,14 +106,21 @@ class Session:
         self._findings = None if on_card else stand_in["report"].load()(self._tally.parent)
         self._report: Path | None = None
 
-    def configure(self, strict: bool, allowed: Sequence[str], report: str | None) -> None:
-        """Take the options about findings. They reach other processes through os.environ."""
+    def configure(
+        self, strict: bool, allowed: Sequence[str], report: str | None, profile: bool
+    ) -> None:
+        """Take the options of `add_options`. They reach other processes through os.environ."""
+        if profile and not self._findings:
+            raise CannotRun(
+                "the profile models a card from the embedded device. Set NPU_OPS_BACKEND=host, or "
+                "measure this card with torch_npu.profiler"
+            )
         try:
             if self._findings:
-                self._findings.configure(strict, allowed)
+                self._findings.configure(strict, allowed, profile)
             if report is not None:
                 self._report = Path(report).absolute()
-                self._report.write_text("")
+                _check_writable(self._report)
         except ValueError as error:
             raise CannotRun(str(error)) from None
         except OSError as error:
@@ -112,27 +129,30 @@ class Session:
     def _counts(self) -> Counter[str]:
         counts: Counter[str] = Counter()
         if self._tally.exists():  # the command may have emptied the temporary folder
-            for count, name in _ROW.iter_unpack(self._tally.read_bytes()):
-                counts[name.rstrip(b"\0").decode(errors="replace")] += count
+            for row, (count, name) in enumerate(_ROW.iter_unpack(self._tally.read_bytes())):
+                kernel = name.rstrip(b"\0").decode(errors="replace")
+                counts[_UNNAMED[row] if row < len(_UNNAMED) else kernel] += count
         return counts
 
     def finish(self) -> list[str]:
         """Write the report, if one is wanted, and give the lines on what ran in all processes."""
         kernels = self._counts() - self._before
-        fallbacks = kernels.pop("", 0)
+        fallbacks, copies = kernels.pop(_FALLBACKS, 0), kernels.pop(_COPIES, 0)
         lines = self._findings.lines() if self._findings else []
         if self._report:
             data = {"backend": self.backend, "kernels": kernels, "other_calls": fallbacks}
-            data |= dict.fromkeys(["card", "torch_npu", "findings"])
+            data |= {"copies": copies} | dict.fromkeys(["card", "torch_npu", "findings", "profile"])
             data |= self._findings.data() if self._findings else {}
             try:
                 self._report.write_text(json.dumps(data, indent=2) + "\n")
             except OSError as error:
                 lines.append(f"npu-ops: cannot write the report: {error}")
-        return [*lines, self._last_line(kernels, fallbacks)]
+        return [*lines, self._last_line(kernels, fallbacks, copies)]
 
-    def _last_line(self, kernels: Counter[str], fallbacks: int) -> str:
+    def _last_line(self, kernels: Counter[str], fallbacks: int, copies: int) -> str:
         if not kernels and not fallbacks:
+            if copies:
+                return f"npu-ops: only copies and casts ran on npu: {copies}"
             # Only our own kernels are counted on a card.
             nothing = "nothing of ours" if self.backend == "ascend" else "nothing"
             return f"npu-ops: warning: {nothing} ran on npu"
@@ -145,4 +165,5 @@ def add_options(add: Callable[..., object], prefix: str) -> None:
     """Declare the options that `Session.configure` takes, to argparse or to pytest."""
     add(f"{prefix}strict", action="store_true", help="raise each finding at its call")
     add(f"{prefix}allow", action="append", default=[], metavar="NAME", help="accept this finding")
-    add(f"{prefix}report", metavar="FILE", help="write the findings and the counts as JSON")
+    add(f"{prefix}report", metavar="FILE", help="write all that is reported as JSON")
+    add(f"{prefix}profile", action="store_true", help="rank functions by modelled time on a card")

@@ -5,7 +5,10 @@ The two wheels are released apart, so these stay as they are within a minor vers
 
 from typing import Any
 
+from npu_ops._checked import CHIPS
 from npu_ops._fuse import can_lower
+from npu_ops._launch_times import watch as watch_launches
+from npu_ops._model import stock_seconds
 from npu_ops._native import core as _core
 from npu_ops._ops import Op, import_installed, imported
 from npu_ops._ops.aten import describe as describe_aten_op
@@ -22,6 +25,7 @@ from npu_ops._ops.description import (
 from npu_ops._torch_compat import hide_from_dynamo
 
 __all__ = [
+    "CHIPS",
     "Description",
     "Form",
     "Interface",
@@ -40,14 +44,16 @@ __all__ = [
     "op_sources",
     "promote",
     "set_isa",
+    "stock_seconds",
     "type_of",
+    "watch_launches",
 ]
 
 active_isa, available_isas, set_isa = _core.active_isa, _core.available_isas, _core.set_isa
 
 
 def embedded_devices() -> Any:
-    """For its `MOST`, `name`, `before_first_use`, `native.watch` and `native.watch_next_use`."""
+    """For its `MOST`, `name` and `before_` hooks, and what `native` has of watch.h and work.h."""
     from npu_ops._embedded.npu import devices  # loads the device, which torch_npu's would not allow
 
     return devices

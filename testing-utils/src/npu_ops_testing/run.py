@@ -45,7 +45,7 @@ def pytest_configure(config: pytest.Config) -> None:
     # A worker of pytest-xdist leaves the report to the process that started it.
     report = None if hasattr(config, "workerinput") else options.npu_report
     try:
-        _session.configure(options.npu_strict, options.npu_allow, report)
+        _session.configure(options.npu_strict, options.npu_allow, report, options.npu_profile)
     except CannotRun as error:
         raise pytest.UsageError(f"npu_ops_testing.run: {error}") from None
 

@@ -11,7 +11,7 @@ import torch
 import torch.distributed as dist
 import torch_npu
 from _npu_ops_startup.process import TALLY_VARIABLE
-from npu_ops_testing._findings import calls, rules, survey
+from npu_ops_testing._findings import calls, kernel_limits, rules, survey
 from npu_ops_testing._findings.report import Report
 from torch import nn
 from torch.nn import functional
@@ -71,6 +71,85 @@ def test_a_fallback_has_its_line_count_bytes_and_advice():
     assert (lgamma["message"], lgamma["advice"]) == ("aten::lgamma, float16", None)
     assert "npu-ops-hypot" in hypot["advice"]
     assert "npu_ops.fuse" in findings(torch.fmax, ones(1), ones(1))[0]["advice"]
+
+
+def scatter(x, reduce, **options):
+    return torch.scatter_reduce(x, 0, torch.zeros_like(x, dtype=torch.long), x, reduce, **options)
+
+
+def resize(x, size, mode="bilinear"):
+    return functional.interpolate(x[None, None], size, mode=mode, antialias=True)
+
+
+def float8(x):
+    return x.cpu().to(torch.float8_e4m3fn).npu()
+
+
+def nine_axes(x):
+    return x.view(*[1] * 7, *x.shape)
+
+
+@pytest.mark.parametrize("size", [4, 300])
+@pytest.mark.parametrize(
+    ("call", "expected"),
+    [
+        (lambda x: scatter(x, "amin"), "aten::scatter_reduce, float32"),
+        (lambda x: scatter(x, "sum", include_self=False), "aten::scatter_reduce, float32"),
+        (lambda x: scatter(x.half(), "sum"), "aten::scatter_reduce, float16"),
+        (lambda x: x.scatter_reduce_(0, x.long(), x + 1, "amax"), "aten::scatter_reduce, float32"),
+        (lambda x: (scatter(x, "sum"), scatter(x, "amin", out=x.clone())), None),
+        (lambda x: x.var(correction=0.5), "aten::var, float32"),
+        (lambda x: torch.std_mean(x, 0, correction=1.5), "aten::std_mean, float32"),
+        (lambda x: (x.var(), x.std(0, correction=2.0), torch.var_mean(x, unbiased=False)), None),
+        (lambda x: torch._masked_softmax(x, x > 0, 1, 2), "aten::_masked_softmax, float32"),
+        (lambda x: torch._masked_softmax(x[None, None], x[None, None] > 0, 3, 2), None),
+        (lambda x: resize(x.repeat(60, 1), x.shape), "aten::_upsample_bilinear2d_aa, float32"),
+        (lambda x: resize(x.repeat(50, 1), x.shape, "bicubic"), None),
+        (
+            lambda x: resize(x[:1, :1].requires_grad_(), 40, "bicubic").sum().backward(),
+            "aten::_upsample_bicubic2d_aa_backward, float32",
+        ),
+        (lambda x: resize(x[:1, :1].requires_grad_(), 40).sum().backward(), None),
+        (
+            lambda x: functional.adaptive_max_pool3d(x.cpu().double().npu()[None, None], 1),
+            "aten::adaptive_max_pool3d, float64",
+        ),
+        (lambda x: torch.complex(x, x)[x[0].long()], "aten::index of complex64 is refused"),
+        (
+            lambda x: (torch.complex(x, x)[1:], torch.complex(x, x).index_select(0, x[0].long())),
+            None,
+        ),
+        (lambda x: float8(x).bfloat16(), "a cast from float8_e4m3fn to bfloat16 is refused"),
+        (lambda x: x.to(torch.float8_e5m2), "a cast from float32 to float8_e5m2 is refused"),
+        (lambda x: float8(x).clone().cpu().float(), None),
+        (lambda x: nine_axes(x).mT.contiguous(), "aten::copy with more than 8 axes is refused"),
+        (lambda x: nine_axes(x) + 1, "aten::add with more than 8 axes is refused"),
+        (lambda x: (nine_axes(x).cpu().npu(), nine_axes(x)[0].mT.contiguous()), None),
+        (lambda x: x.long() @ x.long(), "aten::mm of int64 is refused"),
+        (lambda x: -x.byte(), "aten::neg of uint8 is refused"),
+        (lambda x: functional.gelu(x.cpu().double().npu()), "aten::gelu of float64 is refused"),
+        (lambda x: x.byte().masked_fill(x > 0, 1), "aten::masked_fill of uint8 is refused"),
+        (lambda x: (-x.long(), x.long().masked_fill(x > 0, 1), x.long().tanh()), None),
+        (lambda x: x.int().argsort(), "aten::sort, int32"),
+        (lambda x: (x > 0).cumsum(-1), "aten::cumsum, int64"),
+        (lambda x: x.long() ** 3, "aten::pow, int64"),
+        (lambda x: x.cumprod(0), "aten::cumprod, float32"),
+        (lambda x: x.cummax(0), "aten::cummax, float32"),
+        (lambda x: torch.searchsorted(x, x), "aten::searchsorted, float32"),
+        (lambda x: (x.argsort(), x.long() ** 0.5, x.long().cumsum(0, dtype=torch.int32)), None),
+    ],
+)
+def test_what_happens_inside_an_op_that_has_a_kernel(call, expected, size):
+    found = findings(call, torch.eye(size, device="npu"))
+    assert [each["message"] for each in found] == [expected] * bool(expected)
+    assert all(each["source"].startswith(("op-plugin/", "ops-")) for each in found)
+
+
+def test_every_op_of_the_limits_exists():
+    detours = [overload for each in kernel_limits.DETOURS for overload in each.overloads]
+    known = set(torch._C._dispatch_get_all_op_names())
+    assert {f"aten::{each}" for each in [*detours, *kernel_limits.ON_THE_AI_CPU]} <= known
+    assert all(hasattr(torch.ops.aten, op) for op in kernel_limits.LIMITS)
 
 
 def transformer():
@@ -226,6 +305,7 @@ def test_a_strict_finding_raises_before_its_call_unless_it_is_allowed(monkeypatc
     with pytest.raises(RuntimeError, match="--allow aten::polygamma"):
         x.requires_grad_().digamma().sum().backward()
     assert [each["allowed"] for each in findings(x.double)] == [True]
+    assert [each["verdict"] for each in findings(x.long().argsort)] == ["use the AI CPU"]
 
 
 def test_autocast_covers_the_ops_that_it_does_on_a_card():

@@ -41,7 +41,7 @@ def run(arguments: argparse.Namespace) -> int:
         return _fail("name a command, as in `npu-ops run python train.py`", 2)
     try:
         session = Session(None if arguments.devices is None else parse_devices(arguments.devices))
-        session.configure(arguments.strict, arguments.allow, arguments.report)
+        session.configure(arguments.strict, arguments.allow, arguments.report, arguments.profile)
     except CannotRun as error:
         return _fail(error, 2)
     try:

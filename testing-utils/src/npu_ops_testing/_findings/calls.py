@@ -11,12 +11,13 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from npu_ops._for_testing import embedded_devices, hide_from_dynamo
-from npu_ops_testing._findings import rules
+from npu_ops_testing._findings import kernel_limits, rules
 from npu_ops_testing._findings.record import add_copied, notice
 
 _Arguments = dict[str, Any]
 
 _devices = embedded_devices()
+_judged_settings: set[str | None] = {None}
 
 # The dispatcher's numbers for these.
 _FLOAT64 = {7}
@@ -39,11 +40,49 @@ def _tensors(values: Iterable[Any]) -> list[torch.Tensor]:
     return found
 
 
-def _fallback(op: str, arguments: _Arguments) -> Callable[[list[Any]], None]:
+def _fallback(op: str, arguments: _Arguments, source: str = "") -> Callable[[list[Any]], None]:
     """A card copies every tensor argument to the host, and every result back."""
     given = _tensors(arguments.values())
-    finding = notice(rules.FALLBACK, f"{op}, {short(given[0].dtype)}" if given else op)
+    finding = notice(rules.FALLBACK, f"{op}, {short(given[0].dtype)}" if given else op, source)
     return lambda results: add_copied(finding, sum([x.nbytes for x in given + _tensors(results)]))
+
+
+def _detour(
+    op: str, detour: kernel_limits.Detour, arguments: _Arguments
+) -> Callable[[list[Any]], None] | None:
+    if detour.applies(arguments):
+        return _fallback(op, arguments, f"op-plugin/op_plugin/ops/opapi/{detour.file}Kernel*.cpp")
+    if "correction" in arguments:
+        _whole_op(op, kernel_limits.STATISTICS, arguments)
+    return None
+
+
+def _check(op: str, limit: kernel_limits.Limit, dtype: torch.dtype, rank: int) -> None:
+    if dtype in limit.refused:
+        notice("dtype", f"{op} of {short(dtype)}", limit.source)
+    if dtype in limit.on_ai_cpu:
+        notice(rules.AI_CPU, f"{op}, {short(dtype)}", limit.source)
+    if limit.limits_axes and rank > kernel_limits.MOST_AXES:
+        notice("rank", f"{op} with more than {kernel_limits.MOST_AXES} axes", limit.source)
+
+
+def _whole_op(op: str, limit: kernel_limits.Limit, arguments: _Arguments) -> None:
+    """For an op that is watched as a whole, which hides the work within it."""
+    if not arguments["self"].is_cpu:
+        _check(op, limit, arguments["self"].dtype, arguments["self"].dim())
+
+
+def _on_ai_cpu(op: str, source: str, arguments: _Arguments) -> None:
+    notice(rules.AI_CPU, f"{op}, {short(_tensors(arguments.values())[0].dtype)}", source)
+
+
+def _unusual_work(name: str, operands: list[torch.dtype], result: torch.dtype, rank: int) -> None:
+    op = name.removesuffix("_")
+    limit = kernel_limits.LIMITS[op.removeprefix("aten::")]
+    if op == "aten::copy" and operands[1] != result and kernel_limits.FLOAT8 & set(operands):
+        cast = f"a cast from {short(operands[1])} to {short(result)}"
+        notice("dtype", cast, kernel_limits.CAST_SOURCE)
+    _check(op, limit, result if op in kernel_limits.JUDGED_BY_RESULT else operands[0], rank)
 
 
 def _conversion(arguments: _Arguments) -> None:
@@ -112,17 +151,42 @@ def _use_in_fork() -> None:
     notice("fork")
 
 
-def _first_use() -> None:
+def _counting() -> None:
     setting = os.environ.get("ASCEND_RT_VISIBLE_DEVICES")
-    if setting is not None and leaves_no_device(setting, _devices.MOST):
+    if setting not in _judged_settings and leaves_no_device(setting or "", _devices.MOST):
         notice("visible-devices", repr(setting))
+    _judged_settings.add(setting)
+
+
+def _first_use() -> None:
     multiprocessing.util.register_after_fork(_use_in_fork, _devices.native.watch_next_use)
 
 
-def _watch(op: str, look: Callable[..., Any] | None, *given: str, **triggers: set[int]) -> None:
+def _watch(op: str, look: Callable[..., Any] | None, *given: Any, **triggers: set[int]) -> None:
     if look:
         hide_from_dynamo(look)
     _devices.native.watch(op, look and functools.partial(look, *given), triggers)
+
+
+def _watch_kernel_limits() -> None:
+    def name(overload: str) -> str:
+        return f"aten::{overload.partition('.')[0].removesuffix('_')}"
+
+    for detour in kernel_limits.DETOURS:
+        for overload in detour.overloads:
+            _watch(f"aten::{overload}", _detour, name(overload), detour)
+    for overload, source in kernel_limits.ON_THE_AI_CPU.items():
+        _watch(f"aten::{overload}", _on_ai_cpu, name(overload), source)
+    _watch("aten::index.Tensor", _whole_op, "aten::index", kernel_limits.INDEX)
+
+    dtypes = {
+        f"aten::{op}{in_place}": {*limit.refused, *limit.on_ai_cpu}
+        for op, limit in kernel_limits.LIMITS.items()
+        for in_place in ("", "_")
+    }
+    dtypes["aten::copy_"] |= kernel_limits.FLOAT8
+    hide_from_dynamo(_unusual_work)
+    _devices.native.watch_limits(dtypes, kernel_limits.MOST_AXES, _unusual_work)
 
 
 def install() -> None:
@@ -132,6 +196,7 @@ def install() -> None:
             _watch(op, _fallback, op.partition(".")[0])
     for op in rules.survey()["served"]:
         _watch(op, None)
+    _watch_kernel_limits()
     for op in rules.HCCL_LAYOUTS:
         _watch(f"c10d::{op}", _collective, op)
 
@@ -144,4 +209,5 @@ def install() -> None:
 
     hide_from_dynamo(_use_in_fork)
     hide_from_dynamo(_first_use)
-    _devices.before_first_use = _first_use
+    hide_from_dynamo(_counting)
+    _devices.before_first_use, _devices.before_counting = _first_use, _counting

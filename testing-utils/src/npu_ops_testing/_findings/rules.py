@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 CARD = "Atlas A2"
 
-FAIL, DIFFER, USE_THE_CPU = VERDICTS = ("fail", "differ", "use the CPU")
-FALLBACK = "cpu-fallback"
+VERDICTS = ("fail", "differ", "use the CPU", "use the AI CPU")
+FAIL, DIFFER, USE_THE_CPU, USE_THE_AI_CPU = VERDICTS
+FALLBACK, AI_CPU = "cpu-fallback", "ai-cpu"
 
 
 class Rule(NamedTuple):
@@ -68,6 +69,10 @@ RULES = {
         FAIL, "{} is not translated to npu", "torch_npu/contrib/transfer_to_npu.py: _init"
     ),
     FALLBACK: Rule(USE_THE_CPU, "{}", "torch_npu/csrc/aten/VariableFallbackKernel.cpp"),
+    # kernel_limits.py has the source for each op.
+    "dtype": Rule(FAIL, "{} is refused", "CANN's aclnn operators"),
+    "rank": Rule(FAIL, "{} is refused", "CANN's aclnn operators"),
+    AI_CPU: Rule(USE_THE_AI_CPU, "{}", "CANN's aclnn operators"),
 }
 
 # A card never reaches these: only the CPU's way of doing attention, a recurrent layer or a weight

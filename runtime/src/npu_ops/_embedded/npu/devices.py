@@ -35,6 +35,7 @@ _count = 0
 # The stand-in for torch_npu replaces these.
 name = "npu-ops embedded device"
 before_first_use: Callable[[], None] | None = None
+before_counting: Callable[[], None] | None = None
 
 
 def index_of(device: Device) -> int:
@@ -53,7 +54,13 @@ def index_of(device: Device) -> int:
     return device
 
 
+def _announce_counting() -> None:
+    if before_counting and not _count and not torch.compiler.is_compiling():
+        before_counting()
+
+
 def is_available() -> bool:
+    _announce_counting()
     return True
 
 
@@ -74,6 +81,7 @@ def init() -> None:
 def device_count() -> int:
     if _count:
         return _count
+    _announce_counting()
     # As on a card, a program can narrow the devices down, and they are numbered from 0.
     listed = {each.strip() for each in os.environ.get("ASCEND_RT_VISIBLE_DEVICES", "").split(",")}
     return len(listed & {str(index) for index in range(MOST)}) or MOST

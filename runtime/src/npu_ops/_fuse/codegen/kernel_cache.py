@@ -56,6 +56,13 @@ def kernels(orders: Sequence[Order]) -> list[_kernels.Kernel]:
         return [_loaded[each] for each in orders]
 
 
+def for_a_card(kernel: _kernels.Kernel) -> _kernels.Kernel:
+    """The build of a kernel that has the card's program. An op's own kernel always has it."""
+    with _lock:
+        built_for = next((each for each, loaded in _loaded.items() if loaded is kernel), None)
+    return kernel if built_for is None else kernels([built_for._replace(loop=None)])[0]
+
+
 def _unpin() -> None:
     """A compiler would inherit the one core of a thread that OpenMP has pinned."""
     os.sched_setaffinity(0, range(os.sysconf("SC_NPROCESSORS_CONF")))

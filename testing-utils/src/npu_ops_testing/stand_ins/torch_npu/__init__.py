@@ -7,7 +7,8 @@ import os
 
 import npu_ops  # noqa: F401
 from _npu_ops_startup.process import TALLY_VARIABLE
-from npu_ops_testing._findings import calls
+from npu_ops_testing._findings import calls, profiling
+from npu_ops_testing._findings.profile import VARIABLE as _PROFILE_VARIABLE
 from npu_ops_testing.stand_ins import lacking, torch_npu_version
 
 from . import _data_parallel, _ops, contrib, optim, profiler
@@ -49,3 +50,5 @@ _data_parallel.install()
 _ops.install()
 if TALLY_VARIABLE in os.environ:
     calls.install()
+    if _PROFILE_VARIABLE in os.environ:
+        profiling.install()
