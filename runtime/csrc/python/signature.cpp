@@ -35,8 +35,9 @@ void AddTensor(const at::Tensor& tensor, std::string& key, at::DimVector& sizes)
 }
 
 // A key, and each tensor's sizes, followed by its strides unless it is contiguous. Or None for a
-// call that the plain function must serve, and the reason if its tensors are on an npu.
-py::tuple Signature(const py::tuple& values) {
+// call that the plain function must serve, and the reason if its tensors are on an npu. Meta
+// tensors may stand for npu ones, in a trace that will not be run.
+py::tuple Signature(const py::tuple& values, bool meta_is_npu) {
   constexpr auto kNpu = c10::kPrivateUse1;
   std::string key = {char(at::GradMode::is_enabled()), char(c10::InferenceMode::is_enabled()),
                      char(at::autocast::is_autocast_enabled(kNpu)),
@@ -54,8 +55,9 @@ py::tuple Signature(const py::tuple& values) {
     } else if (THPVariable_Check(value)) {
       const at::Tensor& tensor = THPVariable_Unpack(value);
       has_tensor = true;
-      on_npu |= tensor.is_privateuseone();
-      special = special || !THPVariable_CheckExact(value) || !IsOrdinary(tensor) ||
+      const bool stands_in = meta_is_npu && tensor.is_meta();
+      on_npu |= tensor.is_privateuseone() || stands_in;
+      special = special || !THPVariable_CheckExact(value) || !(stands_in || IsOrdinary(tensor)) ||
                 tensor.layout() != at::kStrided || tensor.is_neg() || tensor.is_conj();
       if (special) continue;
       key += {'t', char(std::find(items, items + i, value) - items)};
@@ -97,7 +99,7 @@ bool MayOverwrite(py::handle written, py::handle all) {
 }  // namespace
 
 void BindSignature(py::module_& module) {
-  module.def("signature", Signature);
+  module.def("signature", Signature, py::arg(), py::arg() = false);
   module.def("may_overwrite", MayOverwrite);
 }
 

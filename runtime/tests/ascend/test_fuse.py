@@ -79,3 +79,37 @@ def test_a_kernel_that_the_card_gets_wrong_leaves_the_plain_function(monkeypatch
         result = npu_ops.fuse(lambda x: torch.full_like(x, 0.125).sqrt())(x)
     assert result.cpu().tolist() == pytest.approx([0.125**0.5] * 4)
     assert [each.kernel for each in trace.launches] == ["sqrt"]
+
+
+# Each is one op, since the stand-in has no kernel for most and would fail the op after.
+LAYOUTS = [
+    *("p * 3", "1 - p", "p / 3", "p.exp()", "p.clamp(0, 1)", "p.masked_fill(mask, 1)", "p > 0"),
+    *("torch.where(mask, p, p)", "F.silu(p)", "F.gelu(p)", "p.clone()", "p.half()", "p.sqrt()"),
+    *("torch.ones_like(p)", "torch.hypot(p, p)", "p.sum(1)", "p.softmax(0)", "p.square()"),
+    *("torch.cat([p, p])", "p.lerp(p, 0.5)"),
+]
+
+
+def test_a_result_has_the_strides_that_torch_npu_gives(fork):
+    functions = {text: eval(f"lambda p, mask: {text}") for text in LAYOUTS}
+
+    def operands():
+        p = torch.randn(2, 3, 4)
+        return [each.npu().permute(2, 0, 1) for each in (p, p > 0)]
+
+    def stock_strides(function):
+        with npu_ops.disabled():
+            return function(*operands()).stride()
+
+    expected = {text: fork(lambda f=f: stock_strides(f)).result() for text, f in functions.items()}
+    traces = {text: npu_ops.fuse(f)._trace(operands(), ()) for text, f in functions.items()}
+    assert {text: x.traced.fake_results[0].stride() for text, x in traces.items()} == expected
+
+
+def test_a_result_can_be_viewed_inside_and_outside():
+    p = torch.rand(2, 3, 4).npu().permute(2, 0, 1)
+    with npu_ops.trace(strict=True) as trace:
+        outside = npu_ops.fuse(lambda p: -(p * 3))(p).view(-1)
+        inside = npu_ops.fuse(lambda p: -(p * 3).view(-1))(p)
+    assert len(trace.launches) >= 2
+    assert outside.cpu().tolist() == inside.cpu().tolist() == (p.cpu() * -3).flatten().tolist()

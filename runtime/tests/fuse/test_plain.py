@@ -1,6 +1,8 @@
 """Where the plain function runs, and what a first trace must not disturb."""
 
 import gc
+import os
+import threading
 import weakref
 
 import npu_ops
@@ -123,6 +125,10 @@ def many_ops(x):
         (lambda x: x[x > 0] * 2, "Move outside it"),
         (lambda x: (x * 2, 3), "other than tensors"),
         (many_ops, "more than 500 ops"),
+        (lambda x: sum(x.repeat(500, 1).unbind()), "more than 500 ops"),
+        (lambda x: x.view(-1, *[1] * 17) * 2, "more than 8 axes"),
+        (lambda x: x.detach().clone().unfold(0, 2, 2).mul_(2) + 1, "`unfold` or `expand`"),
+        (lambda x: x.detach()[0].clone().expand(4, 4).zero_() + 1, "`unfold` or `expand`"),
     ],
 )
 def test_what_cannot_be_traced_runs_unfused_with_one_warning(x, function, advice):
@@ -151,3 +157,71 @@ def test_with_the_backend_off_or_without_hypots_wheel(host_only, run_python):
 def test_only_a_function_can_be_fused():
     with pytest.raises(TypeError, match="takes a function, and not int"):
         fuse(3)
+
+
+def test_results_share_memory_as_in_eager(x):
+    @fuse
+    def shared(x):
+        y = x * 2
+        return y, y.detach(), y.detach()[1], x.detach()
+
+    with npu_ops.trace(strict=True):
+        y, detached, row, own = shared(x)
+    row.zero_()
+    assert y[1].tolist() == detached[1].tolist() == [0] * 4
+    assert own.data_ptr() == x.data_ptr()
+    assert [each.requires_grad for each in (y, detached, row, own)] == [True, False, False, False]
+
+
+def test_a_tensor_with_a_tangent_is_seen_wherever_it_comes_from(x):
+    held = {"scale": x.detach()}
+    fused = fuse(lambda x: x * held["scale"])
+    fused(x)
+    with torch.autograd.forward_ad.dual_level():
+        held["scale"] = torch.autograd.forward_ad.make_dual(x.detach(), torch.ones_like(x))
+        with pytest.warns(RuntimeWarning, match="tangent"):
+            assert_close(torch.autograd.forward_ad.unpack_dual(fused(x)).tangent, x)
+
+
+def test_meta_tensors_are_traced_as_npu_ones():
+    huge = torch.empty(2**20, 2**20, device="meta", requires_grad=True)
+    small = torch.empty(3, 4, device="npu", requires_grad=True)
+    assert swiglu.source(huge, huge) == swiglu.source(small, small)
+
+
+@pytest.fixture
+def trace_in_progress(monkeypatch, x):
+    """Holds another thread inside its first call. Gives the event that lets that thread go on."""
+    from npu_ops._fuse.capture.tracing import TracedFunction
+
+    inside, go_on, original = threading.Event(), threading.Event(), TracedFunction._sort_results
+
+    def waiting(*arguments):
+        inside.set()
+        go_on.wait(60)
+        original(*arguments)
+
+    monkeypatch.setattr(TracedFunction, "_sort_results", waiting)
+    thread = threading.Thread(target=fuse(formula), args=(x, x))
+    thread.start()
+    assert inside.wait(60)
+    yield go_on
+    go_on.set()
+    thread.join()
+
+
+def test_torch_compile_works_while_another_thread_traces(trace_in_progress):
+    graphs, model = [], torch.nn.Linear(2, 2)
+    compiled = torch.compile(model, backend=lambda graph, _: graphs.append(graph) or graph)
+    assert_close(compiled(torch.ones(2)), model(torch.ones(2)))
+    assert len(graphs) == 1
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_fork_inherits_no_lock_from_a_trace(trace_in_progress):
+    from npu_ops._fuse.python_source import LOCK
+
+    threading.Timer(0.1, trace_in_progress.set).start()
+    if (child := os.fork()) == 0:
+        os._exit(0 if LOCK.acquire(timeout=5) else 1)
+    assert os.waitpid(child, 0)[1] == 0

@@ -52,7 +52,6 @@ PARTIAL = functools.partial(lambda scale: scale, scale=2.0)
 
 LOCAL, COUNTS, MARKED = threading.local(), collections.Counter(), torch.ones(())
 LOCAL.scale = MARKED.scale = 2.0
-CACHED = functools.cache(lambda: types.SimpleNamespace(scale=2.0))
 IMPORTED = sys.modules["settings_for_fuse"] = types.ModuleType("settings_for_fuse")
 IMPORTED.scale = 2.0
 
@@ -67,7 +66,6 @@ WAYS = {
     "import": (importing, lambda s: setattr(IMPORTED, "scale", s)),
     "thread": (lambda x: x * LOCAL.scale, lambda s: setattr(LOCAL, "scale", s)),
     "on a tensor": (lambda x: x * MARKED.scale, lambda s: setattr(MARKED, "scale", s)),
-    "cached": (lambda x: x * CACHED().scale, lambda s: setattr(CACHED(), "scale", s)),
     "absent": (lambda x: x * COUNTS["scale"], lambda s: COUNTS.__setitem__("scale", s)),
     "global": (lambda x: x * SCALE, lambda s: globals().update(SCALE=s)),
     "key": (lambda x: x * SETTINGS["scale"], lambda s: SETTINGS.update(scale=s)),
@@ -157,37 +155,66 @@ def test_a_second_order_gradient_reaches_a_parameter():
     torch.testing.assert_close(*found, check_device=False)
 
 
-def test_a_tensor_that_cannot_be_followed_is_refused():
+def test_a_second_order_gradient_uses_what_forward_read():
+    settings = {"power": 3}
+    x = torch.tensor([2.0], device="npu", requires_grad=True)
+    result = fuse(lambda x: x ** settings["power"])(x)
+    settings["power"] = 5
+    (first,) = torch.autograd.grad(result, x, create_graph=True)
+    assert (first.item(), torch.autograd.grad(first, x)[0].item()) == (12, 12)
+
+
+class Reversed(torch.autograd.Function):
+    @staticmethod
+    def forward(context, x, weight, scale):
+        context.save_for_backward(x)
+        context.scale = scale
+        return x * weight
+
+    @staticmethod
+    def backward(context, grad):
+        (x,) = context.saved_tensors
+        return -grad * context.scale, (grad * x).clamp(max=1), None
+
+
+def test_a_custom_function_is_obeyed():
     weight = torch.ones(2, device="npu", requires_grad=True)
-
-    class Scale(torch.autograd.Function):
-        forward = staticmethod(lambda context, x, w: x * w)
-        backward = staticmethod(lambda context, grad: (grad, grad))
-
-    cached = functools.cache(lambda key: weight * 1)
-    cached(0)
-    for function in lambda x: Scale.apply(x, weight), lambda x: x * cached(0):
-        with pytest.warns(RuntimeWarning, match="Pass that as an argument"):
-            result = fuse(function)(weight.detach())
-        assert torch.autograd.grad(result.sum(), weight)[0].tolist() == [1, 1]
+    x = torch.tensor([0.5, 3.0], device="npu", requires_grad=True)
+    fused = fuse(lambda x, scale: Reversed.apply(x, weight, scale) + 1)
+    for scale, create_graph in (2.0, False), (3.0, False), (4.0, True):
+        with npu_ops.trace(strict=not create_graph):
+            found = torch.autograd.grad(
+                fused(x, scale).sum(), (x, weight), None, None, create_graph
+            )
+        assert [each.tolist() for each in found] == [[-scale] * 2, [0.5, 1]]
 
 
-def test_a_tensors_gradient_is_not_taken_for_none():
-    weight = torch.ones(2, device="npu", requires_grad=True)
-    weight.grad = torch.ones(2, device="npu")
-    with pytest.warns(RuntimeWarning, match="`grad`"):
-        assert fuse(lambda w: w * 1 if w.grad is None else w + w.grad)(weight).tolist() == [2, 2]
-
-
-def test_a_custom_backwards_helper_is_guarded():
+def test_a_custom_backward_reads_a_setting_when_it_runs():
     class Scaled(torch.autograd.Function):
         forward = staticmethod(lambda context, x: x * 1)
         backward = staticmethod(lambda context, grad: grad * helper(CONFIG))
 
-    fused, x = fuse(lambda x: Scaled.apply(x)), torch.ones(1, device="npu", requires_grad=True)
-    for scale in 5.0, 7.0:
-        CONFIG.inner.scales[-1] = scale
-        assert torch.autograd.grad(fused(x), x)[0].item() == scale
+    x = torch.ones(1, device="npu", requires_grad=True)
+    with pytest.warns(RuntimeWarning, match="may change before backward"):
+        result = fuse(lambda x: Scaled.apply(x) * helper(CONFIG))(x)
+    before, CONFIG.inner.scales[-1] = helper(CONFIG), 7.0
+    assert torch.autograd.grad(result, x)[0].item() == 7 * before
+
+
+def test_an_optimizer_over_a_list_reads_each_gradient():
+    @fuse
+    def descend(weights, rate):
+        for each in weights:
+            if each.grad is not None:
+                each.data -= rate * each.grad
+
+    weights = [torch.ones(2, device="npu", requires_grad=True) for _ in range(3)]
+    with npu_ops.trace(strict=True) as trace:
+        for each in weights[:2]:
+            each.grad = torch.ones(2, device="npu")
+            descend(weights, 0.25)
+    assert [each[0].item() for each in weights] == [0.5, 0.75, 1]
+    assert trace.launches
 
 
 def test_tests_of_types_go_as_in_eager():

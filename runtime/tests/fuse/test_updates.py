@@ -139,5 +139,5 @@ def test_no_fake_tensor_is_left_in_a_model():
         model.count(x)
         model.count(x)
     assert (model.total.tolist(), len(trace.launches)) == ([4, 4], 2)
-    with pytest.warns(RuntimeWarning, match="stores a tensor outside itself"):
+    with pytest.warns(RuntimeWarning, match="assigns the attribute `cached`"):
         assert model.cache(x).tolist() == [3, 3]

@@ -1,7 +1,7 @@
 """`npu_ops.fuse`. This file is all that a warm call passes through; the stages load at the first.
 
-In order, they are `tracing`, `reading` with `lowering`, `scheduling`, `printing`, `building` and
-`program`. `variant` and `gradients` drive them for a fused function, and `compiler` for a model.
+In order, the stages are `capture`, `lowering`, `graph` and `codegen`. `functions` drives them for a
+fused function, and `compile_backend` for `torch.compile`.
 """
 
 import copy
@@ -12,7 +12,7 @@ import re
 import sys
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any, Generic, ParamSpec, TypeVar
+from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar
 
 import torch
 from npu_ops import _ops
@@ -34,12 +34,20 @@ _signature = core.signature
 def fuse(function: Callable[P, R]) -> "Fused[P, R]":
     """Run a formula of torch ops on npu tensors as one kernel, and its gradients as another.
 
-    The function takes tensors and Python numbers, and must be pure but for updating its tensors in
-    place. Wherever kernels cannot serve, as on other devices, it runs as it is written.
+    A formula only computes tensors or updates them in place. Any other function runs as it is
+    written, with one warning. So does a formula wherever kernels cannot serve, as on other devices.
     """
     if not callable(function):
         raise TypeError(f"npu_ops.fuse takes a function, and not {type(function).__name__}")
     return function if isinstance(function, Fused) else Fused(function)
+
+
+class _Refusal(NamedTuple):
+    """Why calls of one kind run as they are written."""
+
+    reason: str
+    check: Callable[[Sequence[Any]], Any] | None
+    """It gives MISS for a call's values if that call might take another path."""
 
 
 class Fused(Generic[P, R]):
@@ -67,7 +75,8 @@ class Fused(Generic[P, R]):
         # A decorator shows the signature of what it wraps, but may have defaults of its own.
         self._binds = not hasattr(function, "__wrapped__")
         self._runners: dict[Any, list[Callable[..., Any]]] = {}
-        self._unfused: dict[Any, str] = {}
+        self._refusals: dict[Any, list[_Refusal]] = {}
+        self._warned: set[str] = set()
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         if torch.compiler.is_compiling():
@@ -82,6 +91,11 @@ class Fused(Generic[P, R]):
                 if (result := run(values, sizes)) is not MISS:
                     break
             else:
+                for reason, check in self._refusals.get(key, ()):
+                    if check is None or check(values) is not MISS:
+                        if reason:
+                            core.trace_refusal(self._name, reason)
+                        return self.__wrapped__(*args, **kwargs)
                 result = self._first_call(key, values, keywords, sizes, tried)
             if result is not OVERLAP:
                 return result  # type: ignore[no-any-return]
@@ -130,10 +144,10 @@ class Fused(Generic[P, R]):
                 pass
         return (*args, *kwargs.values()), tuple(kwargs)
 
-    def _trace(self, values: Sequence[Any], keywords: Sequence[str]) -> Any:
+    def _trace(self, values: Sequence[Any], keywords: Sequence[str], **options: bool) -> Any:
         from npu_ops._fuse.functions import variant
 
-        return variant.trace(self._name, self._invocation(values, keywords))
+        return variant.trace(self._name, self._invocation(values, keywords)._replace(**options))
 
     def _invocation(self, values: Sequence[Any], keywords: Sequence[str]) -> Any:
         from npu_ops._fuse.capture import tracing
@@ -149,15 +163,13 @@ class Fused(Generic[P, R]):
         """Or why there is none now, or None to look again. Raises Untraceable if none will do."""
         if key[-1] is None:
             return "a mode has to see its ops"
-        if key in self._unfused:
-            raise Untraceable(self._unfused[key])
         with LOCK:
             runners = self._runners.get(key, [])
             if len(runners) > len(tried):  # another thread has traced it meanwhile
                 return None
-            if len(runners) >= MOST_VARIANTS:
+            if len(runners) + len(self._refusals.get(key, ())) >= MOST_VARIANTS:
                 raise Untraceable(_TOO_MANY)
-            made = self._trace(values, keywords).runner()
+            made = self._trace(values, keywords, meta_is_npu=False).runner()
             if callable(made):
                 self._runners[key] = [made, *runners]
         return made
@@ -165,28 +177,31 @@ class Fused(Generic[P, R]):
     def _first_call(
         self, key: Any, values: Sequence[Any], keywords: Sequence[str], sizes: Any, tried: Any
     ) -> Any:
+        refusal = None
         try:
-            reason, lasting = self._new_runner(key, values, keywords, tried), False
+            outcome = self._new_runner(key, values, keywords, tried)
         except Untraceable as error:
-            reason, lasting = str(error), True
+            script = error.holds_while
+            refusal = _Refusal(str(error), script and script.function(["values"], ["return None"]))
+            outcome = refusal.reason
         count = len(values) - len(keywords)
         args: Any = values[:count]
         kwargs: Any = dict(zip(keywords, values[count:], strict=True))
-        if reason is None:
+        if outcome is None:
             return self(*args, **kwargs)
-        if callable(reason):
-            if (result := reason(values, sizes)) is not MISS:
+        if callable(outcome):
+            if (result := outcome(values, sizes)) is not MISS:
                 return result
-            reason, lasting = "it changes what it reads. Make it pure", True
-        if reason:
-            core.trace_refusal(self._name, reason)
+            outcome = "what it reads changed while it was traced"
+        if outcome:
+            core.trace_refusal(self._name, outcome)
         # If the call itself is at fault, this raises eager's error and nothing is remembered.
         result = self.__wrapped__(*args, **kwargs)
-        if lasting:
-            is_new = reason not in self._unfused.values()
-            self._unfused[key] = reason
-            if reason and is_new:
-                message = f"npu_ops: {self._name} runs unfused, because {reason}."
+        if refusal is not None:
+            self._refusals.setdefault(key, []).append(refusal)
+            if outcome and outcome not in self._warned:
+                self._warned.add(outcome)
+                message = f"npu_ops: {self._name} runs unfused, because {outcome}."
                 warnings.warn(message, RuntimeWarning, stacklevel=3)
         return result
 

@@ -1,12 +1,21 @@
 """Python source under construction. A warm call runs only such code, and no loop over a plan."""
 
+import concurrent.futures.thread  # noqa: F401  (see the hooks for a fork, below)
 import math
+import os
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 LOCK = threading.RLock()
 """For tracing and planning, which torch does not expect on two threads at once."""
+# A fork waits for a trace to end, since the child would inherit the locks that the trace holds.
+# Hooks run last one first, so this waits before those of thread pools and logging take their locks.
+os.register_at_fork(
+    before=LOCK.acquire,
+    after_in_parent=LOCK.release,
+    after_in_child=LOCK._at_fork_reinit,  # type: ignore[attr-defined]
+)
 MISS = object()
 """What a script's function returns for a call that it was not written for."""
 OVERLAP = object()
@@ -15,6 +24,9 @@ OVERLAP = object()
 
 class Untraceable(Exception):
     """A function has to run unfused. The argument says what to change, if anything is amiss."""
+
+    holds_while: "Script | None" = None
+    """Checks on a call's `values`. A call that fails one may yet be a formula."""
 
 
 class Script:

@@ -6,15 +6,17 @@ from typing import Any
 
 import sympy
 import torch
-from npu_ops._fuse.capture import guards
+from npu_ops._backend import backend
+from npu_ops._fuse.capture import recording
 from npu_ops._fuse.capture.traced_floats import TracedFloat, hint
-from npu_ops._fuse.python_source import Untraceable, as_tuple
+from npu_ops._fuse.python_source import Script, Untraceable, as_tuple
 from npu_ops._fuse.symbolic_sizes import Sizes, code, expression, new_script
 from torch import fx
 from torch._dynamo.source import ConstantSource
 from torch._subclasses import FakeTensorMode
 from torch.fx.experimental import proxy_tensor
 from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv
+from torch.utils._pytree import tree_map_only
 
 
 @dataclass(eq=False)
@@ -29,11 +31,48 @@ class Argument:
     is_reached: bool
 
 
+class _TorchNpuLayouts(FakeTensorMode):
+    """Gives each result the strides that torch_npu would, where torch follows the CPU's.
+
+    torch_npu's own kernels allocate from sizes alone, except those that are asked to keep a layout.
+    """
+
+    _depth = 0
+
+    def dispatch(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        self._depth += 1
+        try:
+            results = super().dispatch(func, types, args, kwargs)
+            if self._depth > 1 or not _allocates_from_sizes(func):
+                return results
+            with self:
+                return tree_map_only(torch.Tensor, _contiguous_on_npu, results)
+        finally:
+            self._depth -= 1
+
+
+def _allocates_from_sizes(op: Any) -> bool:
+    schema = op._schema
+    if op.namespace != "aten" or op.is_view or schema.is_mutable:
+        return False
+    # torch_npu leaves hypot to the CPU, though our wheel gives it a kernel.
+    if schema.name == "aten::hypot" or "strided" in schema.name or "view" in schema.name:
+        return False
+    keeps_layout = any(each.name == "memory_format" for each in schema.arguments)
+    return not keeps_layout and torch._C._dispatch_has_kernel_for_dispatch_key(
+        op.name(), "PrivateUse1"
+    )
+
+
+def _contiguous_on_npu(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor if tensor.is_cpu else tensor.new_empty(tensor.shape)
+
+
 class Inputs:
     """Each becomes a placeholder of the graph being traced, at the moment that it turns up."""
 
-    def __init__(self, pins_sizes: bool) -> None:
-        self._pins_sizes = pins_sizes
+    def __init__(self, meta_is_npu: bool) -> None:
+        self.meta_is_npu = meta_is_npu
         self.script = new_script()
         self.sizes = Sizes(self.script, {})
         self.arguments: dict[int, Argument] = {}
@@ -43,29 +82,25 @@ class Inputs:
         self.varying = False
         """Whether the graph holds floats in which another trace may differ."""
         self._shapes = ShapeEnv(allow_scalar_outputs=False, allow_dynamic_output_shape_ops=False)
-        self.mode = FakeTensorMode(shape_env=self._shapes)
+        mode = _TorchNpuLayouts if backend() == "ascend" else FakeTensorMode
+        self.mode = mode(shape_env=self._shapes)
         # A name for each number from the signature, and for a dense stride what it must equal.
         self._numbers: list[tuple[str, str | None]] = []
         self._count = itertools.count()
 
     def introduce(self, value: Any, role: Argument | int | None) -> None:
-        tracer: Any = proxy_tensor.get_proxy_mode().tracer  # type: ignore[union-attr]
-        proxy = tracer.create_proxy("placeholder", f"input{next(self._count)}", (), {})
-        with torch._C.DisableTorchFunction():
-            proxy_tensor.track_tensor_tree(value, proxy, constant=None, tracer=tracer)
-        self.roles[proxy.node] = role
+        self.roles[recording.add_input(value)] = role
 
     def new_float(self, text: str, value: float) -> TracedFloat:
-        with guards.recording(None):
-            source = ConstantSource(f"float{next(self._count)}")
-            symbol = self._shapes.create_unspecified_symbol(hint(value), source, DimDynamic.DYNAMIC)
-            number: Any = self._shapes.create_symfloatnode(symbol, hint=hint(value), source=source)
-            self.sizes.values[str(symbol)] = value
-            self.script.define(str(symbol), text)
-            if "**" in text:
-                self.script.require(f"isinstance({symbol}, float)")
-            self.introduce(number, None)
-            return TracedFloat(self, number, str(symbol))
+        source = ConstantSource(f"float{next(self._count)}")
+        symbol = self._shapes.create_unspecified_symbol(hint(value), source, DimDynamic.DYNAMIC)
+        number: Any = self._shapes.create_symfloatnode(symbol, hint=hint(value), source=source)
+        self.sizes.values[str(symbol)] = value
+        self.script.define(str(symbol), text)
+        if "**" in text:
+            self.script.require(f"isinstance({symbol}, float)")
+        self.introduce(number, None)
+        return TracedFloat(self, number, str(symbol))
 
     def tensor(self, real: torch.Tensor, place: int | None, name: str) -> Argument:
         """`place` is among the call's values. Without, it was reached."""
@@ -74,22 +109,21 @@ class Inputs:
                 self._numbers += [("_", None)] * (real.dim() * (2 - real.is_contiguous()))
                 return self.arguments[id(real)]
             sizes = [self._new_size(size) for size in real.shape]
-            options: dict[str, Any] = {"dtype": real.dtype, "device": real.device}
+            options: dict[str, Any] = {"dtype": real.dtype, "device": self._device(real)}
             if real.is_contiguous():
                 fake = torch.empty(sizes, **options)
             else:
                 fake = torch.empty_strided(sizes, self._strides(real, sizes), **options)
             fake.requires_grad_(real.requires_grad)
-            fake._is_param = isinstance(real, torch.nn.Parameter)
         variable = f"r{len(self.arguments)}" if place is None else f"a{place}"
         argument = self.arguments[id(real)] = Argument(variable, name, real, fake, place is None)
         self.introduce(fake, argument)
         return argument
 
-    def bind_sizes(self, source: str) -> None:
+    def bind_sizes(self, source: str, script: Script) -> None:
         """`source` is code for the signature's numbers of the tensors since the last time."""
         if self._numbers:
-            self.script.define(as_tuple(name for name, _ in self._numbers), source)
+            script.define(as_tuple(name for name, _ in self._numbers), source)
         for name, expected in self._numbers:
             if expected:
                 self.script.require(f"{name} == {expected}")
@@ -110,12 +144,12 @@ class Inputs:
         for symbol in self.pinned_floats():  # to the sign of a zero
             self.script.require(f"{symbol}.hex() == {float(self.sizes.of(symbol)).hex()!r}")
 
+    def _device(self, real: torch.Tensor) -> torch.device:
+        return torch.device("npu", 0) if real.is_meta and self.meta_is_npu else real.device
+
     def _new_size(self, value: int) -> Any:
         if value < 2:  # it is in the signature's key
             self._numbers.append(("_", None))
-            return value
-        if self._pins_sizes:
-            self._numbers.append((f"z{next(self._count)}", str(value)))
             return value
         source = ConstantSource(f"size{next(self._count)}")
         symbol = self._shapes.create_symbol(value, source, DimDynamic.DYNAMIC)

@@ -2,14 +2,17 @@
 
 import contextlib
 import logging
-import re
+import operator
+import threading
+from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
-from npu_ops._fuse.capture import guards
 from npu_ops._fuse.capture.fake_inputs import Argument, Inputs
-from npu_ops._fuse.capture.traced_floats import TracedFloat
+from npu_ops._fuse.capture.python import containers
+from npu_ops._fuse.capture.recording import current_graph, record_graph
+from npu_ops._fuse.capture.tensor_interpreter import TensorInterpreter
 from npu_ops._fuse.graph.values import post_order
 from npu_ops._fuse.python_source import Untraceable, as_tuple
 from npu_ops._fuse.symbolic_sizes import Sizes, expression
@@ -17,27 +20,14 @@ from npu_ops._native import core
 from torch import fx
 from torch._dispatch.python import enable_python_dispatcher
 from torch._subclasses import FakeTensor
-from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing, make_fx
-from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_flatten, tree_map, tree_map_only
+from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
+from torch.utils._python_dispatch import _disable_current_modes
+from torch.utils._pytree import tree_flatten
 
-MOST_CALLS = 500
-# What a fake tensor would answer wrongly, or a graph would leave out.
-_UNTRACEABLE = {
-    *("grad", "grad_fn", "is_leaf", "_base", "_version", "data_ptr", "storage_offset"),
-    *("untyped_storage", "register_hook", "retain_grad", "backward", "as_strided"),
-    *("set_", "resize_", "requires_grad_", "t_", "transpose_", "squeeze_", "unsqueeze_"),
-    "detach_",
+_PLAIN_VIEWS = {
+    *("view", "_reshape_alias", "alias", "detach", "slice", "select", "t", "transpose", "permute"),
+    *("squeeze", "unsqueeze", "split", "split_with_sizes", "unbind", "diagonal", "lift_fresh"),
 }
-# These would pin a float, and take a 0-dim tensor as well.
-_TAKE_TENSORS = ("pow", "pow_", "__pow__", "__rpow__", "__ipow__", "lerp", "lerp_")
-
-
-class MustPin(Exception):
-    """The function may ask for the type of a symbol. `pins` has "floats", "sizes" or both."""
-
-    def __init__(self, pins: set[str]) -> None:
-        self.pins = pins
 
 
 class Invocation(NamedTuple):
@@ -48,12 +38,16 @@ class Invocation(NamedTuple):
     keywords: Sequence[str]
     names: Sequence[str]
     """For all the values."""
+    meta_is_npu: bool = True
+    """Whether meta tensors stand for npu ones, in a trace that will not be run."""
+    in_model: bool = False
+    """Whether `fuse(model)` found the function, rather than the user naming it."""
 
     def run(self, values: Sequence[Any]) -> Any:
+        """Calls the function as it is written."""
         count = len(values) - len(self.keywords)
-        return self.function(
-            *values[:count], **dict(zip(self.keywords, values[count:], strict=True))
-        )
+        named = dict(zip(self.keywords, values[count:], strict=True))
+        return self.function(*values[:count], **named)
 
 
 class Returned(NamedTuple):
@@ -72,134 +66,136 @@ def isolated() -> Iterator[bool]:
     It gives whether inference mode was on.
     """
     grad_mode, inference_mode = torch.is_grad_enabled(), torch.is_inference_mode_enabled()
-    before = torch._C._autograd._saved_tensors_hooks_set_tracing(True)
-    # It would print each error of the user's, which the plain function is about to raise.
-    log = logging.getLogger(FakeTensor.__module__)
-    was_disabled, log.disabled = log.disabled, True
-    try:
-        with (
-            torch.inference_mode(False),
-            torch.set_grad_enabled(grad_mode),
-            torch.autograd.set_multithreading_enabled(False),
-            torch.autograd.set_detect_anomaly(False),
-        ):
-            yield inference_mode
-    finally:
-        log.disabled = was_disabled
-        torch._C._autograd._saved_tensors_hooks_set_tracing(before)
+    thread = threading.get_ident()
 
+    def is_another_threads(record: logging.LogRecord) -> bool:
+        return record.thread != thread
 
-class Swapping(TorchFunctionMode):
-    """Gives torch's functions `swap` of each of their arguments."""
-
-    def __init__(self, swap: Callable[[Any], Any]) -> None:
-        super().__init__()
-        self.swap = swap
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        args, kwargs = tree_map(self.swap, (args, kwargs or {}))
-        return func(*args, **kwargs)
-
-
-class _Watching(Swapping):
-    def __init__(self, swap: Callable[[Any], Any]) -> None:
-        super().__init__(swap)
-        self.calls = 0
-        self.reads_sizes = False
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        name = getattr(func, "__name__", "")
-        is_property = name in ("__get__", "__set__")
-        label = getattr(func.__self__, "__name__", "") if is_property else name
-        if label in _UNTRACEABLE or name == "__set__":
-            raise Untraceable(f"it uses a tensor's `{label}`. Do that outside the function")
-        self.calls += not is_property and name not in ("size", "dim")
-        self.reads_sizes |= label in ("shape", "size", "numel", "stride")
-        if self.calls > MOST_CALLS:
-            raise Untraceable(f"it has more than {MOST_CALLS} ops. Fuse its parts")
-        with guards.recording(None):
-            first = args[0] if args else None
-            args, kwargs = tree_map(self.swap, (args, kwargs or {}))
-            x = next((each for each in args if isinstance(each, torch.Tensor)), None)
-            if name in _TAKE_TENSORS and x is not None and x.is_floating_point():
-                dtype = torch.promote_types(x.dtype, torch.float32) if x.dim() else x.dtype
-
-                def as_tensor(number: Any) -> torch.Tensor:
-                    return torch.scalar_tensor(number, dtype=dtype, device=x.device)
-
-                args, kwargs = tree_map_only(torch.SymFloat, as_tensor, (args, kwargs))
-            result = func(*args, **kwargs)
-        # `self.total += x` stores what it is given back.
-        updates = name.startswith("__i") or re.fullmatch(r".*[^_]_", name)
-        return first if updates and args and result is args[0] else result
+    with contextlib.ExitStack() as stack:
+        set_tracing = torch._C._autograd._saved_tensors_hooks_set_tracing
+        stack.callback(set_tracing, set_tracing(True))
+        # torch would print each error of the user's, which the plain function is about to raise.
+        log = logging.getLogger(FakeTensor.__module__)
+        log.addFilter(is_another_threads)
+        stack.callback(log.removeFilter, is_another_threads)
+        stack.enter_context(torch.inference_mode(False))
+        stack.enter_context(torch.set_grad_enabled(grad_mode))
+        stack.enter_context(torch.autograd.set_multithreading_enabled(False))
+        if torch.is_anomaly_enabled():  # which would look for NaN in fake tensors
+            stack.enter_context(torch.autograd.set_detect_anomaly(False))
+        yield inference_mode
 
 
 class TracedFunction:
-    """Its inputs' script gets the checks on a call's `values`, and `sizes` from their signature."""
+    """Its inputs' script gets the checks on a call's `values`, and `sizes` from their signature.
 
-    def __init__(self, call: Invocation, pins: set[str]) -> None:
-        self.inputs = inputs = Inputs("sizes" in pins)
+    With `pins_floats`, float arguments are traced as their present values.
+    """
+
+    def __init__(self, call: Invocation, pins_floats: bool) -> None:
+        key, reason = core.signature(tuple(call.values), call.meta_is_npu)
+        if key is None:
+            raise Untraceable(reason or "none of its tensors is on the npu")
+        self.inputs = inputs = Inputs(call.meta_is_npu)
         self.returned: list[Returned | None] = []
-        self._call, self._pins = call, pins
-        self._watching = _Watching(self._swap)
+        self.saved_in_eager: set[Argument | int] = set()
+        """The arguments and results whose memory torch's own backward would read."""
         self._results: list[torch.Tensor] = []
-        self._reached: dict[int, Argument] = {}
-        self._ran: guards.Ran = {}
-        with inputs.mode, enable_python_dispatcher():
-            self.module = make_fx(lambda: self._run())()
-            self.versions = {each: each.fake._version for each in inputs.arguments.values()}
-            if any(map(is_in_place, self.module.graph.nodes)):
-                self._functionalize()
-        self._guard_reach()
-        del self._call  # which would keep its tensors alive
+        python = TensorInterpreter(inputs, leaves_attention=call.in_model)
+        self.calls, self.guards = python.calls, python.guards
+        try:
+            with inputs.mode, enable_python_dispatcher():
+                self.module = record_graph(lambda: self._run(python, call, pins_floats))
+                self.versions = {each: each.fake._version for each in inputs.arguments.values()}
+                if any(map(is_in_place, self.module.graph.nodes)):
+                    self._functionalize()
+        except Untraceable as error:
+            error.holds_while = self.guards.same_path()
+            raise
+        finally:
+            self.guards.forget_objects()
+        # These checks come first, since they find the tensors whose sizes the others use.
+        inputs.script.checks = self.guards.script.checks | inputs.script.checks
+        inputs.varying |= self.guards.has_floats
         (output,) = self.module.graph.find_nodes(op="output")
         self.results: list[fx.Node] = output.args[0][: len(self._results)]
         self.gradients: list[fx.Node | None] = output.args[0][len(self._results) :]
         """For each argument that requires one."""
 
-    def _run(self) -> list[torch.Tensor | None]:
-        inputs, given = self.inputs, list(self._call.values)
-        for place, value in enumerate(self._call.values):
+    @property
+    def fake_results(self) -> Sequence[torch.Tensor]:
+        return self._results
+
+    def _run(
+        self, python: TensorInterpreter, call: Invocation, pins_floats: bool
+    ) -> list[torch.Tensor | None]:
+        inputs, given = self.inputs, list(call.values)
+        self.guards.script.define(as_tuple(f"a{at}" for at in range(len(given))), "values")
+        for place, value in enumerate(call.values):
             if isinstance(value, torch.Tensor):
-                given[place] = inputs.tensor(value, place, self._call.names[place]).fake
-        inputs.bind_sizes("sizes")
-        for place, value in enumerate(self._call.values):
+                given[place] = python.add_tensor(value, place, call.names[place]).fake
+        inputs.bind_sizes("sizes", inputs.script)
+        for place, value in enumerate(call.values):
             if isinstance(value, float):
                 number = inputs.new_float(f"a{place}", value)
-                given[place] = number.pin() if "floats" in self._pins else number
-        owners = [getattr(self._call.function, "__self__", None), *self._call.values]
-        with guards.keeping_fakes_out(owners), self._watching, guards.recording(self._ran):
-            returned = self._call.run(given)
+                given[place] = number.pin() if pins_floats else number
+            elif not isinstance(value, torch.Tensor):
+                given[place] = python.read(f"a{place}", value)
+        count = len(given) - len(call.keywords)
+        named = dict(zip(call.keywords, given[count:], strict=True))
+        returned = python.run(call.function, given[:count], named)
+        self._check_reached(call)
         if any(each.fake.grad_fn for each in inputs.arguments.values()):
             raise Untraceable("it updates an argument with what needs a gradient")
+        self._check_returned(returned)
         self._sort_results(returned)
-        return [*self._results, *self._differentiate()]
+        return [*self._results, *self._differentiate(python)]
 
-    def _swap(self, value: Any) -> Any:
-        if type(value) is TracedFloat:
-            return value.symbol
-        if not isinstance(value, torch.Tensor) or isinstance(value, FakeTensor):
-            return value
-        known = self.inputs.arguments.get(id(value))
-        self._reached[id(value)] = known or self.inputs.tensor(value, None, "reached")
-        return self._reached[id(value)].fake
+    def _check_reached(self, call: Invocation) -> None:
+        """Takes the signature again at each call, with the tensors that were not arguments."""
+        script = self.guards.script
+        reached = [each for each in self.inputs.arguments.values() if each.is_reached]
+        if not reached:
+            return
+        with _disable_current_modes():
+            everything = (*call.values, *(each.real for each in reached))
+            key, reason = core.signature(everything, call.meta_is_npu)
+        variables = f"(*values, {', '.join(each.variable for each in reached)})"
+        script.define("key, more", f"{script.constant(core.signature)}({variables})")
+        script.require(f"key == {key!r}")
+        if key is None:
+            raise Untraceable(reason or "")
+        self.inputs.bind_sizes("more[len(sizes) :]", script)
+
+    def _check_returned(self, value: Any) -> None:
+        if value is None or type(value) is FakeTensor:
+            return
+        is_mapping = type(value) in (dict, OrderedDict)
+        is_sequence = isinstance(value, list | tuple) and containers.is_collection(type(value))
+        if not (is_mapping or is_sequence) or self.guards.variable(value):
+            raise Untraceable("it returns something other than tensors. Work that out outside it")
+        if is_mapping and not all(type(key) in (str, int) for key in value):
+            raise Untraceable("it returns a dict whose keys are not strings. Make that outside it")
+        for each in value.values() if is_mapping else value:
+            self._check_returned(each)
 
     def _sort_results(self, returned: Any) -> None:
-        """Views of an argument, or of a tensor that another result shows too, are taken last."""
+        """Views of an argument, or of memory that another result shows too, are taken last."""
         leaves, self.structure = tree_flatten(returned)
-        if not all(each is None or isinstance(each, torch.Tensor) for each in leaves):
-            raise Untraceable("it returns something other than tensors. Work that out outside it")
-        leaves = [self._swap(each) for each in leaves]
-        bases = {id(x): x if x._base is None else x._base for x in leaves if x is not None}
-        sources: dict[int, Argument | int] = {id(x.fake): x for x in self.inputs.arguments.values()}
+        arguments = {_memory(each.fake): each for each in self.inputs.arguments.values()}
+        sources: dict[int, Argument | int] = {id(x.fake): x for x in arguments.values()}
         for leaf in leaves:
             if leaf is None:
                 self.returned.append(None)
                 continue
-            base = bases[id(leaf)]
-            alone = id(base) not in sources and sum(x is base for x in bases.values()) == 1
-            if alone or not _can_be_taken_again(leaf, base):
-                base = leaf
+            memory = _memory(leaf)
+            sharing = {id(x): x for x in leaves if x is not None and _memory(x) == memory}
+            if memory in arguments:
+                base = arguments[memory].fake
+            else:
+                base = self._owner(memory) if len(sharing) > 1 else leaf
+            if not _can_be_taken_again(leaf, base):
+                raise Untraceable("it returns a view with a gradient of its own. Take that outside")
             if base.dtype != leaf.dtype:
                 raise Untraceable("it returns a view with another dtype. Take that outside it")
             if id(base) not in sources:
@@ -207,86 +203,62 @@ class TracedFunction:
                 self._results.append(base)
             self.returned.append(Returned(sources[id(base)], None if base is leaf else leaf))
 
-    def _differentiate(self) -> Sequence[torch.Tensor | None]:
+    def _owner(self, memory: int) -> torch.Tensor:
+        """The tensor that the memory was allocated for."""
+        made = (x for call in self.calls for x in call.results if isinstance(x, torch.Tensor))
+        first = next(each for each in made if _memory(each) == memory)
+        return first if first._base is None else first._base
+
+    def _differentiate(self, python: TensorInterpreter) -> Sequence[torch.Tensor | None]:
         results = {at: each for at, each in enumerate(self._results) if each.requires_grad}
         if not results:
             return []
-        leaves = [each.fake for each in self.inputs.arguments.values() if each.real.requires_grad]
-        ran = self._ran if _has_custom_backward(list(results.values()), leaves) else None
-        upstream = []
+        arguments = list(self.inputs.arguments.values())
+        leaves = [each.fake for each in arguments if each.real.requires_grad]
+        if any(
+            hasattr(x, "variable") and all(x.variable is not y for y in leaves)
+            for x in _nodes_under(list(results.values()))
+        ):
+            raise Untraceable("it makes a tensor that requires a gradient. Make that outside it")
+        forward_count, upstream = len(current_graph().nodes), []
         for index, result in results.items():
             with disable_proxy_modes_tracing():
                 upstream.append(torch.empty_like(result))
             self.inputs.introduce(upstream[-1], index)
-        with torch._C._DisableAutocast(), guards.recording(ran):
-            return torch.autograd.grad(list(results.values()), leaves, upstream, allow_unused=True)
+        with torch._C._DisableAutocast():
+            found = torch.autograd.grad(list(results.values()), leaves, upstream, allow_unused=True)
+        backward = list(current_graph().nodes)[forward_count:]
+        is_random = any(
+            torch.Tag.nondeterministic_seeded in getattr(x.target, "tags", ()) for x in backward
+        )
+        # A kernel takes the gradient of an unused result to add nothing, as torch's formulas do.
+        if python.has_custom_backward and (len(results) > 1 or is_random):
+            raise Untraceable(
+                "its custom autograd Function draws random numbers in backward, or is behind one "
+                "of several results. Apply that Function outside"
+            )
+        operands = (x.meta.get("val") for node in backward for x in node.all_input_nodes)
+        read = {_memory(each) for each in operands if isinstance(each, torch.Tensor)}
+        owners = [*((each, each.fake) for each in arguments), *enumerate(self._results)]
+        self.saved_in_eager = {owner for owner, tensor in owners if _memory(tensor) in read}
+        return found
 
     def _functionalize(self) -> None:
         """Leaves no op in place, but for a `copy_` to each argument that is updated."""
-        updates = filter(is_in_place, self.module.graph.nodes)
+        updates = list(filter(is_in_place, self.module.graph.nodes))
         if any(_overlaps_in_part(self.inputs.sizes, each) for each in updates):
             raise Untraceable("it updates a tensor from another that overlaps it")
+        if not all(map(_is_through_plain_views, updates)):
+            raise Untraceable("it updates a view from `unfold` or `expand`. Do that outside it")
         interpreter, old = fx.Interpreter(self.module), list(self.inputs.roles)
 
         def run(*inputs: Any) -> Any:
             return interpreter.run(*inputs, enable_io_processing=False)
 
         with torch.no_grad(), torch._C._DisableAutocast():
-            self.module = make_fx(torch.func.functionalize(run))(*(x.meta["val"] for x in old))
+            self.module = record_graph(torch.func.functionalize(run), [x.meta["val"] for x in old])
         new = self.module.graph.find_nodes(op="placeholder")
         self.inputs.roles = dict(zip(new, self.inputs.roles.values(), strict=True))
-
-    def _guard_reach(self) -> None:
-        script, (function, values, *_) = self.inputs.script, self._call
-        # These checks come first, since arithmetic among floats may take a reached tensor's sizes.
-        later, script.checks = script.checks, {}
-        script.define(as_tuple(f"a{place}" for place in range(len(values))), "values")
-        found = guards.Reached(script, self._ran)
-        asks_type = "type" in found.builtins
-        if asks_type and {"Tensor", "Parameter"} & found.names:
-            raise Untraceable("it may ask for a tensor's type. Use isinstance")
-        tests_numbers = "isinstance" in found.builtins and {"int", "float"} & found.builtins
-        pins = {"floats"} if asks_type and any(isinstance(x, float) for x in values) else set()
-        pins |= {"sizes"} if self._watching.reads_sizes and (asks_type or tests_numbers) else set()
-        if not pins <= self._pins:
-            raise MustPin(pins)
-        roots = {
-            f"a{at}": x for at, x in enumerate(values) if not isinstance(x, torch.Tensor | float)
-        }
-        found.guard({script.constant(function): function, **roots})
-        self.inputs.varying |= found.has_floats
-        self._bind_reached({each: found.tensors[id(each.real)] for each in self._reached.values()})
-        given = [each for each in self.inputs.arguments.values() if not each.is_reached]
-        for each in given if found.is_dynamic else ():
-            if not found.strings.isdisjoint(vars(each.real)):
-                raise Untraceable("it reads an attribute of a tensor. Pass that as an argument")
-            script.require(f"{script.constant(found.strings)}.isdisjoint(vars({each.variable}))")
-        for each in self.inputs.arguments.values() if "Parameter" in found.names else ():
-            script.require(f"type({each.variable}) is {script.constant(type(each.real))}")
-        script.checks |= later
-
-    def _bind_reached(self, paths: dict[Argument, list[str]]) -> None:
-        script = self.inputs.script
-        if not all(paths.values()):
-            raise Untraceable(
-                "it uses a tensor that cannot be found again. Pass that as an argument"
-            )
-        pairs = as_tuple(f"({script.constant(each)}, {own[0]})" for each, own in paths.items())
-        self.find_reached = script.function(["values"], [f"return {pairs}"])
-        for each, own in paths.items():
-            if each.is_reached:
-                each.name = own[0].rpartition(".")[2] if own[0][-1] != "]" else "reached"
-                script.define(each.variable, own[0])
-            for path in own[each.is_reached :]:
-                script.require(f"{path} is {each.variable}")
-        if reached := [each for each in paths if each.is_reached]:
-            key, reason = core.signature((*self._call.values, *(each.real for each in reached)))
-            if key is None:
-                raise Untraceable(reason or "")
-            everything = f"(*values, {', '.join(each.variable for each in reached)})"
-            script.define("key, more", f"{script.constant(core.signature)}({everything})")
-            script.require(f"key == {key!r}")
-            self.inputs.bind_sizes("more[len(sizes) :]")
 
 
 def is_in_place(node: fx.Node) -> bool:
@@ -298,14 +270,6 @@ def _nodes_under(tensors: Sequence[torch.Tensor]) -> Iterator[Any]:
     return post_order(last, lambda node: (each for each, _ in node.next_functions if each))
 
 
-def _has_custom_backward(results: list[torch.Tensor], leaves: list[torch.Tensor]) -> bool:
-    """`Function.apply` may also have taken a tensor without our seeing it."""
-    nodes = list(_nodes_under(results))
-    if any(hasattr(x, "variable") and all(x.variable is not y for y in leaves) for x in nodes):
-        raise Untraceable("it differentiates a tensor from elsewhere. Pass that as an argument")
-    return any(hasattr(node, "_forward_cls") for node in nodes)
-
-
 def _can_be_taken_again(view: torch.Tensor, base: torch.Tensor) -> bool:
     """Whether `as_strided` gives the view's gradient."""
     if view is base or not view.requires_grad:
@@ -314,6 +278,26 @@ def _can_be_taken_again(view: torch.Tensor, base: torch.Tensor) -> bool:
         return False
     between = set(_nodes_under([view])).difference(_nodes_under([base]))
     return not any(hasattr(node, "_forward_cls") for node in between)
+
+
+def _is_through_plain_views(update: fx.Node) -> bool:
+    """Whether torch can turn an update of this view into one of its base.
+
+    It gets that wrong for views that skip or repeat elements, as `unfold` and `expand` do.
+    """
+    nodes = update.all_input_nodes[:1] + [x for x in [update.kwargs.get("out")] if x]
+    while nodes:
+        node: Any = nodes.pop()
+        is_view = getattr(node.target, "is_view", False)
+        if is_view and node.target.overloadpacket.__name__ not in _PLAIN_VIEWS:
+            return False
+        if is_view or is_in_place(node) or node.target is operator.getitem:
+            nodes.append(node.all_input_nodes[0])
+    return True
+
+
+def _memory(tensor: torch.Tensor) -> int:
+    return tensor.untyped_storage()._cdata
 
 
 def _overlaps_in_part(sizes: Sizes, update: fx.Node) -> bool:

@@ -1,15 +1,13 @@
-"""Gradients from the plain function, run again, for where kernels cannot serve: higher orders."""
+"""Gradients from torch's own ops, run again, for where kernels cannot serve: higher orders."""
 
-import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from npu_ops._fuse.capture.fake_inputs import Argument
-from npu_ops._fuse.capture.tracing import Invocation, Swapping, TracedFunction
-from npu_ops._fuse.python_source import MISS, as_tuple
+from npu_ops._fuse.capture.replay import replay
+from npu_ops._fuse.capture.tracing import Invocation, TracedFunction
 from npu_ops._fuse.symbolic_sizes import Sizes, expression
-from torch.utils._pytree import tree_leaves
 
 
 class PlainGradients:
@@ -21,75 +19,50 @@ class PlainGradients:
         saved: Sequence[Argument],
         is_random: bool,
     ) -> None:
-        self._name, self._traced, self._saved, self._is_random = name, traced, saved, is_random
-        self._call = call._replace(values=())
+        self._traced, self._saved, self._is_random = traced, saved, is_random
         self._arguments = list(traced.inputs.arguments.values())
-        self._places = [traced.inputs.arguments.get(id(value)) for value in call.values]
-        self._autocast = torch.is_autocast_enabled("npu"), torch.get_autocast_dtype("npu")
-        self._device = next(each.fake.device for each in self._arguments if not each.fake.is_cpu)
+        devices = [each.fake.device for each in self._arguments if not each.fake.is_cpu]
+        self._devices = devices[:1]
 
     def context(self) -> str:
-        """Code for what `run` needs of a forward call: its other values, and any random state."""
-        others = ["None" if place else f"a{at}" for at, place in enumerate(self._places)]
-        state = f"{self._traced.inputs.script.constant(self._random_state)}()"
-        return as_tuple([*others, *[state] * self._is_random])
+        """Code for what `run` needs of a forward call, which is any random state."""
+        states = f"{self._traced.inputs.script.constant(self._random_states)}()"
+        return states if self._is_random else "None"
 
-    def _random_state(self) -> tuple[torch.Tensor, torch.Tensor]:
-        return torch.get_rng_state(), torch.get_device_module("npu").get_rng_state(self._device)
-
-    @contextlib.contextmanager
-    def _as_before(self, states: Sequence[Any]) -> Iterator[None]:
-        enabled, dtype = self._autocast
-        with (
-            torch.random.fork_rng([self._device], enabled=bool(states), device_type="npu"),
-            torch.autocast("npu", dtype, enabled),
-            torch.enable_grad(),
-        ):
-            for on_cpu, on_npu in states:
-                torch.set_rng_state(on_cpu)
-                torch.get_device_module("npu").set_rng_state(on_npu, self._device)
-            yield
+    def _random_states(self) -> list[torch.Tensor]:
+        return [
+            torch.get_rng_state(),
+            *map(torch.get_device_module("npu").get_rng_state, self._devices),
+        ]
 
     def run(
         self,
         sizes: Sizes,
-        context: Sequence[Any],
+        random_states: Sequence[torch.Tensor] | None,
         saved: Sequence[torch.Tensor],
         upstream: Sequence[torch.Tensor | None],
         wanted: Sequence[bool],
     ) -> list[torch.Tensor | None]:
-        higher_order, kept = torch.is_grad_enabled(), dict(zip(self._saved, saved, strict=False))
-        with self._as_before(context[len(self._places) :]):
-            tensors = {x: _stand_in(sizes, x.fake, kept.get(x)) for x in self._arguments}
-            results = self._results(tensors, context)
-        indexes = [role for role in self._traced.inputs.roles.values() if isinstance(role, int)]
+        traced, kept = self._traced, dict(zip(self._saved, saved, strict=False))
+        with torch.enable_grad():
+            real = {id(x.fake): _stand_in(sizes, x.fake, kept.get(x)) for x in self._arguments}
+        leaves = [real[id(each.fake)] for each in self._arguments if each.fake.requires_grad]
+        with torch.random.fork_rng(self._devices, bool(random_states), device_type="npu"):
+            if random_states:
+                torch.set_rng_state(random_states[0])
+                for state, device in zip(random_states[1:], self._devices, strict=True):
+                    torch.get_device_module("npu").set_rng_state(state, device)
+            replay(traced.calls, sizes, real)
+        indexes = [role for role in traced.inputs.roles.values() if isinstance(role, int)]
         given = {at: grad for at, grad in zip(indexes, upstream, strict=True) if grad is not None}
         found = torch.autograd.grad(
-            [results[at] for at in given],
-            [tensors[each] for each in self._arguments if each.fake.requires_grad],
+            [real[id(traced.fake_results[at])] for at in given],
+            leaves,
             list(given.values()),
-            create_graph=higher_order,
+            create_graph=torch.is_grad_enabled(),
             allow_unused=True,
         )
         return [each if want else None for each, want in zip(found, wanted, strict=True)]
-
-    def _results(self, tensors: dict[Argument, Any], context: Sequence[Any]) -> dict[Any, Any]:
-        pairs = zip(self._places, context, strict=False)
-        values = tuple(tensors[place] if place else other for place, other in pairs)
-        reached = self._traced.find_reached(values)
-        if reached is MISS:
-            raise RuntimeError(
-                f"{self._name}: a value that it reads has changed since it was called, and this "
-                "gradient needs it. Pass that value as an argument"
-            )
-        swaps = {id(real): tensors[argument] for argument, real in reached}
-        with Swapping(lambda value: swaps.get(id(value), value)):
-            leaves = tree_leaves(self._call.run(values))
-        return {
-            returned.source: leaf if returned.view is None else leaf._base
-            for returned, leaf in zip(self._traced.returned, leaves, strict=True)
-            if returned
-        }
 
 
 def _stand_in(sizes: Sizes, fake: torch.Tensor, saved: torch.Tensor | None) -> torch.Tensor:

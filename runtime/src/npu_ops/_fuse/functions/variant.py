@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 from npu_ops._fuse.capture.fake_inputs import Argument
-from npu_ops._fuse.capture.tracing import Invocation, MustPin, Returned, TracedFunction, isolated
+from npu_ops._fuse.capture.tracing import Invocation, Returned, TracedFunction, isolated
 from npu_ops._fuse.codegen import kernel_cache, kernel_source, rendering
 from npu_ops._fuse.codegen.program import Program
 from npu_ops._fuse.driver import Driver
@@ -22,28 +22,27 @@ from torch.utils._pytree import tree_leaves, tree_structure, tree_unflatten
 
 def trace(name: str, call: Invocation, on_host: bool = kernel_cache.ON_HOST) -> "Variant":
     """If torch cannot take the floats as symbols, they are pinned. Raises Untraceable."""
-    key, reason = core.signature(tuple(call.values))
-    if key is None:
-        raise Untraceable(reason or "none of its tensors is on the npu")
-    has_floats = any(isinstance(each, float) for each in call.values)
-    pins: set[str] = set()
-    while True:
-        try:
-            with LOCK, isolated() as in_inference_mode:
-                return Variant(name, call, TracedFunction(call, pins), in_inference_mode, on_host)
-        except Exception as error:
-            failure = error
-        more = failure.pins if isinstance(failure, MustPin) else {"floats"} if has_floats else pins
-        if more <= pins:
-            break
-        pins |= more
-    if isinstance(failure, Untraceable):
-        raise failure
-    said = str(failure).strip().partition("\n")[0][:200]
-    raise Untraceable(
-        f"torch cannot trace it ({type(failure).__name__}: {said}). Move outside it whatever "
-        "reads a tensor's values, such as `.item()`, an `if` on a tensor or indexing by a mask"
-    ) from failure
+    try:
+        return _trace(name, call, on_host, pins_floats=False)
+    except Untraceable:
+        if not any(isinstance(each, float) for each in call.values):
+            raise
+    return _trace(name, call, on_host, pins_floats=True)
+
+
+def _trace(name: str, call: Invocation, on_host: bool, pins_floats: bool) -> "Variant":
+    traced = None
+    try:
+        with LOCK, isolated() as in_inference_mode:
+            traced = TracedFunction(call, pins_floats)
+            return Variant(name, call, traced, in_inference_mode, on_host)
+    except Untraceable as error:
+        if traced:
+            error.holds_while = traced.guards.same_path()
+        raise
+    except Exception as error:
+        said = str(error).strip().partition("\n")[0][:200]
+        raise Untraceable(f"torch cannot trace it ({type(error).__name__}: {said})") from error
 
 
 class Variant:

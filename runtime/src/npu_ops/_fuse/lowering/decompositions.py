@@ -3,12 +3,12 @@
 from typing import Any
 
 import torch
+from npu_ops._fuse.capture.recording import record_graph
 from npu_ops._fuse.graph.values import Unfusable
 from npu_ops._fuse.lowering.fx_nodes import example, name_of
 from torch import fx
 from torch._decomp import decomposition_table
 from torch._dispatch.python import enable_python_dispatcher
-from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils._pytree import tree_flatten, tree_map, tree_unflatten
 
 NO_STEP = "no kernel has such a step"
@@ -54,7 +54,9 @@ def _trace(node: fx.Node) -> fx.Graph | str:
 
     try:
         with torch._guards.detect_fake_mode(inputs), enable_python_dispatcher(), torch.no_grad():  # type: ignore[union-attr]
-            module = make_fx(decomposed)(*(x.detach() if torch.is_tensor(x) else x for x in inputs))
+            module = record_graph(
+                decomposed, [x.detach() if torch.is_tensor(x) else x for x in inputs]
+            )
     except Exception as error:
         return f"torch cannot decompose it: {type(error).__name__}"
     module.graph.eliminate_dead_code()
