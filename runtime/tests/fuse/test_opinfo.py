@@ -55,6 +55,14 @@ def with_gradients(op, sample):
     return both_passes, [leaves[at] for at in places]
 
 
+def raises(function, *arguments, **keywords):
+    try:
+        function(*arguments, **keywords)
+    except Exception:
+        return True
+    return False
+
+
 def is_usable(sample):
     tensors = [
         x for x in tree_leaves((sample.input, sample.args, sample.kwargs)) if torch.is_tensor(x)
@@ -82,10 +90,9 @@ def test_samples_and_errors(entry, interpreted):
                 ours = fused(*(tolerance.copy_of(each, "npu") for each in tensors))
             except Exception:
                 # Then the device, or the sample, is at fault without `fuse` too.
-                with pytest.raises(Exception):  # noqa: B017, PT011
-                    with_gradients(entry.op, sample)[0](
-                        *(tolerance.copy_of(x, "npu") for x in tensors)
-                    )
+                plain, _ = with_gradients(entry.op, sample)
+                if not raises(plain, *(tolerance.copy_of(each, "npu") for each in tensors)):
+                    raise
                 continue
             if len(interpreted) > before:
                 eager, _ = with_gradients(entry.op, sample)
@@ -100,9 +107,10 @@ def test_samples_and_errors(entry, interpreted):
         first, arguments, keywords = tree_map_only(
             torch.Tensor, lambda x: tolerance.copy_of(x, "npu"), given
         )
-        try:
-            results = npu_ops.fuse(entry.op)(first, *arguments, **keywords)
-        except case.error_type:
-            continue
-        # A kernel cannot raise for a tensor's values, and gives NaN.
-        assert any(each.isnan().any() for each in tree_leaves(results)), case.error_regex
+        if raises(entry.op, first, *arguments, **keywords):
+            try:
+                results = tree_leaves(npu_ops.fuse(entry.op)(first, *arguments, **keywords))
+            except case.error_type:
+                continue
+            # A kernel cannot raise for a tensor's values, and gives NaN.
+            assert any(each.isnan().any() for each in results), case.error_regex

@@ -8,24 +8,39 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-ROWS, WIDTH = 1024, 4096
+WIDTH, CLASSES = 4096, 151_936
 
 
 class Formula(NamedTuple):
     function: Callable[..., Any]
     operands: str
-    """A word for each tensor, from `SHAPES`. A star marks one that needs no gradient."""
+    """A word for each tensor, from `shapes`. A star marks one that needs no gradient."""
     numbers: tuple[float, ...] = ()
 
+    @property
+    def is_vocabulary_loss(self) -> bool:
+        return "logits" in self.operands
 
-# The largest have 2^22 elements.
-SHAPES = {
-    "full": (ROWS, WIDTH),
-    "row": (WIDTH,),
-    "heads": (ROWS, 32, WIDTH // 32),
-    "angles": (ROWS, 1, WIDTH // 32),
-    "boxes": (ROWS * WIDTH // 4, 4),
-}
+
+def shapes(tokens: int, predictions: int) -> dict[str, tuple[int, ...]]:
+    return {
+        "full": (tokens, WIDTH),
+        "row": (WIDTH,),
+        "heads": (tokens, 32, WIDTH // 32),
+        "angles": (tokens, 1, WIDTH // 32),
+        "boxes": (tokens * WIDTH // 4, 4),
+        "batch": (4, tokens // 4, WIDTH),
+        "condition": (4, 1, WIDTH),
+        "scores": (tokens // 256, 1024, 1024),
+        "image": (tokens // 512, 512, 64, 64),
+        "channels": (512,),
+        "logits": (predictions, CLASSES),
+        "labels": (predictions,),
+    }
+
+
+# The largest measured tensors have about 2^22 elements. The modelled ones are a trainer's.
+MEASURED, MODELLED = shapes(1024, 28), shapes(4096, 4096)
 
 
 def swiglu(gate: Tensor, value: Tensor) -> Tensor:
@@ -117,6 +132,63 @@ def lion(weight: Tensor, grad: Tensor, mean: Tensor, rate: float) -> None:
     mean.mul_(0.99).add_(grad, alpha=0.01)
 
 
+def residual_rms_norm(
+    x: Tensor, residual: Tensor, weight: Tensor, eps: float
+) -> tuple[Tensor, Tensor]:
+    total = x + residual
+    return rms_norm(total, weight, eps), total
+
+
+def layer_norm(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    return F.layer_norm(x, x.shape[-1:], weight, bias)
+
+
+def adaptive_layer_norm(x: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
+    return F.layer_norm(x, x.shape[-1:], eps=1e-6) * (1 + scale) + shift
+
+
+def gated_residual(x: Tensor, branch: Tensor, gate: Tensor) -> Tensor:
+    return x + gate * branch
+
+
+def group_norm_silu(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    return F.silu(F.group_norm(x, 32, weight, bias))
+
+
+def scaled_softmax(scores: Tensor, scale: float) -> Tensor:
+    return (scores * scale).softmax(-1, dtype=torch.float32).to(scores.dtype)
+
+
+def quantise(x: Tensor) -> tuple[Tensor, Tensor]:
+    wide = x.float()
+    scale = wide.abs().amax(-1, keepdim=True).clamp(min=1e-12) / 127
+    return (wide / scale).round().clamp(-128, 127).to(torch.int8), scale
+
+
+def grpo(new: Tensor, old: Tensor, reference: Tensor, advantage: Tensor, eps: float) -> Tensor:
+    ratio, gap = (new - old).exp(), reference - new
+    gain = torch.minimum(ratio * advantage, ratio.clamp(1 - eps, 1 + eps) * advantage)
+    return 0.04 * (gap.exp() - gap - 1) - gain
+
+
+def cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
+    return F.cross_entropy(logits.float(), labels)
+
+
+def log_probabilities(logits: Tensor, labels: Tensor, temperature: float) -> Tensor:
+    return (logits.float() / temperature).log_softmax(-1).gather(-1, labels[:, None])
+
+
+def entropy(logits: Tensor) -> Tensor:
+    wide = logits.float()
+    return wide.logsumexp(-1) - (wide.softmax(-1) * wide).sum(-1)
+
+
+def distillation(student: Tensor, teacher: Tensor) -> Tensor:
+    ours, theirs = student.float().log_softmax(-1), teacher.float().log_softmax(-1)
+    return (theirs.exp() * (theirs - ours)).sum(-1)
+
+
 CORPUS = [
     Formula(swiglu, "full full"),
     Formula(packed_swiglu, "full row"),
@@ -134,4 +206,16 @@ CORPUS = [
     Formula(iou_loss, "boxes *boxes", (1e-6,)),
     Formula(adamw, "*full *full *full *full", (1e-3, 10.0)),
     Formula(lion, "*full *full *full", (1e-4,)),
+    Formula(residual_rms_norm, "full full row", (1e-6,)),
+    Formula(layer_norm, "full row row"),
+    Formula(adaptive_layer_norm, "batch condition condition"),
+    Formula(gated_residual, "batch batch condition"),
+    Formula(group_norm_silu, "image channels channels"),
+    Formula(scaled_softmax, "scores", (0.125,)),
+    Formula(quantise, "*full"),
+    Formula(grpo, "full *full *full *full", (0.2,)),
+    Formula(cross_entropy, "logits *labels"),
+    Formula(log_probabilities, "logits *labels", (0.7,)),
+    Formula(entropy, "logits"),
+    Formula(distillation, "logits *logits"),
 ]

@@ -7,15 +7,17 @@ import statistics
 import subprocess
 import sys
 import tempfile
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import npu_ops
 import torch
+from torch.utils._pytree import tree_leaves
 
 from _npu_ops_cli.bench import timing
 from _npu_ops_cli.bench.contenders import COMPILED, EAGER, OURS, STOCK, Call
-from _npu_ops_cli.bench.corpus import CORPUS, SHAPES, Formula
+from _npu_ops_cli.bench.corpus import CLASSES, CORPUS, MEASURED, MODELLED, Formula
 
 GROUP = "fuse"
 
@@ -31,58 +33,59 @@ print(time.perf_counter() - start)
 """
 
 
-def _operands(formula: Formula, device: str, dtype: torch.dtype = torch.float32) -> list[Any]:
+def operands(formula: Formula, device: str, dtype: torch.dtype) -> list[Any]:
+    """On the device `meta` they have a trainer's sizes."""
     torch.manual_seed(0)
     draw = torch.rand if formula.function.__name__ in _POSITIVE else torch.randn
-    tensors = [
-        draw(SHAPES[word.lstrip("*")]).to(device, dtype).requires_grad_(word[0] != "*")
-        for word in formula.operands.split()
-    ]
-    return [*tensors, *formula.numbers]
+    sizes, where = (MODELLED, "meta") if device == "meta" else (MEASURED, "cpu")
+
+    def tensor(word: str) -> torch.Tensor:
+        shape = sizes[word.lstrip("*")]
+        if word == "*labels":
+            return torch.randint(CLASSES, shape, device=where).to(device)
+        return draw(shape, device=where).to(device, dtype).requires_grad_(word[0] != "*")
+
+    return [*map(tensor, formula.operands.split()), *formula.numbers]
 
 
-def _step(function: Callable[..., Any], operands: list[Any]) -> tuple[Call, list[Any]]:
+def both_passes(function: Callable[..., Any], given: list[Any]) -> tuple[Call, list[Any]]:
     """A call that runs both passes, and what its first run gave."""
-    inputs = [each for each in operands if getattr(each, "requires_grad", False)]
-    result = function(*operands)
-    if result is None:
-        return functools.partial(function, *operands), [
-            x.clone() for x in operands if torch.is_tensor(x)
-        ]
-    grad = torch.full_like(result, 0.5)
-    first = [result.detach(), *torch.autograd.grad(result, inputs, grad)]
-    return lambda: torch.autograd.grad(function(*operands), inputs, grad), first
+    inputs = [each for each in given if getattr(each, "requires_grad", False)]
+    results = tree_leaves(function(*given))
+    if not inputs:
+        tensors = [each for each in (*results, *given) if torch.is_tensor(each)]
+        return functools.partial(function, *given), [each.clone() for each in tensors]
+    grads = [torch.rand(each.shape).to(each) for each in results]
+    first = [*(each.detach() for each in results), *torch.autograd.grad(results, inputs, grads)]
+    return lambda: torch.autograd.grad(function(*given), inputs, grads), first
 
 
-def _modelled(fused: Any, operands: list[Any]) -> float:
-    """The time op by op over ours, for both passes."""
-    report = npu_ops.estimate(fused, *operands)
-    ours, theirs = (x.forward_us + x.backward_us for x in (report.fused, report.unfused))
-    return theirs / ours
+def _check(actual: list[torch.Tensor], expected: list[torch.Tensor]) -> None:
+    """Only against a gross error. The tests bound each element's."""
+    for ours, theirs in zip(actual, expected, strict=True):
+        error, size = (ours.cpu().double() - theirs.double()).norm(), theirs.double().norm()
+        if not error <= size * (0.1 if theirs.itemsize < 4 else 2e-3):
+            raise AssertionError(f"a fused result is off by {error / size:.1%}")
 
 
-def _measure(formula: Formula) -> timing.Result:
+def _measure(formula: Formula, dtype: torch.dtype) -> timing.Result:
     plain, fused = formula.function, npu_ops.fuse(formula.function)
     with npu_ops.trace(strict=True):
-        ours, actual = _step(fused, _operands(formula, "npu"))
-    eager, expected = _step(plain, _operands(formula, "cpu"))
-    torch.testing.assert_close(actual, expected, rtol=2e-3, atol=2e-3, check_device=False)
+        ours, actual = both_passes(fused, operands(formula, "npu", dtype))
+    eager, expected = both_passes(plain, operands(formula, "cpu", dtype))
+    _check(actual, expected)
     if npu_ops.backend() == "host":
-        calls = {
-            OURS: ours,
-            EAGER: eager,
-            COMPILED: _step(torch.compile(plain), _operands(formula, "cpu"))[0],
-        }
+        compiled = both_passes(torch.compile(plain, dynamic=False), operands(formula, "cpu", dtype))
+        calls = {OURS: ours, EAGER: eager, COMPILED: compiled[0]}
     else:
-        calls = {OURS: ours, STOCK: _step(plain, _operands(formula, "npu"))[0]}
-    result = timing.compare(
-        calls, list(calls)[1:2], GROUP, plain.__name__, "fused, both passes", 2**22, None
-    )
-    modelled = {
-        name: _modelled(fused, _operands(formula, "npu", getattr(torch, name)))
-        for name in ("float32", "bfloat16")
-    }
-    return dataclasses.replace(result, modelled_gains=modelled)
+        calls = {OURS: ours, STOCK: both_passes(plain, operands(formula, "npu", dtype))[0]}
+    name = str(dtype).removeprefix("torch.")
+    label = f"both passes, {name}"
+    result = timing.compare(calls, list(calls)[1:2], GROUP, plain.__name__, label, 2**22, None)
+    report = npu_ops.estimate(fused, *operands(formula, "meta", dtype))
+    fast, slow = (each.forward_us + each.backward_us for each in (report.fused, report.unfused))
+    memory = report.fused.peak_bytes / max(report.unfused.peak_bytes, 1)
+    return dataclasses.replace(result, modelled_gains={name: slow / fast}, modelled_memory=memory)
 
 
 def _measure_small_call() -> timing.Result:
@@ -129,24 +132,25 @@ def _measure_first_call(cached: bool) -> timing.Result:
 
 def plan() -> list[Callable[[], timing.Result]]:
     measures: list[Callable[[], timing.Result]]
-    measures = [functools.partial(_measure, formula) for formula in CORPUS]
+    dtypes = torch.float32, torch.bfloat16
+    measures = [functools.partial(_measure, each, dtype) for dtype in dtypes for each in CORPUS]
     if npu_ops.backend() == "host":
         measures.append(_measure_small_call)
         measures += [functools.partial(_measure_first_call, cached) for cached in (False, True)]
     return measures
 
 
-def gains(result: timing.Result) -> dict[str, float]:
-    """By what they are against."""
-    measured = {name: taken / result.seconds[OURS] for name, taken in result.seconds.items()}
-    del measured[OURS]
-    card = "op by op on a 910B2 in {}, modelled"
-    return measured | {card.format(name): gain for name, gain in result.modelled_gains.items()}
-
-
 def summary(results: list[timing.Result]) -> Iterator[str]:
-    rows = [gains(result) for result in results if result.modelled_gains]
-    for name in rows[0] if rows else ():
-        own = [row[name] for row in rows]
+    losses = {each.function.__name__ for each in CORPUS if each.is_vocabulary_loss}
+    gains: dict[str, list[float]] = defaultdict(list)
+    for result in results:
+        for dtype, modelled in result.modelled_gains.items():
+            for name in result.seconds.keys() - {OURS}:
+                gains[f"{name} in {dtype}"].append(result.seconds[name] / result.seconds[OURS])
+            card = f"op by op on a 910B2 in {dtype}, modelled"
+            gains[card].append(modelled)
+            if result.op in losses:
+                gains[f"{card}, for the vocabulary losses"].append(modelled)
+    for name, own in sorted(gains.items()):
         mean = statistics.geometric_mean(own)
         yield f"fuse: {mean:.2f}x (geometric mean), {min(own):.2f}x at least, against {name}"

@@ -45,12 +45,14 @@ def line(result: Result) -> str:
         if name not in (OURS, result.baseline):
             notes.append(f"{name} {seconds / result.seconds[OURS]:.2f}x")
     notes += [f"{name} modelled {gain:.2f}x" for name, gain in result.modelled_gains.items()]
+    if result.modelled_memory is not None:
+        notes.append(f"in {result.modelled_memory:.2f} of the memory")
     if result.peak_memory is not None:
         notes.append(f"peak memory {result.peak_memory:.2f}x")
     if not result.stable:
         notes.append("unstable baseline")
     return (
-        f"{result.op:<14}{result.label:<27}{result.seconds[OURS] * 1e6:>10.1f} us "
+        f"{result.op:<20}{result.label:<27}{result.seconds[OURS] * 1e6:>10.1f} us "
         f"{result.ratio:>6.2f}x ({low:.2f}-{high:.2f}) {result.baseline:<16} {', '.join(notes)}"
     ).rstrip()
 

@@ -39,6 +39,8 @@ class Result:
     """With backward: over the bytes of the operands, the result and all the gradients."""
     modelled_gains: dict[str, float] = field(default_factory=dict)
     """For a fused formula, by dtype: its time op by op on a card, over ours."""
+    modelled_memory: float | None = None
+    """For a fused formula: its peak of memory on a card, over that of its ops one by one."""
     predicted_seconds: float | None = None
     """On a card: the model's time for our kernels from a cold L2, without the host's share."""
 

@@ -8,6 +8,7 @@ import sympy
 import torch
 from npu_ops._fuse.capture.tracing import is_in_place
 from npu_ops._fuse.driver import Driver
+from npu_ops._fuse.graph.buffers import Call
 from npu_ops._fuse.graph.values import Reduction, Value, values_under
 from npu_ops._fuse.lowering.dispatch import is_fill
 from npu_ops._fuse.lowering.fx_nodes import CASTS, example, has_effect, is_view, name_of
@@ -143,6 +144,9 @@ class _Graph:
                 message = f"npu_ops: a graph runs unfused, because {reason}."
                 warnings.warn(message, RuntimeWarning, stacklevel=2)
                 return False
+            for task in program.schedule.tasks:
+                if isinstance(task, Call):
+                    task.reason = None  # a model is expected to have ops that no kernel does
             given = {reader.buffer(node): f"a{at}" for at, node in enumerate(self._placeholders)}
             lines = program.lines(given, results)
 

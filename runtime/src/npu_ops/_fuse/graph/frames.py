@@ -4,10 +4,11 @@ In a row kernel the last axes of the space are the row. A reduction along exactl
 computed inside the launch. Any other reduction has to be in memory before the launch.
 """
 
+import math
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from npu_ops._fuse.graph import stores, value_types, views
+from npu_ops._fuse.graph import ops, stores, value_types, views
 from npu_ops._fuse.graph.buffers import Ramp
 from npu_ops._fuse.graph.stores import Write
 from npu_ops._fuse.graph.values import (
@@ -20,7 +21,7 @@ from npu_ops._fuse.graph.values import (
     values_under,
 )
 from npu_ops._fuse.graph.windows import Window, dense_strides, long_axes, numbered
-from npu_ops._fuse.symbolic_sizes import Shape, Sizes
+from npu_ops._fuse.symbolic_sizes import ONE, ZERO, Shape, Sizes, expression
 
 
 class Blocked(Exception):
@@ -105,6 +106,30 @@ class Frame(NamedTuple):
             elif not per_row and len(stored_along) < self.row_axes:
                 return None
         return Write(value, self.space, placed.window)
+
+    def parts_of(self, write: Write, launch_cycles: int) -> list[Write]:
+        """A write of another shape as writes over this space, if there is a cheap way."""
+        sizes, space = self.sizes, self.space
+        if self.row_axes or not space:
+            return []
+        if write.value is ops.as_tensor(0) and 0 < len(write.space) < len(space):
+            # The zeros beside a gradient that is summed can be sums of zeros.
+            fits = sizes.same_shape(write.space, space[-len(write.space) :])
+            is_cheap = fits and sizes.less(expression(math.prod(space)), expression(launch_cycles))
+            return [write._replace(space=space)] if is_cheap else []
+        axes, half = long_axes(write.space), space[-1]
+        if sizes.same_shape(write.space, (*space[:-1], 2 * half)):
+            windows = [views.part_window(axes, -1, start, ONE, half) for start in (ZERO, half)]
+        elif sizes.same_shape(write.space, (*space, expression(2))):
+            moves = Window.ordering(axes[:-1]).moves
+            windows = [Window.of({-1: start}, moves) for start in (ZERO, ONE)]
+        else:
+            return []
+        return (
+            [write.through(sizes, each, space) for each in windows]
+            if -1 in write.window.axes
+            else []
+        )
 
     def _inline(self, root: Value, recall: Callable[[Value, Shape], Value]) -> Value:
         """With each reduction's terms over this space."""

@@ -128,7 +128,8 @@ class Schedule:
             if not self._join(draft, other)
         ]
         for other in left_out:
-            self._join_reductions(draft, other.write)
+            if not self._join_in_parts(draft, other):
+                self._join_reductions(draft, other.write)
         space = first.write.space
         written = [each.write.value for each in draft.outputs if each.write.space == space]
         for value in self._stored.worth_keeping(written, space, self._made_here):
@@ -207,6 +208,17 @@ class Schedule:
             return False
         draft.outputs.append(output)
         draft.reads |= output.reads
+        return True
+
+    def _join_in_parts(self, draft: _Draft, output: _Output) -> bool:
+        """A launch over one half of an axis can write both halves of an output that spans it."""
+        writes = draft.launch.frame.parts_of(self._as_launched(output), self._target.launch_cycles)
+        parts = [_Output(output.store, each, output.reads) for each in writes]
+        trial = _Draft(draft.launch, [*draft.outputs, output], set(draft.reads))
+        if output.store.into or not parts or not all(self._join(trial, each) for each in parts):
+            return False
+        draft.launch, draft.reads = trial.launch, trial.reads
+        draft.outputs.append(output)
         return True
 
     def _join_reductions(self, draft: _Draft, later: Write) -> None:

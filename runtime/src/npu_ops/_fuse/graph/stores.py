@@ -47,7 +47,7 @@ class Write(NamedTuple):
         return self.through(sizes, Window.ordering(axes), tuple(self.space[x] for x in axes))
 
     def through(self, sizes: Sizes, window: Window, space: Shape) -> "Write":
-        if len(space) == len(self.space) and window == Window.whole(space):
+        if window == Window.whole(self.space):
             return self._replace(space=space)
         return Write(views.view(sizes, self.value, window, {}), space, self.window.then(window))
 
