@@ -1,5 +1,5 @@
 // How a core's UB is divided, for z = hypot(x, y) with x of [16384, 64] in float16 and y of
-// [16384, 1] in float32, in slabs of 128 rows:
+// [16384, 1] in float32, in slabs of 128 lines:
 //
 //   in queue, twice    | x: 8,192 halves | y: 128 floats |
 //   out queue, twice   | z: 8,192 floats |
@@ -8,7 +8,7 @@
 // Each operand has a slot in a queue's buffer, which its copies use, and a route from there:
 // - z is float32 in lane order, so the compute stage writes its slot: kDirect.
 // - x is in lane order too, and is widened a tile at a time: kCast.
-// - y has one value for each row, so it is spread over a whole slab of lanes first: kHeld. That
+// - y has one value for each line, so it is spread over a whole slab of lanes first: kHeld. That
 //   passes through 128 blocks of "spare" floats, which borrow the temporaries' space.
 //
 // The queues and y's lanes take 129 KiB whatever the tile is. Of an A2's 184, that leaves too
@@ -68,7 +68,7 @@ Period ChoosePeriod(const Tiling& tiling, bool is_input, Repeats repeats) {
     if (k + 1 < tiling.slab_rank) {
       const int32_t pitch = tiling.axes[k + 1].pitch;
       const bool maskable =
-          is_input && k == 0 && pitch >= kRepeatLanes && RowsInStep(pitch) * pitch <= kWidestPitch;
+          is_input && k == 0 && pitch >= kRepeatLanes && LinesInStep(pitch) * pitch <= kWidestPitch;
       if (pitch % kBlockLanes != 0 && !maskable) continue;
       if (tiling.axes[tiling.slab_rank - 1].pitch % pitch != 0) continue;
     }
@@ -92,7 +92,7 @@ class Divider {
     const int widening = WideningScratch(input.dtype);
     helpers_ = std::max(helpers_, widening);
     masks_ = std::max<int>(masks_, widening > 0);
-    ramp_ = ramp_ || widening == 4;
+    ramp_ = ramp_ || widening == kMostWideningScratch;
 
     const Period period = passage.period =
         ChoosePeriod(tiling_, true, [&](int k) { return staging.pitch[k] == 0; });

@@ -13,7 +13,7 @@ constexpr Architecture kAtlasA2 = {
     .flushes_subnormals = false,
     .select_has_barriers = true,
     .bytes_per_second = 1.5e12,
-    .line_bytes = 512,
+    .best_alignment = 512,
     .copy_start_cycles = 12.5,
     .instruction_start_cycles = 22,
     .computes_in_registers = false,
@@ -31,7 +31,7 @@ constexpr Architecture kAscend950 = {
     .flushes_subnormals = true,
     .select_has_barriers = false,
     .bytes_per_second = 1.6e12,
-    .line_bytes = 32,
+    .best_alignment = 32,
     .copy_start_cycles = 30.5,
     .instruction_start_cycles = 35,
     .computes_in_registers = true,
@@ -43,8 +43,8 @@ constexpr Architecture kAscend950 = {
 
 // From CANN's platform files. The first that matches a name counts.
 constexpr Chip kChips[] = {
-    {kAtlasA2, "910B1", {"Ascend910B1", "Ascend910_939"}, 48, 1.85e9, 192 << 20},
     {kAtlasA2, "910B2", {"Ascend910B2", "Ascend910_938"}, 48, 1.8e9, 192 << 20},
+    {kAtlasA2, "910B1", {"Ascend910B1", "Ascend910_939"}, 48, 1.85e9, 192 << 20},
     {kAtlasA2, "910B3", {"Ascend910B3", "Ascend910_937"}, 40, 1.8e9, 192 << 20},
     {kAtlasA2, "910B4-1", {"Ascend910B4-1", "Ascend910_93"}, 40, 1.5e9, 168 << 20},
     {kAtlasA2, "910B4", {"Ascend910B4"}, 40, 1.5e9, 96 << 20},

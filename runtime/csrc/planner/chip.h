@@ -22,7 +22,7 @@ struct Architecture {
 
   // Fitted to Huawei's samples.
   double bytes_per_second;  // of long copies
-  int line_bytes;           // the alignment at which a copy runs best
+  int best_alignment;       // in bytes, at which a copy runs best
   double copy_start_cycles;
   int instruction_start_cycles;
   // If so, an instruction is a loop of loads and stores, which share two ports and meet in no bank.

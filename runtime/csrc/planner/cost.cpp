@@ -13,7 +13,7 @@ namespace {
 
 // Fitted to Huawei's measurements.
 constexpr int kPartialRepeatCycles = 16;
-constexpr double kReadWriteConflict = 1.75, kRowCycles = 0.5;
+constexpr double kReadWriteConflict = 1.75, kLineCycles = 0.5;
 
 // Huawei's theory. Compare's API starts a new instruction after so many repeats.
 constexpr int kGatheredPerCycle = 5, kCompareRepeats = 252;
@@ -156,23 +156,23 @@ Price PriceOfVector(const Chip& chip, const Instruction& instruction) {
   }
   // A loop of registers masks every repeat alike.
   const bool is_partial = bytes % kRepeat != 0 && !chip.computes_in_registers;
-  if (is_partial || opcode == NPU_OPS_OP_BLOCK_SUM) work += kPartialRepeatCycles;
+  if (is_partial || instruction.reduces_blocks()) work += kPartialRepeatCycles;
   const int issue =
       has_repeats || opcode == NPU_OPS_OP_GATHER ? kRepeatFormInstructions : kCountFormInstructions;
   return {opcode, starts * chip.instruction_start_cycles + int64_t(std::ceil(work)),
           issue * (instruction.selects() ? 2 : 1), false};
 }
 
-// A row that starts off its natural alignment drags in one more line, or one more of its own size.
-double CopyCycles(const Chip& chip, int64_t rows, int64_t row_bytes, uint64_t alignment,
+// A line that starts off its natural alignment drags in that many more bytes.
+double CopyCycles(const Chip& chip, int64_t lines, int64_t line_bytes, uint64_t alignment,
                   int cores) {
   const int64_t natural =
-      std::clamp<int64_t>(std::bit_floor(uint64_t(row_bytes)), kBlock, chip.line_bytes);
+      std::clamp<int64_t>(std::bit_floor(uint64_t(line_bytes)), kBlock, chip.best_alignment);
   const int64_t moved =
-      alignment % natural ? row_bytes + natural : CeilDiv(row_bytes, kBlock) * kBlock;
+      alignment % natural ? line_bytes + natural : CeilDiv(line_bytes, kBlock) * kBlock;
   const double bytes_per_cycle =
       std::min<double>(kCoreBytesPerCycle, chip.bytes_per_second / chip.hertz / cores);
-  return chip.copy_start_cycles + rows * (kRowCycles + moved / bytes_per_cycle);
+  return chip.copy_start_cycles + lines * (kLineCycles + moved / bytes_per_cycle);
 }
 
 }  // namespace
@@ -185,6 +185,10 @@ Price PriceOf(const Chip& chip, const Instruction& instruction) {
     return {opcode, kScalarWaitCycles, 0, true};
   }
   if (opcode == NPU_OPS_OP_GET_VALUE) return {opcode, kScalarReadCycles, 0, true};
+  if (opcode == NPU_OPS_OP_VISIT) {
+    const int64_t* counts = instruction.parameters;
+    return {opcode, 0, VisitInstructions(counts[0], counts[1], counts[2]), false};
+  }
   if (opcode != NPU_OPS_OP_ALL) return {opcode, 0, 0, false};
   const int64_t repeats = CeilDiv(instruction.count, 8 * kRepeat);  // as npu_ops/masks.h does it
   const int64_t cycles =
@@ -198,17 +202,37 @@ Bookkeeping::Bookkeeping(bool dense, int operands, int held, int rank)
       tile(40 + 45 * operands),
       copy(dense ? 45 : 65) {}
 
+Bookkeeping Bookkeeping::OfRows(int64_t slabs) {
+  Bookkeeping books;
+  books.core = 700;
+  books.slab = 100;
+  books.copy = 110;
+  books.slabs = slabs;
+  return books;
+}
+
+int VisitInstructions(int skipped, int executed, int words) {
+  return 150 + 8 * skipped + 30 * executed + 12 * words;
+}
+
 void Units::Count(double scalar_instructions) {
   scalar_cycles += scalar_instructions * kScalarInstructionCycles;
   scalar_end += scalar_instructions * kScalarInstructionCycles;
 }
 
 void Units::Issue(const Price& price) {
-  if (price.vector_cycles == 0) return;
   Count(price.scalar_instructions);
+  if (price.vector_cycles == 0) return;
   vector_cycles += price.vector_cycles;
   vector_end = end() + price.vector_cycles;
   if (price.stalls) scalar_end = vector_end;
+}
+
+double Units::Together(bool branches) const {
+  // Of the less busy unit's time: what a kernel that waits for its tests cannot hide, and otherwise
+  // enough to break ties.
+  const auto [less, more] = std::minmax(scalar_cycles, vector_cycles);
+  return more + less * (branches ? 0.3 : 0.05);
 }
 
 NpuOpsPort Pricer::port() {
@@ -227,10 +251,11 @@ NpuOpsPort Pricer::port() {
           }};
 }
 
-void Copies::Add(const Chip& chip, bool inwards, double times, int64_t rows, int64_t row_bytes,
+void Copies::Add(const Chip& chip, bool inwards, double times, int64_t lines, int64_t line_bytes,
                  uint64_t alignment) {
-  (inwards ? in_cycles : out_cycles) += times * CopyCycles(chip, rows, row_bytes, alignment, cores);
-  if (!inwards) to_l2_cycles += times * CopyCycles(chip, rows, row_bytes, alignment, 1);
+  (inwards ? in_cycles : out_cycles) +=
+      times * CopyCycles(chip, lines, line_bytes, alignment, cores);
+  if (!inwards) to_l2_cycles += times * CopyCycles(chip, lines, line_bytes, alignment, 1);
 }
 
 double Copies::Cycles(const Chip& chip, double cached_bytes, bool reads_bypass) const {

@@ -21,9 +21,15 @@ Price PriceOf(const Chip& chip, const Instruction& instruction);
 struct Bookkeeping {
   int core = 0, slab = 0, tile = 0, copy = 0;
 
+  int64_t slabs = 0;  // of the busiest core, or 0 if its queues tell
+
   Bookkeeping() = default;
   Bookkeeping(bool dense, int operands, int held, int rank);
+  static Bookkeeping OfRows(int64_t slabs);
 };
+
+// The same for a row kernel's visit to a slab, by its commands and the words of those it executes.
+int VisitInstructions(int skipped, int executed, int words);
 
 // A core's two units, given their data in time. The scalar unit runs ahead until a record stalls
 // it.
@@ -34,6 +40,8 @@ struct Units {
   void Count(double scalar_instructions);
   void Issue(const Price& price);
   double end() const { return std::max(scalar_end, vector_end); }
+  // An estimate of end(), from how long each unit is busy.
+  double Together(bool branches) const;
 };
 
 // Replays a compute stage without running it: set NpuOpsStage::port to port(), and read `units`.
@@ -53,9 +61,9 @@ struct Copies {
   double in_cycles = 0, out_cycles = 0;
   double to_l2_cycles = 0;  // the copies out again, if only the core held them back
 
-  // Every row starts in global memory on a multiple of `alignment`: pass any such number, as the
-  // address ORed with the rows' pitch.
-  void Add(const Chip& chip, bool inwards, double times, int64_t rows, int64_t row_bytes,
+  // Every line starts in global memory on a multiple of `alignment`: pass any such number, as the
+  // address ORed with the lines' pitch.
+  void Add(const Chip& chip, bool inwards, double times, int64_t lines, int64_t line_bytes,
            uint64_t alignment);
 
   // `cached_bytes` is what the whole step moves through L2. What L2 cannot hold of the results has

@@ -12,19 +12,11 @@ namespace {
 
 using namespace pipeline;
 
-// Of the less busy unit's time, what a kernel that waits for its tests cannot hide.
-constexpr double kStalledShare = 0.3;
-
 // About what a core needs in a step that adds up partial sums.
 constexpr double kSummingCycles = 2500;
 
 // Other work shares the memory, so a layout pays up to a tenth for bytes that it need not move.
 constexpr double kExcessWeight = 10;
-
-// The profile prices the compute stage, so the pipeline is priced around this.
-struct Idle : Elementwise {
-  static void Compute(const Tile<float>&) {}
-};
 
 class Estimator {
  public:
@@ -63,8 +55,7 @@ class Estimator {
  private:
   // However many slabs there are, the less busy side is not quite free: it breaks ties.
   double Cycles() const {
-    const auto [less, more] = std::minmax(units_.scalar_cycles, units_.vector_cycles);
-    const double units = more + less * (problem_.profile.branches ? kStalledShare : 0.05);
+    const double units = units_.Together(problem_.profile.branches);
     const double cycles =
         StepCycles(chip_, copies_.Cycles(chip_, bytes_), units, std::min(slabs_, 16.0)) + later_;
     return cycles * (1 + std::clamp(kExcessWeight * (bytes_ / least_bytes_ - 1.01), 0.0, 0.1));
@@ -102,14 +93,14 @@ class Estimator {
         const Cut& cut = layout_.cuts[axis];
         if (cut.count > 1) starts |= strides[axis] * (cut.extent | cut.narrow);
       }
-      for (int j = staging.row_axes; j < staging.moving_axes; ++j) {
+      for (int j = staging.line_axes; j < staging.moving_axes; ++j) {
         starts |= strides[tiling_.axes[staging.order[j]].axis];
       }
       least_bytes_ += staging.fields * DistinctBytes(problem_.launch, problem_.operand(i));
       bytes_ += staging.fields * BytesMoved(i);
       const double count = Runs(i) * shape.copies;
       copy_count_ += count;
-      copies_.Add(chip_, i < layout_.inputs, count * rounding_, shape.rows, shape.row_bytes,
+      copies_.Add(chip_, i < layout_.inputs, count * rounding_, shape.lines, shape.line_bytes,
                   starts);
     }
     for (int i = 0; i < layout_.outputs; ++i) {
@@ -144,7 +135,7 @@ class Estimator {
     if (buffers.fills_padding && !layout_.dense) {
       units_.vector_cycles += (2 * buffers.in_bytes + 4 * tiling_.lanes) / kRepeat;
     }
-    TileRunner<Idle> runner(work);
+    TileRunner<Copying> runner(work);  // the profile has priced the compute stage
     Charge(slabs_ * tiles, [&] { runner.Run(in, out, 0, tile, 0); });
     for (int i = 0; i < layout_.inputs; ++i) {
       if (layout_.operands[i].route == kHeld) Charge(Runs(i), [&] { Hold(work, i, in); });

@@ -79,6 +79,10 @@ struct Instruction {
   }
   bool selects() const { return opcode == NPU_OPS_OP_SELECT || opcode == NPU_OPS_OP_SELECT_SCALAR; }
 
+  bool reduces_blocks() const {
+    return opcode >= NPU_OPS_OP_BLOCK_SUM && opcode <= NPU_OPS_OP_BLOCK_MIN;
+  }
+
   bool reads_destination() const {
     return row().signature == Signature::kBinaryInto || row().signature == Signature::kScalarInto;
   }

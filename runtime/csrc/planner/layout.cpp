@@ -125,7 +125,7 @@ bool Problem::IsDense() const {
   for (int i = 0; i < operands(); ++i) {
     if (operand(i).is_tensor() && operand(i).strides[0] != 1) return false;
   }
-  return launch.rank == 1;
+  return launch.rank == 1 && has_dense_entry;
 }
 
 int64_t Layout::SlabsOfBusiestCore() const {

@@ -18,6 +18,7 @@ struct Problem {
   const Chip& chip;
   Profile profile;
   Fields fields;
+  bool has_dense_entry = true;
 
   // The inputs first, as the device program counts them.
   int operands() const { return launch.inputs.size() + launch.outputs.size(); }

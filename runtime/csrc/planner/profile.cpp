@@ -13,7 +13,6 @@ namespace {
 
 // Each tensor of the tile gets a range of addresses to itself, which tells which one it is.
 constexpr int64_t kRangeBytes = 1 << 20;
-constexpr int kFirstTemporary = NPU_OPS_MAX_INPUTS + NPU_OPS_MAX_OUTPUTS;
 constexpr int kFirstMask = kFirstTemporary + NPU_OPS_MAX_SCRATCH;
 constexpr int kRanges = kFirstMask + NPU_OPS_MAX_MASKS;
 
@@ -48,19 +47,17 @@ void Replay(const Launch& launch, const NpuOpsPort& port, int repeats, uint64_t 
   kernel.issue_instructions(&stage);
 }
 
-// Two tensors that one instruction reads, and what it costs them to share banks.
-struct Pair {
-  int a, b, weight;
-};
-
 struct Recorder {
   int inputs;
+  bool chip_guards;
   uint32_t refusals = 0;  // a bit for each question to answer with false
   int questions = 0;
   uint64_t used = 0;
   bool saw_empty = false, saw_guarded = false;
   bool guards_only_inputs = true;
-  std::vector<Pair> pairs = {};
+  std::vector<Clash> clashes = {};
+  uint32_t written = 0;  // a bit for each output, on the path at hand
+  std::array<uint32_t, NPU_OPS_MAX_OUTPUTS> read_later = {};  // the inputs, for each output
 
   static int64_t Issue(void* self, const NpuOpsInstruction* record) {
     return static_cast<Recorder*>(self)->Take(Instruction(*record));
@@ -75,6 +72,9 @@ struct Recorder {
     const Row& row = instruction.row();
     const bool guarded = row.precision == Precision::kUlp0 && instruction.scalar == 0;
     saw_guarded |= guarded;
+    // The guard has to divide twice in place, and a Cast's operands may differ in size.
+    FollowOutputs(instruction, !(guarded && chip_guards) && !instruction.repeated &&
+                                   (row.signature != Signature::kOwn || instruction.selects()));
     std::vector<int> sources;
     for (int i = 0; i < instruction.tensor_count(); ++i) {
       const int range = RangeOf(instruction.tensors[i]);
@@ -84,43 +84,27 @@ struct Recorder {
       guards_only_inputs &= !guarded || i == 0 || range < inputs;
       if (range >= kFirstMask || (i == 0 && !instruction.reads_destination())) continue;
       for (const int other : sources) {
-        if (other != range) pairs.push_back({other, range, row.cycles});
+        if (other != range) clashes.push_back({other, range, row.cycles});
       }
       sources.push_back(range);
     }
     return false;
   }
-};
 
-// Few tensors meet in a kernel, so try every choice for the first of them and improve on the rest.
-uint64_t Stagger(const std::vector<Pair>& pairs) {
-  constexpr int kExhaustive = 10;
-  std::vector<int> ranges;
-  for (const Pair& pair : pairs) {
-    for (const int range : {pair.a, pair.b}) {
-      if (std::ranges::count(ranges, range) == 0) ranges.push_back(range);
+  void FollowOutputs(const Instruction& instruction, bool works_in_place) {
+    const int output = RangeOf(instruction.tensors[0]) - inputs;
+    const uint32_t writes = output >= 0 && output < NPU_OPS_MAX_OUTPUTS ? 1u << output : 0;
+    if (!works_in_place) written |= writes;
+    for (int i = 1; i < instruction.tensor_count(); ++i) {
+      const int input = RangeOf(instruction.tensors[i]);
+      if (input < 0 || input >= inputs) continue;
+      for (int each = 0; each < NPU_OPS_MAX_OUTPUTS; ++each) {
+        read_later[each] |= (written >> each & 1) << input;
+      }
     }
+    written |= writes;
   }
-  uint64_t staggered = 0, best = 0;
-  int least = INT32_MAX;
-  const auto consider = [&] {
-    int clashes = 0;
-    for (const auto& [a, b, weight] : pairs) {
-      clashes += (staggered >> a & 1) == (staggered >> b & 1) ? weight : 0;
-    }
-    if (clashes < least) least = clashes, best = staggered;
-  };
-  consider();
-  for (uint32_t gray = 1; gray < 1u << std::min<int>(kExhaustive, ranges.size()); ++gray) {
-    staggered ^= uint64_t{1} << ranges[std::countr_zero(gray)];
-    consider();
-  }
-  for (const int range : ranges) {
-    staggered = best ^ uint64_t{1} << range;
-    consider();
-  }
-  return best;
-}
+};
 
 // Whether no input, and no quotient of two, can be subnormal in float32.
 bool HasNarrowInputs(const Launch& launch) {
@@ -131,11 +115,12 @@ bool HasNarrowInputs(const Launch& launch) {
 }
 
 Profile Measure(const Launch& launch, const Chip& chip) {
-  Recorder ordinary{launch.kernel->inputs};
+  Recorder ordinary{launch.kernel->inputs, chip.flushes_subnormals};
   Replay(launch, {&ordinary, Recorder::Issue}, 1, 0);
   Recorder any = ordinary;
-  for (int asked = any.questions; ++any.refusals < 1u << std::min(asked, kMostBranches);) {
-    any.questions = 0;
+  int asked = any.questions;
+  while (++any.refusals < 1u << std::min(asked, kMostBranches)) {
+    any.questions = any.written = 0;
     Replay(launch, {&any, Recorder::Issue}, 1, 0);
     asked = std::max(asked, any.questions);
   }
@@ -153,9 +138,14 @@ Profile Measure(const Launch& launch, const Chip& chip) {
   profile.guarded = chip.flushes_subnormals && any.saw_guarded &&
                     !(any.guards_only_inputs && HasNarrowInputs(launch));
   profile.branches = ordinary.questions > 0 || profile.guarded;
-  const uint64_t staggered = Stagger(ordinary.pairs);
+  const uint64_t staggered = Stagger(ordinary.clashes);
   profile.staggered_operands = staggered % (1 << kFirstTemporary);
   profile.staggered_temporaries = staggered >> kFirstTemporary;
+  profile.clashes = std::make_shared<std::vector<Clash>>(std::move(ordinary.clashes));
+  // With more questions than were tried, some path may not have been seen.
+  for (int i = 0; asked <= kMostBranches && i < launch.outputs.size(); ++i) {
+    profile.overwritable[i] = ~any.read_later[i] & ((1u << launch.inputs.size()) - 1);
+  }
 
   Pricer few{chip, profile.guarded}, many = few;
   Replay(launch, few.port(), 32, staggered);
@@ -167,6 +157,36 @@ Profile Measure(const Launch& launch, const Chip& chip) {
 }
 
 }  // namespace
+
+// Few tensors meet in a kernel, so try every choice for the first of them and improve on the rest.
+uint64_t Stagger(const std::vector<Clash>& clashes) {
+  constexpr int kExhaustive = 10;
+  std::vector<int> ranges;
+  for (const Clash& clash : clashes) {
+    for (const int range : {clash.a, clash.b}) {
+      if (std::ranges::count(ranges, range) == 0) ranges.push_back(range);
+    }
+  }
+  uint64_t staggered = 0, best = 0;
+  int least = INT32_MAX;
+  const auto consider = [&] {
+    int cost = 0;
+    for (const auto& [a, b, weight] : clashes) {
+      cost += (staggered >> a & 1) == (staggered >> b & 1) ? weight : 0;
+    }
+    if (cost < least) least = cost, best = staggered;
+  };
+  consider();
+  for (uint32_t gray = 1; gray < 1u << std::min<int>(kExhaustive, ranges.size()); ++gray) {
+    staggered ^= uint64_t{1} << ranges[std::countr_zero(gray)];
+    consider();
+  }
+  for (const int range : ranges) {
+    staggered = best ^ uint64_t{1} << range;
+    consider();
+  }
+  return best;
+}
 
 Profile ProfileOf(const Launch& launch, const Chip& chip) {
   Key key{reinterpret_cast<intptr_t>(launch.kernel), launch.wanted(), launch.result_type,

@@ -1,10 +1,25 @@
 // What a compute stage needs and costs, found by having it issue its instructions to a recorder.
 #pragma once
 
+#include <array>
+#include <memory>
+#include <vector>
+
 #include "launch/launch.h"
 #include "planner/chip.h"
 
 namespace npu_ops::planner {
+
+// A stage's tensors are numbered: its inputs, its outputs, and from here on its temporaries.
+inline constexpr int kFirstTemporary = NPU_OPS_MAX_INPUTS + NPU_OPS_MAX_OUTPUTS;
+
+// Two tensors that one instruction reads, and what it costs them to share banks.
+struct Clash {
+  int a, b, weight;
+};
+
+// A bit for each tensor, of up to 64, that should start 256 bytes late.
+uint64_t Stagger(const std::vector<Clash>& clashes);
 
 struct Profile {
   int temporaries = 0, masks = 0;  // the most that any path holds at once
@@ -14,6 +29,11 @@ struct Profile {
   // A bit for each tensor that should start 256 bytes late, to keep sources out of each other's
   // banks. The operands' bits count the inputs first.
   uint32_t staggered_operands = 0, staggered_temporaries = 0;
+  std::shared_ptr<const std::vector<Clash>> clashes = {};
+
+  // For each output, a bit for each input that it may share a tensor with: on no path is the input
+  // read once the output has been written.
+  std::array<uint32_t, NPU_OPS_MAX_OUTPUTS> overwritable = {};
 
   // With ordinary data and those starts.
   double tile_cycles = 0, repeat_cycles = 0;

@@ -140,7 +140,7 @@ class Searcher {
     for (int i = 0; i < launch_.rank && slab_rank < pipeline::kSlabRank && limit / lanes > 1; ++i) {
       Cut& cut = choice.cuts[order[i]];
       if (cut.extent > 1) continue;
-      // Rows of whole blocks, for every dtype, land in lane order without padding or a Gather.
+      // Lines of whole blocks, for every dtype, land in lane order without padding or a Gather.
       const int64_t room = limit / lanes;
       const int64_t inner = Lanes(choice, order[i]);
       int64_t unit = choice.padded ? 1 : kBlockBytes / std::gcd<int64_t>(inner, kBlockBytes);
@@ -227,7 +227,7 @@ class Searcher {
 
 // All that a search depends on.
 Key KeyOf(const Problem& problem, int64_t workspace_floats) {
-  const auto& [launch, chip, profile, fields] = problem;
+  const auto& [launch, chip, profile, fields, has_dense_entry] = problem;
   Key key;
   key.reserve(16 + (launch.rank + 5) * (problem.operands() + 1));
   key.insert(key.end(), {profile.temporaries, profile.masks, profile.branches, profile.guarded,
@@ -235,7 +235,7 @@ Key KeyOf(const Problem& problem, int64_t workspace_floats) {
                          int64_t(profile.tile_cycles), int64_t(16 * profile.repeat_cycles),
                          int64_t(profile.scalar_cycles), chip.l2_bytes, chip.architecture,
                          chip.cores, int64_t(chip.hertz), workspace_floats, launch.result_type,
-                         launch.inputs.size(), launch.rank});
+                         launch.inputs.size(), launch.rank, has_dense_entry});
   key.insert(key.end(), launch.sizes, launch.sizes + launch.rank);
   for (int i = 0; i < problem.operands(); ++i) {
     const Operand& operand = problem.operand(i);

@@ -26,9 +26,9 @@ class Stager {
     }
   }
 
-  // An input's row takes in gaps that are no longer than a row's padding would be.
-  void FillRow() {
-    for (int8_t& i = staging.row_axes; i < staging.moving_axes && Fits(); ++i) {
+  // An input's line takes in gaps that are no longer than a line's padding would be.
+  void FillLine() {
+    for (int8_t& i = staging.line_axes; i < staging.moving_axes && Fits(); ++i) {
       const int k = staging.order[i];
       const bool dense = i == 0 ? Stride(k) == span_ : Continues(i);
       if (MatchesPadding(i) || (!dense && !(is_input_ && Stride(k) <= Padded(span_)))) break;
@@ -36,16 +36,16 @@ class Stager {
     }
   }
 
-  void StackRows() {
-    int i = staging.copy_axes = staging.row_axes;
+  void StackLines() {
+    int i = staging.copy_axes = staging.line_axes;
     if (i == staging.moving_axes || !Fits()) return;
     const int64_t stride = Stride(staging.order[i]);
-    bool as_rows = stride >= span_ && stride <= std::numeric_limits<uint32_t>::max();
+    bool as_lines = stride >= span_ && stride <= std::numeric_limits<uint32_t>::max();
     int64_t pitch = MatchesPadding(i) ? tiling_.axes[i].pitch * bytes_ : Padded(span_);
     for (; i < staging.moving_axes && Fits(); ++i) {
       const int k = staging.order[i];
-      as_rows = as_rows && (i == staging.row_axes || Continues(i));
-      if (as_rows) staging.copy_axes = i + 1;
+      as_lines = as_lines && (i == staging.line_axes || Continues(i));
+      if (as_lines) staging.copy_axes = i + 1;
       Extend(k, pitch);
       pitch *= tiling_.axes[k].extent;
     }
@@ -68,7 +68,7 @@ class Stager {
     return cut.count == 1 && Stride(staging.order[i]) == Stride(before) * cut.size;
   }
 
-  // Whether a new row for each step of the slab's last axis puts the slot in lane order.
+  // Whether a new line for each step of the slab's last axis puts the slot in lane order.
   bool MatchesPadding(int i) const {
     if (i != tiling_.slab_rank - 1 || Stride(i) == tiling_.axes[i].pitch * bytes_) return false;
     if (staging.fields > 1) return false;
@@ -96,8 +96,8 @@ class Stager {
 
 bool ChooseCopies(int operand, int fields, Layout& layout) {
   Stager stager(operand, fields, layout);
-  stager.FillRow();
-  stager.StackRows();
+  stager.FillLine();
+  stager.StackLines();
   layout.passages[operand].staging = stager.staging;
   return stager.Fits();
 }

@@ -3,6 +3,7 @@
 #include <bit>
 #include <utility>
 
+#include "planner/rows/search.h"
 #include "planner/search.h"
 
 namespace npu_ops::planner {
@@ -16,24 +17,38 @@ void* Advance(const Operand& tensor, int64_t elements) {
   return reinterpret_cast<void*>(address + elements * ElementSize(tensor.dtype));
 }
 
+uint64_t AddressOrBits(const Operand& operand) {
+  return operand.is_tensor() ? reinterpret_cast<uintptr_t>(operand.data)
+                             : std::bit_cast<uint32_t>(float(operand.value));
+}
+
+// Stands for pipeline::Copying, in the detours of a row kernel.
+const Kernel& CopyingKernel() {
+  static const Kernel kernel = [] {
+    Kernel copying{};
+    copying.inputs = copying.outputs = copying.reads[0] = 1;
+    return copying;
+  }();
+  return kernel;
+}
+
 class Planner {
  public:
   Planner(const Chip& chip, const AllocateWorkspace& allocate) : chip_(chip), allocate_(allocate) {}
 
-  void Add(const Launch& launch, bool only_sums, const Fields& fields = {}) {
-    if (launch.rank > pipeline::kMaxAxes) return AddEachSlice(launch, only_sums);
-    const int64_t workspace = only_sums ? 0 : launch.elements() / kElementsPerPartial;
-    std::optional<Layout> layout = Search(
-        {launch, chip_, only_sums ? Profile{} : ProfileOf(launch, chip_), fields}, workspace);
+  // `is_total` says that the launch adds up partial sums, and so may not make more of them.
+  void Add(const Launch& launch, bool is_total, const Fields& fields = {}) {
+    if (launch.rank > pipeline::kMaxAxes) return AddEachSlice(launch, is_total);
+    const int64_t workspace = is_total ? 0 : launch.elements() / kElementsPerPartial;
+    const bool is_detour = launch.kernel == &CopyingKernel(), skips_stage = is_total || is_detour;
+    const Profile profile = skips_stage ? Profile{} : ProfileOf(launch, chip_);
+    std::optional<Layout> layout = Search({launch, chip_, profile, fields, !is_detour}, workspace);
     if (!layout) return AddEachOutput(launch);
 
-    layout->buffers.only_sums = only_sums;
+    layout->buffers.only_sums = skips_stage;
     std::ranges::copy(launch.attributes, layout->attributes);
     for (int i = 0; i < launch.inputs.size(); ++i) {
-      const Operand& input = launch.inputs[i];
-      if (!input.present()) continue;
-      layout->operands[i].address = input.is_tensor() ? reinterpret_cast<uintptr_t>(input.data)
-                                                      : std::bit_cast<uint32_t>(float(input.value));
+      if (launch.inputs[i].present()) layout->operands[i].address = AddressOrBits(launch.inputs[i]);
     }
     void* targets[NPU_OPS_MAX_OUTPUTS] = {};
     for (int i = 0; i < launch.outputs.size(); ++i) {
@@ -51,9 +66,53 @@ class Planner {
     }
   }
 
-  std::vector<Layout> steps;
+  void AddRows(const Launch& launch) {
+    const rows::Plan& plan = rows::Search(launch, chip_);
+    const auto allocate = [&](int64_t floats) {
+      return floats == 0 ? 0 : reinterpret_cast<uintptr_t>(allocate_(floats * sizeof(float)));
+    };
+    // In the order of the transfers.
+    std::vector<uint64_t> addresses;
+    const uint64_t reductions = allocate(plan.reduction_floats);
+    std::ranges::transform(launch.inputs, std::back_inserter(addresses), AddressOrBits);
+    addresses.push_back(reductions);
+    std::ranges::transform(launch.outputs, std::back_inserter(addresses), AddressOrBits);
+    addresses.push_back(reductions);
+    for (const rows::Detour& detour : plan.detours) {
+      addresses[detour.transfer] = allocate(detour.floats);
+      if (detour.transfer < launch.inputs.size()) AddDetour(launch, detour, addresses);
+    }
+    for (rows::Layout step : plan.steps) {
+      std::ranges::copy(launch.attributes, step.attributes.begin());
+      for (size_t i = 0; i < addresses.size(); ++i) step.transfers[i].address += addresses[i];
+      steps.push_back(std::move(step));
+    }
+    for (const rows::Detour& detour : plan.detours) {
+      if (detour.transfer > launch.inputs.size()) AddDetour(launch, detour, addresses);
+    }
+  }
+
+  std::vector<AnyLayout> steps;
 
  private:
+  void AddDetour(const Launch& launch, const rows::Detour& detour,
+                 const std::vector<uint64_t>& addresses) {
+    const int output = detour.transfer - launch.inputs.size() - 1;
+    Operand workspace;
+    workspace.kind = Operand::Kind::kTensor;
+    workspace.dtype = NPU_OPS_FLOAT32;
+    workspace.data = reinterpret_cast<void*>(addresses[detour.transfer]);
+    std::ranges::copy(detour.strides, workspace.strides);
+    Launch copy(CopyingKernel());
+    copy.result_type = launch.result_type;
+    copy.rank = launch.rank;
+    std::ranges::copy(detour.sizes, copy.sizes);
+    copy.inputs[0] = output < 0 ? launch.inputs[detour.transfer] : workspace;
+    copy.outputs[0] = output < 0 ? workspace : launch.outputs[output];
+    Simplify(copy);
+    Add(copy, false);
+  }
+
   void* AllocatePartials(const Launch& launch, const Operand& output, int64_t partials) const {
     int64_t size;
     Densely(launch, output, size);
@@ -96,7 +155,7 @@ class Planner {
   }
 
   // Takes off one axis, along which no output is summed if there is such a one.
-  void AddEachSlice(const Launch& launch, bool only_sums) {
+  void AddEachSlice(const Launch& launch, bool is_total) {
     const auto summed_along = [&](int axis) {
       for (const Operand& output : launch.outputs) {
         if (output.present() && output.strides[axis] == 0) return true;
@@ -126,7 +185,7 @@ class Planner {
         if (output.is_tensor()) output.data = Advance(output, index * output.strides[axis]);
       }
       Simplify(slice);
-      Add(slice, only_sums);
+      Add(slice, is_total);
     }
     if (summed_along(axis)) {
       AddTotal(launch, launch.outputs[first], whole.outputs[first].data, launch.sizes[axis]);
@@ -139,15 +198,19 @@ class Planner {
 
 }  // namespace
 
-std::vector<Layout> LaySteps(const Launch& launch, const Chip& chip,
-                             const AllocateWorkspace& allocate) {
+std::vector<AnyLayout> LaySteps(const Launch& launch, const Chip& chip,
+                                const AllocateWorkspace& allocate) {
   if (launch.kernel->fills) {
     Layout layout = LayFill(launch, chip.cores);
     layout.operands[0].address = reinterpret_cast<uintptr_t>(launch.outputs[0].data);
     return {layout};
   }
   Planner planner(chip, allocate);
-  planner.Add(launch, false, FindRecords(launch));
+  if (launch.kernel->reduces_rows()) {
+    planner.AddRows(launch);
+  } else {
+    planner.Add(launch, false, FindRecords(launch));
+  }
   return std::move(planner.steps);
 }
 

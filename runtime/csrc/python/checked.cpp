@@ -69,6 +69,25 @@ py::dict Describe(const planner::Layout& step) {
                   py::arg("outputs") = Describe(step, step.inputs, step.outputs));
 }
 
+py::dict Describe(const planner::rows::Layout& step) {
+  using namespace pipeline::rows;
+  const Header& header = step.header;
+  int passes = 0;
+  for (Pass pass{step.program.data()}; pass.words != step.program.data() + header.words;
+       pass = {pass.End()}) {
+    passes += pass.Condition() == kAlways;
+  }
+  const int32_t lines = header.extents[header.line_loop];
+  return py::dict(py::arg("cores") = step.blocks, py::arg("rows") = header.extents[kBand],
+                  py::arg("slab") = std::vector{lines, header.extents[header.width_loop]},
+                  py::arg("lanes") = lines * header.pitch,
+                  py::arg("across") = header.width_loop == kBand,
+                  py::arg("pieces") = header.parts.size, py::arg("parts") = header.parts.count,
+                  py::arg("passes") = passes, py::arg("keeps") = header.kept_pitch != 0,
+                  py::arg("queue_bytes") = 2 * (header.in_bytes + header.out_bytes),
+                  py::arg("work_bytes") = header.work_bytes);
+}
+
 const char* InstructionName(int opcode) {
   if (opcode == NPU_OPS_OP_ALL) return "All";
   if (opcode == NPU_OPS_OP_GET_VALUE) return "GetValue";
@@ -111,11 +130,31 @@ void RequireFewSteps(const Launch& launch) {
   }
 }
 
+void RequireRows(const Launch& launch) {
+  const Kernel& kernel = *launch.kernel;
+  if (!kernel.reduces_rows() && launch.row_axes == 0) return;
+  const auto fits = [&](const Operand& operand, bool per_row) {
+    for (int axis = 0; per_row && operand.is_tensor() && axis < launch.row_axes; ++axis) {
+      if (operand.strides[axis] != 0 && launch.sizes[axis] > 1) return false;
+    }
+    return operand.present();
+  };
+  bool is_sound =
+      kernel.reduces_rows() && launch.row_axes <= launch.rank && launch.row_length() > 1;
+  for (int i = 0; is_sound && i < kernel.inputs; ++i)
+    is_sound = fits(launch.inputs[i], kernel.IsPerRow(i));
+  for (int i = 0; is_sound && i < kernel.outputs; ++i) {
+    is_sound =
+        launch.outputs[i].is_tensor() && fits(launch.outputs[i], kernel.row_outputs >> i & 1);
+  }
+  if (!is_sound) throw py::value_error(std::string("those are no rows of ") + kernel.name);
+}
+
 // Axes are innermost first. With `most_work`, it refuses a launch that would take long to model.
 py::dict Simulate(const Kernel& kernel, int result_type, const std::vector<int64_t>& sizes,
                   const Operands& inputs, const Operands& outputs,
                   const std::vector<double>& attributes, const planner::Chip& chip, bool has_values,
-                  bool ordinary_data, std::optional<int64_t> most_work) {
+                  bool ordinary_data, std::optional<int64_t> most_work, int row_axes) {
   if (sizes.empty() || sizes.size() > kMaxRank || std::ranges::min(sizes) < 1 || chip.cores < 1 ||
       std::ssize(inputs) != kernel.inputs || std::ssize(outputs) != kernel.outputs) {
     throw py::value_error(std::string("that is no launch of ") + kernel.name);
@@ -126,6 +165,8 @@ py::dict Simulate(const Kernel& kernel, int result_type, const std::vector<int64
   std::ranges::copy(sizes, launch.sizes);
   SetOperands(chip, launch, inputs, launch.inputs.begin());
   SetOperands(chip, launch, outputs, launch.outputs.begin());
+  launch.row_axes = row_axes;
+  RequireRows(launch);
   Simplify(launch);
   std::copy_n(attributes.begin(), std::min<size_t>(attributes.size(), kernel.attributes),
               launch.attributes.begin());
@@ -135,13 +176,15 @@ py::dict Simulate(const Kernel& kernel, int result_type, const std::vector<int64
     if (!most_work || work <= *most_work) return;
     throw py::value_error("the call would take more than the model's limit of " +
                           std::to_string(*most_work / 1'000'000) +
-                          " million instructions and rows of copies. Shorten its outermost axis: "
+                          " million instructions and lines of copies. Shorten its outermost axis: "
                           "the time is in proportion.");
   };
   const auto outcome = checked::Run(
       launch, {chip, checked::Configured().rounding, has_values, ordinary_data, on_progress});
   py::list steps;
-  for (const planner::Layout& step : outcome.steps) steps.append(Describe(step));
+  for (const planner::AnyLayout& step : outcome.steps) {
+    steps.append(std::visit([](const auto& layout) { return Describe(layout); }, step));
+  }
   py::dict fields = Describe(outcome.cost, chip);
   fields["steps"] = steps;
   fields["workspace_bytes"] = outcome.workspace_bytes;

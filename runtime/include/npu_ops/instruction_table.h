@@ -45,7 +45,9 @@
   X(Brcb,          BRCB,           29, Own,        Movable,    1, Exact) \
   X(Exp,           EXP,            30, Unary,      Floats,     2, Ulp1)  \
   X(Relu,          RELU,           31, Unary,      Comparable, 1, Exact) \
-  X(BlockReduceSum, BLOCK_SUM,     32, Own,        Floats,     1, Exact)
+  X(BlockReduceSum, BLOCK_SUM,     32, Own,        Floats,     1, Exact) \
+  X(BlockReduceMax, BLOCK_MAX,     33, Own,        Floats,     1, Exact) \
+  X(BlockReduceMin, BLOCK_MIN,     34, Own,        Floats,     1, Exact)
 // clang-format on
 
 #endif  // NPU_OPS_INSTRUCTION_TABLE_H_

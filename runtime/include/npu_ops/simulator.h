@@ -23,7 +23,7 @@ struct NpuOpsRun {
   uint64_t allocation_count;
   int64_t host_offset;  // added to a device address, gives where the host keeps that byte
   uint64_t outputs;     // the first so many allocations must be written whole, and not read
-  const char* chip;     // as aclrtGetSocName gives it, or null for an Ascend910B3
+  const char* chip;     // as aclrtGetSocName gives it, or null for an Ascend910B2
 };
 
 // Returns null, or the fault, which lasts until this thread's next run.

@@ -101,13 +101,15 @@ def simulate(
     attributes: Sequence[float] = (),
     ordinary_data: bool = True,
     most_work: int | None = None,
+    row_axes: int = 0,
 ) -> Model:
     """Run `kernel`, for a result of `dtype`, under the checker.
 
     The tensors broadcast together, and an output is summed where it is broadcast. They are in host
     memory, or are meta tensors, with which the program runs without values at any size. A kernel
     that branches then takes its short path on `ordinary_data`. With `most_work`, raises ValueError
-    rather than step through more instructions and rows of copies than that.
+    rather than step through more instructions and lines of copies than that. For a row kernel, the
+    last `row_axes` axes make up the row.
     """
     operands = [*inputs, *outputs]
     tensors = [each for each in operands if isinstance(each, torch.Tensor)]
@@ -133,6 +135,7 @@ def simulate(
         has_values,
         ordinary_data,
         most_work,
+        row_axes,
     )
     least = sum(map(_distinct_bytes, tensors))
     broadcasts = least < sum(shape.numel() * each.element_size() for each in tensors)

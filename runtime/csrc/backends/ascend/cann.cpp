@@ -83,7 +83,7 @@ LoadedKernel::LoadedKernel(const Kernel& kernel, std::string binary) {
   const acl::LoadOptions options{&magic, 1};
   void* handle;
   NPU_OPS_ACL(runtime, aclrtBinaryLoadFromData, kept->data(), kept->size(), &options, &handle);
-  for (int i = 0; i < planner::EntryCount(kernel); ++i) {
+  for (const planner::Entry i : planner::EntriesOf(kernel)) {
     NPU_OPS_ACL(runtime, aclrtBinaryGetFunction, handle, planner::EntryName(kernel, i).c_str(),
                 &entries_[i]);
   }

@@ -25,7 +25,8 @@ constexpr size_t kMargin = 64;
 
 // That of the last input. With kManyAxes, all after the first have `rows` elements, and it is
 // broadcast along every second one, so that none merge.
-enum class Layout { kDense, kRow, kColumn, kStrided, kScalar, kManyAxes };
+// With kTransposed, every operand has its second axis innermost.
+enum class Layout { kDense, kRow, kColumn, kStrided, kScalar, kManyAxes, kTransposed };
 constexpr int kManyAxesRank = 8;
 
 constexpr float kSpecial[] = {1.5f, 0.0f, -2.0f, INFINITY, NAN, 1.0f, 0.25f};
@@ -58,6 +59,22 @@ constexpr Case kElementwiseCases[] = {
     {"uint8 inputs", NPU_OPS_FLOAT32, NPU_OPS_UINT8, Layout::kDense, 301, 1},
     {"int32 inputs", NPU_OPS_FLOAT32, NPU_OPS_INT32, Layout::kDense, 301, 1},
     {"int64 inputs", NPU_OPS_FLOAT32, NPU_OPS_INT64, Layout::kDense, 301, 1},
+};
+
+// The first axis is the row. The long rows stay in UB, stream, and are shared among the cores.
+constexpr Case kRowCases[] = {
+    {"rows of float32", NPU_OPS_FLOAT32, NPU_OPS_FLOAT32, Layout::kDense, 1'003, 37, kSpecial},
+    {"rows of float16", NPU_OPS_FLOAT16, NPU_OPS_FLOAT16, Layout::kRow, 75, 131},
+    {"short rows", NPU_OPS_FLOAT32, NPU_OPS_FLOAT32, Layout::kColumn, 5, 701, kSpecial},
+    {"extreme rows", NPU_OPS_FLOAT32, NPU_OPS_FLOAT32, Layout::kDense, 2, 1'201, kExtreme},
+    {"long rows", NPU_OPS_BFLOAT16, NPU_OPS_BFLOAT16, Layout::kRow, 16'411, 4},
+    {"longer rows", NPU_OPS_FLOAT32, NPU_OPS_FLOAT32, Layout::kDense, 50'021, 2},
+    {"one long row", NPU_OPS_FLOAT32, NPU_OPS_FLOAT32, Layout::kDense, 30'011, 1},
+    {"columns", NPU_OPS_FLOAT32, NPU_OPS_FLOAT32, Layout::kTransposed, 301, 171},
+    {"a strided input", NPU_OPS_FLOAT32, NPU_OPS_FLOAT32, Layout::kStrided, 75, 19},
+    {"a scalar", NPU_OPS_FLOAT16, NPU_OPS_FLOAT16, Layout::kScalar, 75, 19},
+    {"bool inputs", NPU_OPS_FLOAT32, NPU_OPS_BOOL, Layout::kDense, 75, 19},
+    {"int64 inputs", NPU_OPS_FLOAT32, NPU_OPS_INT64, Layout::kDense, 75, 19},
 };
 
 constexpr Case kFillCases[] = {
@@ -94,6 +111,11 @@ Bytes Sample(const Case& test, int input, size_t count) {
 size_t Lay(Operand& operand, NpuOpsDType dtype, Layout layout, const Case& test) {
   operand.kind = Operand::Kind::kTensor;
   operand.dtype = dtype;
+  if (layout == Layout::kTransposed) {
+    operand.strides[0] = test.rows;
+    operand.strides[1] = 1;
+    return test.columns * test.rows;
+  }
   const int64_t step = layout == Layout::kColumn ? 0 : layout == Layout::kStrided ? 2 : 1;
   operand.strides[0] = step;
   int64_t span = (test.columns - 1) * step + 1, next = std::max<int64_t>(step * test.columns, 1);
@@ -117,20 +139,25 @@ struct Trial {
     }
     launch.result_type = test.result_type;
     launch.rank = test.rank();
+    launch.row_axes = kernel.reduces_rows();
+    const Layout usual = test.layout == Layout::kTransposed ? test.layout : Layout::kDense;
     launch.sizes[0] = test.columns;
     std::fill(launch.sizes + 1, launch.sizes + launch.rank, test.rows);
     for (int i = 0; i < kernel.outputs; ++i) {
       // As in a backward kernel, where these are the gradients of broadcast inputs.
       const bool summed = i > 0 && (test.layout == Layout::kRow || test.layout == Layout::kColumn);
-      const size_t count =
-          Lay(launch.outputs[i], test.result_type, summed ? test.layout : Layout::kDense, test);
+      const Layout layout = kernel.row_outputs >> i & 1 ? Layout::kColumn
+                            : summed                    ? test.layout
+                                                        : usual;
+      const size_t count = Lay(launch.outputs[i], test.result_type, layout, test);
       outputs[i].assign(count * ElementSize(test.result_type) + kMargin, 0x5a);
       launch.outputs[i].data = outputs[i].data();
     }
     for (int i = 0; i < kernel.inputs; ++i) {
       if ((kernel.InputsOf(launch.wanted()) >> i & 1) == 0) continue;
       Operand& operand = launch.inputs[i];
-      const Layout layout = i + 1 == kernel.inputs ? test.layout : Layout::kDense;
+      Layout layout = i + 1 == kernel.inputs ? test.layout : usual;
+      if (kernel.IsPerRow(i) && (layout != Layout::kScalar || i == 0)) layout = Layout::kColumn;
       if (layout == Layout::kScalar && i > 0) {
         operand = {Operand::Kind::kScalar, NPU_OPS_FLOAT32, nullptr, 2.75, {}};
       } else {
@@ -223,11 +250,15 @@ std::optional<std::string> FindWrongAnswer(const Kernel& kernel, const LoadedKer
   };
 
   using Cases = std::span<const Case>;
-  const bool fills = kernel.fills;
-  for (const Case& test : fills ? Cases(kFillCases) : Cases(kElementwiseCases)) {
+  Cases cases = kernel.fills ? Cases(kFillCases) : Cases(kElementwiseCases);
+  if (kernel.reduces_rows()) {
+    cases = kRowCases;
+    chip.launch_seconds = 0;  // so that sharing even a short row among the cores pays
+  }
+  for (const Case& test : cases) {
     if (!planner::Supports(chip, kernel, test.input_dtype)) continue;
     // The first case is read past L2, as a large launch is.
-    chip.l2_bytes = &test == kElementwiseCases ? 0 : INT64_MAX;
+    chip.l2_bytes = &test == cases.data() ? 0 : INT64_MAX;
     Trial trial(kernel, test);
     Launch launch = trial.launch;
     for (int i = 0; i < kernel.inputs; ++i) upload(launch.inputs[i], trial.inputs[i]);
@@ -256,7 +287,8 @@ std::optional<std::string> FindWrongAnswer(const Kernel& kernel, const LoadedKer
 Checked LoadAndCheck(const Kernel& kernel, std::string binary, int device,
                      const planner::AllocateWorkspace& allocate) {
   const std::string failed = "failed its known-answer check: ";
-  if (!kernel.issue_instructions) return {{}, "was built without the stage that checks it"};
+  if (!planner::IssuesInstructions(kernel))
+    return {{}, "was built without the stage that checks it"};
   std::optional<LoadedKernel> loaded;
   try {
     loaded.emplace(kernel, std::move(binary));

@@ -17,7 +17,8 @@ class CheckedBackend final : public Backend {
       if (!planner::Supports(*chip, kernel, dtype))
         return "the chip has no arithmetic for the dtype";
     }
-    return kernel.issue_instructions ? nullptr : "the op was built without its checked stage";
+    return planner::IssuesInstructions(kernel) ? nullptr
+                                               : "the op was built without its checked stage";
   }
 
   std::optional<Cost> Run(const Launch& launch, int) override {

@@ -13,12 +13,12 @@
 namespace npu_ops::checked {
 namespace {
 
-constexpr int64_t kMostBlocks = 65535, kMostRows = 4095, kLongestRow = 2097151;
+constexpr int64_t kMostBlocks = 65535, kMostLines = 4095, kLongestLine = 2097151;
 constexpr int64_t kWorkBetweenReports = 1 << 16;
 
 std::vector<int64_t> Key(const Kernel& kernel, const NpuOpsStage& stage) {
-  std::vector<int64_t> key{stage.count, stage.wanted};
-  key.reserve(2 + kernel.inputs + kernel.outputs + stage.scratch_count + stage.mask_count);
+  std::vector<int64_t> key{reinterpret_cast<intptr_t>(&kernel), stage.count, stage.wanted};
+  key.reserve(3 + kernel.inputs + kernel.outputs + stage.scratch_count + stage.mask_count);
   const auto add = [&](const NpuOpsLocal& tensor) { key.push_back(tensor.address); };
   std::for_each_n(stage.inputs, kernel.inputs, add);
   std::for_each_n(stage.outputs, kernel.outputs, add);
@@ -76,7 +76,8 @@ void Machine::TimeStep() {
     };
     add(copies, memory);
     add(whole, [&](const Share& share) {
-      const int64_t slabs = std::max<int64_t>(1, share.enqueued / 2);
+      const int64_t slabs =
+          bookkeeping_.slabs ? bookkeeping_.slabs : std::max<int64_t>(1, share.enqueued / 2);
       return planner::StepCycles(chip, memory(share), share.units.end(), slabs);
     });
   };
@@ -173,8 +174,8 @@ void Machine::Keep(const Site& site) {
 }
 
 void Machine::Charge(const planner::Price& price) {
-  if (price.vector_cycles == 0) return;
   shares_[core_].units.Issue(price);
+  if (price.vector_cycles == 0) return;
   cost_.vector_cycles += price.vector_cycles;
   cost_.core_cycles[core_] += price.vector_cycles;
   ++cost_.instructions[price.opcode].count;
@@ -228,6 +229,8 @@ int64_t Machine::Run(const Instruction& instruction) {
     case NPU_OPS_OP_BARRIER:
       pipes_.Barrier(parameters[0]);
       return 0;
+    case NPU_OPS_OP_VISIT:
+      return 0;
     case NPU_OPS_OP_BLOCK_INDEX:
       return core_;
     case NPU_OPS_OP_BLOCK_COUNT:
@@ -273,64 +276,64 @@ void Machine::Copy(const Instruction& instruction) {
   const bool inwards = instruction.opcode == NPU_OPS_OP_COPY_IN;
   const NpuOpsLocal& local = instruction.tensors[0];
   const int64_t* parameters = instruction.parameters;
-  const int64_t rows = instruction.count, row_bytes = parameters[1];
+  const int64_t lines = instruction.count, line_bytes = parameters[1];
   const int size = ElementSize(NpuOpsDType(local.dtype));
   const int64_t left = parameters[4] * size, right = parameters[5] * size;
   if (local.dtype == NPU_OPS_BOOL)
     Violate(rule::kDType, "the chip does not copy bool; use uint8_t");
-  RequireRange("blockCount", rows, 0, kMostRows);
-  RequireRange("blockLen", row_bytes, 0, kLongestRow);
+  RequireRange("blockCount", lines, 0, kMostLines);
+  RequireRange("blockLen", line_bytes, 0, kLongestLine);
   RequireRange("the padding in bytes", std::max(left, right), 0, kBlock);
-  if (row_bytes % size != 0)
+  if (line_bytes % size != 0)
     Violate(rule::kRange, "blockLen ends within a ", DTypeName(local.dtype));
-  if (rows == 0 || row_bytes == 0) return;
+  if (lines == 0 || line_bytes == 0) return;
 
-  const int64_t padded = (left + row_bytes + right + kBlock - 1) / kBlock * kBlock;
+  const int64_t padded = (left + line_bytes + right + kBlock - 1) / kBlock * kBlock;
   const int64_t local_pitch = padded + parameters[3] * kBlock;
-  const int64_t global_pitch = row_bytes + parameters[2];
-  memory_.RequireInside(local, (rows - 1) * local_pitch + padded);
+  const int64_t global_pitch = line_bytes + parameters[2];
+  memory_.RequireInside(local, (lines - 1) * local_pitch + padded);
   queues_.RequireHeld(local.address);
   pipes_.Begin(inwards ? kCopyIn : kCopyOut);
-  const int64_t adjoining = local_pitch == padded ? rows : 1;
-  for (int64_t row = 0; row < rows; row += adjoining) {
-    const int64_t address = local.address + row * local_pitch;
+  const int64_t adjoining = local_pitch == padded ? lines : 1;
+  for (int64_t line = 0; line < lines; line += adjoining) {
+    const int64_t address = local.address + line * local_pitch;
     if (inwards) memory_.Write(kCopyIn, address, adjoining * padded);
     if (!inwards) memory_.Read(kCopyOut, address, adjoining * padded);
   }
-  for (int64_t row = 0; row < rows; ++row) {
-    const uint64_t global = parameters[0] + row * global_pitch;
-    const int64_t address = local.address + row * local_pitch;
+  for (int64_t line = 0; line < lines; ++line) {
+    const uint64_t global = parameters[0] + line * global_pitch;
+    const int64_t address = local.address + line * local_pitch;
     if (inwards) {
-      global_.Read(global, row_bytes);
+      global_.Read(global, line_bytes);
       if (!options_.has_values) continue;
-      std::memcpy(memory_.data(address + left), global_.Host(global), row_bytes);
-      std::memset(memory_.garbage(address + left), 0, row_bytes);
+      std::memcpy(memory_.data(address + left), global_.Host(global), line_bytes);
+      std::memset(memory_.garbage(address + left), 0, line_bytes);
       Pad(instruction, address, left);
-      Pad(instruction, address + left + row_bytes, padded - left - row_bytes);
+      Pad(instruction, address + left + line_bytes, padded - left - line_bytes);
     } else {
-      global_.Write(global, row_bytes,
+      global_.Write(global, line_bytes,
                     {step_, core_, pipes_.current(kCopyOut), pipes_.known(kCopyOut)[kCopyOut]});
       if (!options_.has_values) continue;
-      if (!memory_.IsDefined(address, row_bytes)) {
+      if (!memory_.IsDefined(address, line_bytes)) {
         Violate(rule::kUninitialised,
                 "the copy out carries bytes that nothing wrote to UB, or results of such bytes");
       }
-      std::memcpy(global_.Host(global), memory_.data(address), row_bytes);
+      std::memcpy(global_.Host(global), memory_.data(address), line_bytes);
     }
   }
   if (!inwards) {
     last_copy_out_ = {instruction.file, instruction.line};
     last_copy_out_core_ = core_;
   }
-  work_ += rows;
+  work_ += lines;
   shares_[core_].units.Count(bookkeeping_.copy);
-  shares_[core_].copies.Add(options_.chip, inwards, 1, rows, row_bytes,
-                            parameters[0] | (rows > 1 ? global_pitch : 0));
-  step_bytes_ += rows * row_bytes;
-  if (parameters[7]) bypassing_bytes_ += rows * row_bytes;
-  (inwards ? cost_.bytes_read : cost_.bytes_written) += rows * row_bytes;
-  cost_.core_bytes[core_] += rows * row_bytes;
-  ++cost_.copy_sizes[rows * row_bytes];
+  shares_[core_].copies.Add(options_.chip, inwards, 1, lines, line_bytes,
+                            parameters[0] | (lines > 1 ? global_pitch : 0));
+  step_bytes_ += lines * line_bytes;
+  if (parameters[7]) bypassing_bytes_ += lines * line_bytes;
+  (inwards ? cost_.bytes_read : cost_.bytes_written) += lines * line_bytes;
+  cost_.core_bytes[core_] += lines * line_bytes;
+  ++cost_.copy_sizes[lines * line_bytes];
 }
 
 // Padding has the given value only if some was asked for.

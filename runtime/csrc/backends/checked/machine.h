@@ -25,8 +25,8 @@ struct Options {
   // Without values the addresses need not exist. Copies are still checked, and the cost counted.
   bool has_values = true;
   bool ordinary_data = true;  // without values, what All answers
-  // Called now and then with an estimate of the launch's work, which is its records and the rows of
-  // its copies. It may throw.
+  // Called now and then with an estimate of the launch's work, which is its records and the lines
+  // of its copies. It may throw.
   std::function<void(int64_t work)> on_progress = {};
 };
 

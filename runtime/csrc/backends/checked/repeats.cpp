@@ -1,7 +1,9 @@
 // The vector instructions that take repeats and strides in place of a count.
 #include <algorithm>
 #include <bit>
+#include <cmath>
 #include <cstring>
+#include <ranges>
 #include <vector>
 
 #include "backends/checked/fault.h"
@@ -74,6 +76,23 @@ void RequireNoOverlap(const Instruction& instruction, const Masked& masked, int 
   }
 }
 
+// Of the lanes whose bit is set. NaN wins, and -0 is below +0.
+float ReduceBlock(int32_t opcode, const uint8_t* block, uint8_t chosen) {
+  const bool sums = opcode == NPU_OPS_OP_BLOCK_SUM, is_max = opcode == NPU_OPS_OP_BLOCK_MAX;
+  float x[8];
+  for (int lane = 0; lane < 8; ++lane) {
+    x[lane] = sums ? 0 : is_max ? -INFINITY : INFINITY;
+    if (chosen >> lane & 1) std::memcpy(&x[lane], block + 4 * lane, 4);
+  }
+  if (sums) return ((x[0] + x[1]) + (x[2] + x[3])) + ((x[4] + x[5]) + (x[6] + x[7]));
+  float best = x[0];
+  for (const float value : x) {
+    if (std::isnan(value)) return value;
+    if (value == best ? std::signbit(value) != is_max : (value > best) == is_max) best = value;
+  }
+  return best;
+}
+
 }  // namespace
 
 void VectorUnit::RunRepeated(const Instruction& instruction) {
@@ -131,31 +150,37 @@ void VectorUnit::RunRepeated(const Instruction& instruction) {
   }
 }
 
-// Huawei documents the sum as a tree.
-void VectorUnit::RunBlockSum(const Instruction& instruction) {
+// Huawei documents the sum as a tree. For a block that is wholly masked, an A2 leaves the
+// destination alone, and a 950 writes the identity.
+void VectorUnit::RunBlockReduction(const Instruction& instruction) {
   const NpuOpsLocal &to = instruction.tensors[0], &from = instruction.tensors[1];
   const Masked masked(instruction);
   const Strides by = instruction.strides(1);
   const int64_t repeats = instruction.count, pitch = instruction.strides(0).repeat * kBlock;
   RequireRange("the number of repeats", repeats, 1, kMostRepeats);
-  RequireRange("the source's strides", std::max(by.block, by.repeat), 0, UINT16_MAX);
-  if (masked.lanes == 0 || masked.lanes > 64 || masked.lanes % 8 != 0) {
-    Violate(rule::kRange, "the checker has BlockReduceSum only for whole blocks");
-  }
-  const int64_t bytes[] = {(repeats - 1) * pitch + 4 * masked.blocks, masked.Extent(by, repeats)};
+  RequireRange("a stride", std::max({by.block, by.repeat, pitch / kBlock}), 0, UINT16_MAX);
+  RequireRange("the last lane of the mask", masked.lanes, 1, kRepeat / masked.size);
+  const int results = chip_.computes_in_registers ? kRepeat / kBlock : masked.blocks;
+  const int64_t bytes[] = {(repeats - 1) * pitch + 4 * results, masked.Extent(by, repeats)};
   Touch(instruction, bytes);
   if (Overlap(to, bytes[0], from, bytes[1])) {
-    Violate(rule::kOverlap, "BlockReduceSum's destination overlaps its source");
+    Violate(rule::kOverlap, instruction.row().name, "'s destination overlaps its source");
   }
   for (int64_t repeat = 0; memory_.has_values() && repeat < repeats; ++repeat) {
-    for (int block = 0; block < masked.blocks; ++block) {
+    for (int block = 0; block < results; ++block) {
+      const uint8_t chosen = masked.words[0] >> 8 * block;
+      if (chosen == 0 && !chip_.computes_in_registers) continue;
       const int64_t source = from.address + (repeat * by.repeat + block * by.block) * kBlock;
       const int64_t target = to.address + repeat * pitch + 4 * block;
-      float x[8];
-      std::memcpy(x, memory_.data(source), kBlock);
-      const float sum = ((x[0] + x[1]) + (x[2] + x[3])) + ((x[4] + x[5]) + (x[6] + x[7]));
-      std::memcpy(memory_.data(target), &sum, 4);
-      std::memset(memory_.garbage(target), memory_.IsDefined(source, kBlock) ? 0 : 0xff, 4);
+      const float result = ReduceBlock(instruction.opcode, memory_.data(source), chosen);
+      bool is_defined = chosen == 0xff && memory_.IsDefined(source, kBlock);
+      if (chosen != 0xff) {
+        is_defined = std::ranges::all_of(std::views::iota(0, 8), [&](int lane) {
+          return (chosen >> lane & 1) == 0 || memory_.IsDefined(source + 4 * lane, 4);
+        });
+      }
+      std::memcpy(memory_.data(target), &result, 4);
+      std::memset(memory_.garbage(target), is_defined ? 0 : 0xff, 4);
     }
   }
 }

@@ -6,17 +6,30 @@
 #include "backends/checked/machine.h"
 #include "npu_ops/checked/run.h"
 #include "npu_ops/pipeline/dense.h"
+#include "npu_ops/pipeline/rows/core.h"
 #include "npu_ops/pipeline/tiled.h"
 #include "planner/steps.h"
 
 namespace npu_ops::checked {
 namespace {
 
-// The pipeline is built once for all ops, around these two, which call the kernel in its table.
+// The pipeline is built once for all ops, around these three, which call the kernel in its table.
 thread_local const Kernel* forwarded_to;
 
-void Forward(const NpuOpsStage& stage) {
-  static_cast<Machine*>(port.machine)->RunStage(*forwarded_to, stage);
+void Forward(const Kernel& kernel, const NpuOpsStage& stage) {
+  static_cast<Machine*>(port.machine)->RunStage(kernel, stage);
+}
+
+void Forward(const Kernel& kernel, const Tile<float>& tile, int temporaries) {
+  NpuOpsLocal inputs[NPU_OPS_MAX_INPUTS], outputs[NPU_OPS_MAX_OUTPUTS],
+      scratch[NPU_OPS_MAX_SCRATCH], masks[NPU_OPS_MAX_MASKS];
+  std::copy_n(tile.input, kernel.inputs, inputs);
+  std::copy_n(tile.output, kernel.outputs, outputs);
+  std::copy_n(tile.pool.scratch, temporaries, scratch);
+  std::ranges::copy(tile.pool.mask, masks);
+  Forward(kernel, {tile.count, port, tile.wanted, tile.result_type, inputs, outputs, scratch, masks,
+                   tile.attribute, kernel.inputs, kernel.outputs, temporaries, NPU_OPS_MAX_MASKS,
+                   NPU_OPS_MAX_ATTRIBUTES});
 }
 
 struct AnyElementwise : Elementwise {
@@ -24,22 +37,23 @@ struct AnyElementwise : Elementwise {
   static constexpr int kAttributes = NPU_OPS_MAX_ATTRIBUTES;
 
   static void Compute(const Tile<float>& tile) {
-    NpuOpsLocal inputs[kInputs], outputs[kOutputs], scratch[NPU_OPS_MAX_SCRATCH],
-        masks[NPU_OPS_MAX_MASKS];
-    std::ranges::copy(tile.input, inputs);
-    std::ranges::copy(tile.output, outputs);
-    std::ranges::copy(tile.pool.scratch, scratch);
-    std::ranges::copy(tile.pool.mask, masks);
-    Forward({tile.count, port, tile.wanted, tile.result_type, inputs, outputs, scratch, masks,
-             tile.attribute, kInputs, kOutputs, NPU_OPS_MAX_SCRATCH, NPU_OPS_MAX_MASKS,
-             NPU_OPS_MAX_ATTRIBUTES});
+    Forward(*forwarded_to, tile, NPU_OPS_MAX_SCRATCH);
+  }
+};
+
+struct AnyStages {
+  static constexpr int kAttributes = NPU_OPS_MAX_ATTRIBUTES;
+
+  static void Run(int32_t action, const Tile<float>& tile, pipeline::rows::StageCounts counts) {
+    Forward(*forwarded_to->actions[action].stage, tile, counts.Temporaries());
   }
 };
 
 struct AnyFill : Filling {
   static void Fill(const AscendC::LocalTensor<uint32_t>& words, NpuOpsDType dtype, int32_t count) {
     const NpuOpsLocal output = words;
-    Forward({count, port, 1, dtype, nullptr, &output, nullptr, nullptr, nullptr, 0, 1, 0, 0, 0});
+    Forward(*forwarded_to,
+            {count, port, 1, dtype, nullptr, &output, nullptr, nullptr, nullptr, 0, 1, 0, 0, 0});
   }
 };
 
@@ -63,6 +77,14 @@ void AddTensors(const Launch& launch, std::span<const Operand> operands,
     global.Add(std::move(region));
   }
 }
+
+void RunCore(const planner::Layout& step) {
+  if (forwarded_to->fills) return pipeline::RunDense<AnyFill>(step.View());
+  if (step.dense) return pipeline::RunDense<AnyElementwise>(step.View());
+  pipeline::RunTiled<AnyElementwise>(step.View());
+}
+
+void RunCore(const planner::rows::Layout& step) { pipeline::rows::Run<AnyStages>(step.View()); }
 
 Rounding RoundingOfEnvironment() {
   const char* name = std::getenv("NPU_OPS_CHECKED_ROUNDING");
@@ -96,15 +118,14 @@ Outcome Run(const Launch& launch, const Options& options) {
 
   forwarded_to = launch.kernel;
   Machine machine(forwarded_to->name, global, options, Wrappers::kImplied);
-  for (const planner::Layout& step : result.steps) {
+  const auto run = [&](const auto& step) {
     const auto block = [&](const NpuOpsPort& given) {
       port = given;
-      if (launch.kernel->fills) return pipeline::RunDense<AnyFill>(step.View());
-      if (step.dense) return pipeline::RunDense<AnyElementwise>(step.View());
-      pipeline::RunTiled<AnyElementwise>(step.View());
+      RunCore(step);
     };
     machine.RunStep(step.blocks, block, step.CountBookkeeping());
-  }
+  };
+  for (const planner::AnyLayout& step : result.steps) std::visit(run, step);
   result.cost = machine.Finish();
   return result;
 }
@@ -123,7 +144,7 @@ const char* npu_ops_checked_run(const NpuOpsRun* run, NpuOpsBlock block) {
   using namespace npu_ops::checked;
   thread_local std::string fault;
   try {
-    const std::string soc_name = run->chip ? run->chip : "Ascend910B3";
+    const std::string soc_name = run->chip ? run->chip : "Ascend910B2";
     const npu_ops::planner::Chip* chip = npu_ops::planner::FindChip(soc_name);
     if (!chip) throw std::invalid_argument("npu_ops: the checker has no chip " + soc_name);
     GlobalMemory global(run->host_offset);

@@ -4,13 +4,13 @@
 #include "backends/checked/machine.h"
 #include "launch/launch.h"
 #include "npu_ops/checked/run.h"
-#include "planner/layout.h"
+#include "planner/steps.h"
 
 namespace npu_ops::checked {
 
 struct Outcome {
   Account cost;
-  std::vector<planner::Layout> steps;
+  std::vector<planner::AnyLayout> steps;
   int64_t workspace_bytes = 0;
 };
 

@@ -29,7 +29,7 @@ StageRules::StageRules(const Kernel& kernel, const NpuOpsStage& given, UnifiedBu
     inputs_[i] = needed >> i & 1 ? given.inputs[i] : NpuOpsLocal{-kAbsent * (1 + i), 0, 0};
   }
   const auto spoil = [&](const NpuOpsLocal& tensor) {
-    if (tensor.bytes > 0) memory.Spoil(tensor.address, tensor.bytes);
+    if (tensor.bytes > 0 && !IsInput(tensor.address)) memory.Spoil(tensor.address, tensor.bytes);
   };
   for (int i = 0; i < kernel.outputs; ++i) {
     const NpuOpsLocal absent{-kAbsent * (1 + NPU_OPS_MAX_INPUTS + i), 0, 0};
@@ -47,10 +47,9 @@ void StageRules::Before(const Instruction& instruction) {
   if (!instruction.is_vector()) return;
   for (int i = 0; i < instruction.tensor_count(); ++i) RequirePresent(tensors[i]);
   if (kernel_.fills) return;
-  for (const NpuOpsLocal& input : std::span(inputs_).first(kernel_.inputs)) {
-    if (Holds(input, tensors[0].address)) {
-      Violate(rule::kReadOnly, "the compute stage writes to an input, which later tiles may reuse");
-    }
+  // A row kernel's planner may give an output the tensor of an input that the stage is done with.
+  if (IsInput(tensors[0].address) && OutputAt(tensors[0].address) < 0) {
+    Violate(rule::kReadOnly, "the compute stage writes to an input, which later tiles may reuse");
   }
   RequireMasksUsedAsSuch(instruction);
   // An output that is written in part is reported once nothing can complete it.
@@ -146,6 +145,11 @@ void StageRules::RequireAnswerable(const Instruction& all) const {
 bool StageRules::IsMask(const NpuOpsLocal& tensor) const {
   return std::any_of(stage_.masks, stage_.masks + stage_.mask_count,
                      [&](const NpuOpsLocal& mask) { return Holds(mask, tensor.address); });
+}
+
+bool StageRules::IsInput(int64_t address) const {
+  return std::ranges::any_of(std::span(inputs_).first(kernel_.inputs),
+                             [&](const NpuOpsLocal& input) { return Holds(input, address); });
 }
 
 int StageRules::OutputAt(int64_t address) const {

@@ -34,6 +34,7 @@ class StageRules {
   void RequireMasksUsedAsSuch(const Instruction& instruction) const;
   void RequireAnswerable(const Instruction& all) const;
   bool IsMask(const NpuOpsLocal& tensor) const;
+  bool IsInput(int64_t address) const;
   int OutputAt(int64_t address) const;  // or -1
   int64_t LanesCovered(const Instruction& instruction) const;
   bool HasData(int64_t lane) const;

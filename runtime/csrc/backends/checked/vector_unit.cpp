@@ -103,7 +103,7 @@ void VectorUnit::Run(const Instruction& instruction) {
     Violate(rule::kDType, "the checker does not implement ", name, " for half");
   }
   RequireParameters(instruction, data);
-  if (instruction.opcode == NPU_OPS_OP_BLOCK_SUM) return RunBlockSum(instruction);
+  if (instruction.reduces_blocks()) return RunBlockReduction(instruction);
   if (instruction.repeated) return RunRepeated(instruction);
 
   // Compare drops a tail that is short of a repeat.

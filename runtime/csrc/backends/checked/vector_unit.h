@@ -27,7 +27,7 @@ class VectorUnit {
 
   void RunRepeated(const Instruction& instruction);
   void RunBrcb(const Instruction& instruction);
-  void RunBlockSum(const Instruction& instruction);
+  void RunBlockReduction(const Instruction& instruction);
   void RunCast(const Instruction& instruction);
   void RunGather(const Instruction& instruction);
 

@@ -44,6 +44,9 @@ typedef enum NpuOpsOpcode {
   NPU_OPS_OP_PRINT = 112,        // the address of the text
   NPU_OPS_OP_DUMP_TENSOR = 113,  // count: elements; the author's label
   NPU_OPS_OP_TAKE = 114,         // A Temporary or a Mask starts its life, as garbage
+  // A row kernel has visited a slab. For the scalar unit's time: the commands that it skipped,
+  // those that it executed, and their words.
+  NPU_OPS_OP_VISIT = 115,
 
   // Added to an opcode for its repeat form. count: repeats; mask[0], mask[1], and then a block
   // stride and a repeat stride for each tensor.

@@ -137,15 +137,19 @@ void Brcb(const LocalTensor<T>& dst, const LocalTensor<T>& src, int64_t repeats,
         {strides.dstBlkStride, strides.dstRepStride});
 }
 
-// Each repeat gives the sums of its blocks, of which the first `lanes` lanes take part.
-template <typename T>
-void BlockReduceSum(const LocalTensor<T>& dst, const LocalTensor<T>& src, int32_t repeats,
-                    int32_t lanes, int32_t dst_repeat, int32_t src_block, int32_t src_repeat,
-                    checked::Site site = {}) {
-  const detail::LaneMask mask(lanes);
-  Issue(site, NPU_OPS_OP_REPEATED + NPU_OPS_OP_BLOCK_SUM, {dst, src}, repeats, 0,
-        {mask.low, mask.high, 0, dst_repeat, src_block, src_repeat});
-}
+// Each repeat gives one result for each of its blocks, from the lanes that the mask chooses.
+#define NPU_OPS_BLOCK_REDUCE(Name, opcode)                                                    \
+  template <typename T>                                                                       \
+  void Name(const LocalTensor<T>& dst, const LocalTensor<T>& src, int32_t repeats,            \
+            detail::LaneMask mask, int32_t dst_repeat, int32_t src_block, int32_t src_repeat, \
+            checked::Site site = {}) {                                                        \
+    Issue(site, NPU_OPS_OP_REPEATED + opcode, {dst, src}, repeats, 0,                         \
+          {mask.low, mask.high, 0, dst_repeat, src_block, src_repeat});                       \
+  }
+NPU_OPS_BLOCK_REDUCE(BlockReduceSum, NPU_OPS_OP_BLOCK_SUM)
+NPU_OPS_BLOCK_REDUCE(BlockReduceMax, NPU_OPS_OP_BLOCK_MAX)
+NPU_OPS_BLOCK_REDUCE(BlockReduceMin, NPU_OPS_OP_BLOCK_MIN)
+#undef NPU_OPS_BLOCK_REDUCE
 
 template <typename T, typename U>
 void Compare(const LocalTensor<U>& dst, const LocalTensor<T>& src0, const LocalTensor<T>& src1,

@@ -6,9 +6,13 @@
 
 namespace npu_ops::pipeline {
 
-// The scratch tiles that Widen needs. With any, it may use a mask; with four, the ramp.
+// A conversion borrows `Scratch(index)`, `Mask(0)` and `Ramp()` from its `work`, as Work has them.
+
+constexpr int32_t kMostWideningScratch = 4;
+
+// The scratch tiles that Widen needs. With any, it may use a mask; with the most, the ramp.
 __aicore__ inline int32_t WideningScratch(int32_t dtype) {
-  if (dtype == NPU_OPS_INT64 || dtype == NPU_OPS_UINT64) return 4;
+  if (dtype == NPU_OPS_INT64 || dtype == NPU_OPS_UINT64) return kMostWideningScratch;
   if (dtype == NPU_OPS_BOOL || dtype == NPU_OPS_UINT8 || dtype == NPU_OPS_INT8) return 1;
   return dtype == NPU_OPS_UINT16 || dtype == NPU_OPS_UINT32 ? 1 : 0;
 }
@@ -18,8 +22,8 @@ __aicore__ inline void CastExactly(const Floats& to, const Bytes& from, int32_t 
   AscendC::Cast(to, As<T>(from), AscendC::RoundMode::CAST_NONE, count);
 }
 
-template <typename T>
-__aicore__ inline void WidenByte(const Work& work, const Floats& to, const Bytes& from,
+template <typename T, typename Lender>
+__aicore__ inline void WidenByte(const Lender& work, const Floats& to, const Bytes& from,
                                  int32_t count) {
   AscendC::Cast(As<half>(work.Scratch(0)), As<T>(from), AscendC::RoundMode::CAST_NONE, count);
   CastExactly<half>(to, As<uint8_t>(work.Scratch(0)), count);
@@ -39,8 +43,8 @@ __aicore__ inline void Field(const Floats& to, const Floats& words, int32_t lowe
 // A2 has a Cast from int64, but Huawei's own operators avoid it as faulty. So the number is cut
 // into top * 2^40 + middle * 2^20 + bottom, each exact as a float. Below 2^44 the first two add
 // exactly. From there on `bottom` only breaks ties, and stands as half a unit of `middle`.
-template <typename HighWord>
-__aicore__ inline void Widen64(const Work& work, const Floats& top, const Bytes& from,
+template <typename HighWord, typename Lender>
+__aicore__ inline void Widen64(const Lender& work, const Floats& top, const Bytes& from,
                                int32_t count) {
   const Floats high = work.Scratch(0), low = work.Scratch(1);
   const Floats middle = work.Scratch(2), bottom = work.Scratch(3);
@@ -70,7 +74,8 @@ __aicore__ inline void Widen64(const Work& work, const Floats& top, const Bytes&
 }
 
 // `to` has room for whole repeats.
-__aicore__ inline void Widen(const Work& work, const Floats& to, const Bytes& from, int32_t dtype,
+template <typename Lender>
+__aicore__ inline void Widen(const Lender& work, const Floats& to, const Bytes& from, int32_t dtype,
                              int32_t count) {
   switch (dtype) {
     case NPU_OPS_FLOAT32:
@@ -109,12 +114,13 @@ __aicore__ inline void Widen(const Work& work, const Floats& to, const Bytes& fr
 
 // A byte is reached only through half.
 __aicore__ inline int32_t NarrowingScratch(int32_t dtype) {
-  return dtype == NPU_OPS_BOOL || dtype == NPU_OPS_INT8 ? 1 : 0;
+  return dtype == NPU_OPS_BOOL || dtype == NPU_OPS_UINT8 || dtype == NPU_OPS_INT8 ? 1 : 0;
 }
 
 // Integers are truncated.
-__aicore__ inline void Narrow(const Work& work, const Bytes& to, const Floats& from, int32_t dtype,
-                              int32_t count) {
+template <typename Lender>
+__aicore__ inline void Narrow(const Lender& work, const Bytes& to, const Floats& from,
+                              int32_t dtype, int32_t count) {
   using AscendC::RoundMode;
   switch (dtype) {
     case NPU_OPS_FLOAT32:
@@ -131,6 +137,9 @@ __aicore__ inline void Narrow(const Work& work, const Bytes& to, const Floats& f
       return AscendC::Cast(As<int64_t>(to), from, RoundMode::CAST_TRUNC, count);
     default:
       AscendC::Cast(As<half>(work.Scratch(0)), from, RoundMode::CAST_TRUNC, count);
+      if (dtype == NPU_OPS_UINT8) {
+        return AscendC::Cast(to, As<half>(work.Scratch(0)), RoundMode::CAST_TRUNC, count);
+      }
       return AscendC::Cast(As<int8_t>(to), As<half>(work.Scratch(0)), RoundMode::CAST_TRUNC, count);
   }
 }

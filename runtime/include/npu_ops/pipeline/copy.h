@@ -7,20 +7,17 @@
 
 namespace npu_ops::pipeline {
 
-// Repeated, it is an ordinary number in every floating-point dtype.
-constexpr uint8_t kPaddingByte = 0x3f;
-
 struct CopyShape {
-  int32_t row_bytes, rows = 1, copies = 1;
+  int32_t line_bytes, lines = 1, copies = 1;
 
   __aicore__ inline CopyShape(const Staging& staging, int32_t element_bytes, const int32_t* extents)
-      : row_bytes(staging.fields * element_bytes) {
+      : line_bytes(staging.fields * element_bytes) {
     for (int32_t i = 0; i < staging.moving_axes; ++i) {
       const int32_t k = staging.order[i];
-      if (i < staging.row_axes) {
-        row_bytes += (extents[k] - 1) * staging.pitch[k] * element_bytes;
+      if (i < staging.line_axes) {
+        line_bytes += (extents[k] - 1) * staging.pitch[k] * element_bytes;
       } else if (i < staging.copy_axes) {
-        rows *= extents[k];
+        lines *= extents[k];
       } else {
         copies *= extents[k];
       }
@@ -62,10 +59,10 @@ class Mover {
       if constexpr (kInwards) {
         const AscendC::DataCopyPadExtParams<uint8_t> padding{padding_ != 0, 0, padding_,
                                                              kPaddingByte};
-        AscendC::DataCopyPad(Slot(buffer, operand)[local], GlobalBytes(operand, global), rows_,
+        AscendC::DataCopyPad(Slot(buffer, operand)[local], GlobalBytes(operand, global), lines_,
                              padding);
       } else {
-        AscendC::DataCopyPad(GlobalBytes(operand, global), Slot(buffer, operand)[local], rows_);
+        AscendC::DataCopyPad(GlobalBytes(operand, global), Slot(buffer, operand)[local], lines_);
       }
       if (--left == 0) return;
       for (int32_t i = staging.copy_axes;; positions[i++] = 0) {
@@ -86,22 +83,22 @@ class Mover {
     const Staging& staging = step.passages[index].staging;
     const CopyShape shape(staging, element_bytes, place.extents);
     uint32_t global_gap = 0, local_gap = 0;
-    if (shape.rows > 1) {
-      const int32_t k = staging.order[staging.row_axes];
+    if (shape.lines > 1) {
+      const int32_t k = staging.order[staging.line_axes];
       const int64_t stride = step.StridesOf(index)[step.tiling->axes[k].axis];
-      global_gap = static_cast<uint32_t>(stride - shape.row_bytes);
+      global_gap = static_cast<uint32_t>(stride - shape.line_bytes);
       local_gap =
-          static_cast<uint32_t>(staging.pitch[k] * element_bytes - shape.row_bytes) / kBlockBytes;
+          static_cast<uint32_t>(staging.pitch[k] * element_bytes - shape.line_bytes) / kBlockBytes;
     }
-    rows_ = {static_cast<uint16_t>(shape.rows), static_cast<uint32_t>(shape.row_bytes),
-             kInwards ? global_gap : local_gap, kInwards ? local_gap : global_gap, 0};
-    padding_ = step.buffers->fills_padding != 0 ? -shape.row_bytes & (kBlockBytes - 1) : 0;
+    lines_ = {static_cast<uint16_t>(shape.lines), static_cast<uint32_t>(shape.line_bytes),
+              kInwards ? global_gap : local_gap, kInwards ? local_gap : global_gap, 0};
+    padding_ = step.buffers->fills_padding != 0 ? -shape.line_bytes & (kBlockBytes - 1) : 0;
     copies_ = shape.copies;
     shorts_ = place.shorts;
   }
 
   int64_t offset_, part_stride_, jumps_[kMaxAxes];  // in bytes; a jump for each loop
-  AscendC::DataCopyExtParams rows_;
+  AscendC::DataCopyExtParams lines_;
   int32_t copies_;
   uint32_t shorts_;  // of the slab whose shape these are for
   uint8_t padding_;

@@ -15,14 +15,31 @@ struct Queues {
   AscendC::TQue<AscendC::TPosition::VECOUT, 1> out;
   AscendC::TBuf<AscendC::TPosition::VECCALC> work;
 
-  __aicore__ inline Queues(AscendC::TPipe& pipe, const Buffers& buffers) {
-    pipe.InitBuffer(in, 2, buffers.in_bytes);
-    pipe.InitBuffer(out, 2, buffers.out_bytes);
-    pipe.InitBuffer(work, buffers.work_bytes);
+  __aicore__ inline Queues(AscendC::TPipe& pipe, int32_t in_bytes, int32_t out_bytes,
+                           int32_t work_bytes) {
+    pipe.InitBuffer(in, 2, in_bytes);
+    pipe.InitBuffer(out, 2, out_bytes);
+    pipe.InitBuffer(work, work_bytes);
+  }
+  __aicore__ inline Queues(AscendC::TPipe& pipe, const Buffers& buffers)
+      : Queues(pipe, buffers.in_bytes, buffers.out_bytes, buffers.work_bytes) {}
+
+  // Leaves an ordinary number in the lanes that no copy in will write.
+  __aicore__ inline void FillPadding(int32_t in_bytes) {
+    Bytes buffers[2] = {in.AllocTensor<uint8_t>(), in.AllocTensor<uint8_t>()};
+    for (Bytes& buffer : buffers) {
+      AscendC::Duplicate(As<uint32_t>(buffer), kPaddingWord, in_bytes / 4);
+      in.FreeTensor(buffer);
+    }
   }
 };
 
 __aicore__ inline bool IsInMemory(const Placement& operand) { return operand.route > kScalar; }
+
+// The kernel of steps that only copy or sum, and so skip the compute stage.
+struct Copying : Elementwise {
+  __aicore__ static inline void Compute(const Tile<float>&) {}
+};
 
 template <typename Kernel>
 class TileRunner {

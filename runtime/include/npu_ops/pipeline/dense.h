@@ -8,7 +8,7 @@
 
 namespace npu_ops::pipeline {
 
-__aicore__ inline AscendC::DataCopyExtParams OneRow(int32_t bytes) {
+__aicore__ inline AscendC::DataCopyExtParams OneLine(int32_t bytes) {
   return {1, static_cast<uint32_t>(bytes), 0, 0, 0};
 }
 
@@ -21,7 +21,7 @@ __aicore__ inline void CopyPieceIn(const StepView& step, int64_t piece, Queues& 
     const Placement& input = step.operands[i];
     if (!IsInMemory(input)) continue;
     AscendC::DataCopyPad(Slot(in, input), GlobalBytes(input, start * input.element_bytes),
-                         OneRow(extent * input.element_bytes), unpadded);
+                         OneLine(extent * input.element_bytes), unpadded);
   }
   queues.in.EnQue(in);
 }
@@ -34,7 +34,7 @@ __aicore__ inline void CopyPieceOut(const StepView& step, int64_t piece, Queues&
     const Placement& output = step.Output(i);
     if (!IsInMemory(output)) continue;
     AscendC::DataCopyPad(GlobalBytes(output, start * output.element_bytes), Slot(out, output),
-                         OneRow(extent * output.element_bytes));
+                         OneLine(extent * output.element_bytes));
   }
   queues.out.FreeTensor(out);
 }
@@ -74,7 +74,7 @@ __aicore__ inline void FillPieces(const StepView& step, int64_t core, int64_t co
   AscendC::WaitFlag<AscendC::HardEvent::V_MTE3>(filled);
   for (int64_t piece = core; piece < step.cuts->count; piece += cores) {
     AscendC::DataCopyPad(GlobalBytes(output, Start(*step.cuts, piece)), buffer.Get<uint8_t>(),
-                         OneRow(Extent(*step.cuts, piece)));
+                         OneLine(Extent(*step.cuts, piece)));
   }
 }
 

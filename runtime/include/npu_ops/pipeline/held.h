@@ -7,16 +7,6 @@
 
 namespace npu_ops::pipeline {
 
-// Turns each of `count` values into a block.
-__aicore__ inline void ToBlocks(const Floats& to, const Floats& from, int32_t count) {
-  const int32_t repeats = RoundUp(count, kBlockLanes) / kBlockLanes;
-  for (int32_t done = 0; done < repeats; done += kMostRepeats) {
-    AscendC::Brcb(to[done * kRepeatLanes], from[done * kBlockLanes],
-                  static_cast<uint8_t>(Smaller(kMostRepeats, repeats - done)),
-                  AscendC::BrcbRepeatParams(1, 8));
-  }
-}
-
 __aicore__ inline void Hold(const Work& work, int32_t index, const Bytes& buffer) {
   const Tiling& tiling = *work.step.tiling;
   const Placement& input = work.step.operands[index];
@@ -41,10 +31,10 @@ __aicore__ inline void Hold(const Work& work, int32_t index, const Bytes& buffer
               seed_lanes);
   }
   if (!spreads) return;
-  const Rows rows(tiling, passage.period);
-  const bool one_value_a_row = !gathers && tiling.axes[passage.period.axis].pitch == 1;
-  if (one_value_a_row) ToBlocks(seeds, source, rows.count);
-  Spread(lanes, gathers || one_value_a_row ? seeds : source, rows);
+  const Lines lines(tiling, passage.period);
+  const bool one_value_a_line = !gathers && tiling.axes[passage.period.axis].pitch == 1;
+  if (one_value_a_line) ToBlocks(seeds, source, lines.count);
+  Spread(lanes, gathers || one_value_a_line ? seeds : source, lines);
 }
 
 // `results` are an output's lanes, or its sums.

@@ -58,7 +58,7 @@ struct alignas(8) Buffers {
   uint16_t staggered;  // a bit for each temporary that starts 256 bytes late
   uint8_t temporary_count, mask_count;
   uint8_t result_type;
-  uint8_t only_sums;      // this step adds up partial sums, and skips the compute stage
+  uint8_t only_sums;      // this step copies or sums its input, and skips the compute stage
   uint8_t fills_padding;  // so that what was left in UB does not choose a kernel's path
 };
 
@@ -81,13 +81,13 @@ struct Placement {
 };
 
 // The copies between an operand's slab and its slot. `order` lists the slab's axes that it moves
-// along. The first `row_axes` lie within a row of a copy, those up to `copy_axes` count its rows,
-// and the rest take a copy each.
+// along. The first `line_axes` lie within a line of a copy, those up to `copy_axes` count its
+// lines, and the rest take a copy each.
 struct Staging {
   int32_t elements;           // that the slot spans
   uint16_t pitch[kSlabRank];  // in the slot, in elements
   int8_t order[kSlabRank];
-  int8_t row_axes, copy_axes, moving_axes;
+  int8_t line_axes, copy_axes, moving_axes;
   int8_t fields;  // adjacent elements that move as one: a record, such as a box's four corners
 };
 
@@ -112,10 +112,10 @@ struct Sums {
   int32_t kept, terms;  // after the period, the lanes hold `terms` terms of each sum
   float factor;         // for the finished sums
   uint16_t axes;        // a bit for each that is summed along
-  Offset fold_table;    // for Gather into `terms` rows of `kept`
+  Offset fold_table;    // for Gather into `terms` lines of `kept`
   Offset addend;        // a tile on its way into the batch, if a run has several slabs
   Offset total, carry;  // the batches so far and their rounding errors, if it has several batches
-  uint8_t by_blocks;    // each row has one sum, which takes no Gather
+  uint8_t by_blocks;    // each line has one sum, which takes no Gather
 };
 
 struct SlabAxis {

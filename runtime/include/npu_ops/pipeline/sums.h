@@ -42,18 +42,19 @@ class Summer {
   // Returns the batch's `kept` sums.
   __aicore__ inline Floats Fold() const {
     if (period_.seed != 0) {
-      Rows rows(tiling_, period_);
+      Lines lines(tiling_, period_);
       Floats from = batch_, to = work_.Spare();
-      while (sums_.by_blocks != 0 && rows.length % kRepeatLanes == 0 && rows.length == rows.pitch) {
-        rows.pitch = rows.length /= kBlockLanes;
-        SumBlocks(to, from, rows.count * rows.length, 1);
+      while (sums_.by_blocks != 0 && lines.length % kRepeatLanes == 0 &&
+             lines.length == lines.pitch) {
+        lines.pitch = lines.length /= kBlockLanes;
+        SumBlocks(to, from, lines.count * lines.length, 1);
         const Floats emptied = from;
         from = to;
         to = emptied;
       }
-      Halve(from, rows.seed, rows.length, rows.count, rows.pitch);
+      Halve(from, lines.seed, lines.length, lines.count, lines.pitch);
       if (sums_.by_blocks != 0) {
-        SumBlocks(to, from, rows.count, rows.pitch / kBlockLanes);
+        SumBlocks(to, from, lines.count, lines.pitch / kBlockLanes);
         return to;
       }
     }

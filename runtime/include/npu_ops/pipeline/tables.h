@@ -3,7 +3,7 @@
 #ifndef NPU_OPS_PIPELINE_TABLES_H_
 #define NPU_OPS_PIPELINE_TABLES_H_
 
-#include "npu_ops/pipeline/rows.h"
+#include "npu_ops/pipeline/lines.h"
 
 namespace npu_ops::pipeline {
 
@@ -22,7 +22,7 @@ struct Mapping {
   }
 };
 
-// The pitch of the slab's axis `k` once each row is cut down to its seed.
+// The pitch of the slab's axis `k` once each line is cut down to its seed.
 __aicore__ inline int32_t SeedPitch(const Tiling& tiling, const Period& period, int32_t k) {
   const int32_t pitch = tiling.axes[k].pitch;
   if (period.seed == 0 || k <= period.axis) return pitch;
@@ -35,7 +35,7 @@ __aicore__ inline int32_t SeedExtent(const Tiling& tiling, const Period& period,
 }
 
 __aicore__ inline int32_t SeedLanes(const Tiling& tiling, const Period& period) {
-  return period.seed == 0 ? tiling.lanes : Rows(tiling, period).count * period.seed;
+  return period.seed == 0 ? tiling.lanes : Lines(tiling, period).count * period.seed;
 }
 
 // The slabs of a record's fields lie one after another, so that one Gather serves them all.

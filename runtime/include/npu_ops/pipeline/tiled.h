@@ -44,15 +44,10 @@ class TiledCore {
 
  private:
   __aicore__ inline void FillPadding() {
-    constexpr uint32_t kWord = 0x01010101u * kPaddingByte;
-    Bytes buffers[2] = {queues_.in.AllocTensor<uint8_t>(), queues_.in.AllocTensor<uint8_t>()};
-    for (Bytes& buffer : buffers) {
-      AscendC::Duplicate(As<uint32_t>(buffer), kWord, step_.buffers->in_bytes / 4);
-      queues_.in.FreeTensor(buffer);
-    }
+    queues_.FillPadding(step_.buffers->in_bytes);
     for (int32_t i = 0; i < step_.inputs; ++i) {
       if (step_.operands[i].route != kHeld) continue;
-      AscendC::Duplicate(work_.From<uint32_t>(step_.operands[i].values), kWord,
+      AscendC::Duplicate(work_.From<uint32_t>(step_.operands[i].values), kPaddingWord,
                          RoundUp(step_.tiling->lanes, kRepeatLanes));
     }
   }

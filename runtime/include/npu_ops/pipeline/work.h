@@ -40,13 +40,21 @@ __aicore__ inline Bytes Slot(const Bytes& buffer, const Placement& operand) {
   return buffer[operand.slot * kBlockBytes];
 }
 
-__aicore__ inline AscendC::GlobalTensor<uint8_t> GlobalBytes(const Placement& operand,
-                                                             int64_t offset) {
+__aicore__ inline AscendC::GlobalTensor<uint8_t> GlobalBytes(uint64_t address, bool bypasses_l2) {
   AscendC::GlobalTensor<uint8_t> tensor;
-  tensor.SetGlobalBuffer(reinterpret_cast<__gm__ uint8_t*>(operand.address + offset));
-  if (operand.bypasses_l2 != 0) tensor.SetL2CacheHint(AscendC::CacheMode::CACHE_MODE_DISABLE);
+  tensor.SetGlobalBuffer(reinterpret_cast<__gm__ uint8_t*>(address));
+  if (bypasses_l2) tensor.SetL2CacheHint(AscendC::CacheMode::CACHE_MODE_DISABLE);
   return tensor;
 }
+
+__aicore__ inline AscendC::GlobalTensor<uint8_t> GlobalBytes(const Placement& operand,
+                                                             int64_t offset) {
+  return GlobalBytes(operand.address + offset, operand.bypasses_l2 != 0);
+}
+
+// Repeated, this byte is an ordinary number in every floating-point dtype.
+constexpr uint8_t kPaddingByte = 0x3f;
+constexpr uint32_t kPaddingWord = 0x01010101u * kPaddingByte;
 
 // Copies bit for bit, which arithmetic and a float to float Cast would not.
 __aicore__ inline void Move(const Floats& to, const Floats& from, int32_t count) {

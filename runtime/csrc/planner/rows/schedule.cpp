@@ -1,0 +1,598 @@
+// RMSNorm of bfloat16, on rows of several pieces that stay in UB, becomes:
+//
+//   first band of a run   widen the weight, and keep it
+//   pass 0                widen x, and keep it; Square; reduce along the lines, into a stash
+//     as the stash closes   reduce across the stash
+//   pass 1, first piece   Scale; spread it over a tile
+//     every piece           Norm; narrow into the output's slot
+//
+// Each reduction and each store asks for the wires that it needs, so a pass has no others.
+#include "planner/rows/schedule.h"
+
+#include <algorithm>
+#include <bitset>
+#include <utility>
+
+#include "npu_ops/pipeline/convert.h"
+#include "planner/rows/lifetimes.h"
+
+namespace npu_ops::planner::rows {
+namespace {
+
+using Pieces = Policy::Pieces;
+
+// SumExponentials has one more wire, for the maximum.
+constexpr int kMostWires = NPU_OPS_MAX_WIRES + NPU_OPS_MAX_ACTIONS;
+using Wires = std::bitset<kMostWires>;
+
+struct Wire {
+  enum Kind {
+    kInput,
+    kStage,  // `argument` is its action
+    kPosition,
+    kReduction,  // `argument` is its Combiner
+    kShift,
+    kTerms,    // exp(first source - second source)
+    kRunning,  // the maximum, or the sum of exponentials below it. `argument` is the maximum
+  } kind = kInput;
+  std::vector<int> sources = {};
+  int argument = 0;
+  bool per_row = false;
+  int pass = 0;  // the first that can have it
+  bool is_needed = false;
+  int sum = 0;  // of a running maximum
+
+  bool reduces() const { return kind == kReduction || kind == kRunning; }
+};
+
+// The kernel's wires, with SumExponentials taken apart.
+class Graph {
+ public:
+  Graph(const Problem& problem, const Policy& policy)
+      : wires(problem.kernel().wires), has_passes_(policy.pieces != Pieces::kOne) {
+    const Kernel& kernel = problem.kernel();
+    for (int i = 0; i < kernel.inputs; ++i) wires[i].per_row = kernel.IsPerRow(i);
+    for (int index = 0; const Action& action : kernel.actions) {
+      Add(kernel, action, index++, has_passes_ && policy.keeping == Keeping::kNothing);
+    }
+    for (const Action& action : kernel.actions) {
+      if (action.kind != NPU_OPS_STORE) continue;
+      const Wire& stored = wires[action.sources[0]];
+      Need(action.sources[0]);
+      if (!stored.per_row) passes = std::max(passes, stored.pass + 1);
+    }
+    for (int wire = 0; wire < std::ssize(wires); ++wire) {
+      const Wire& each = wires[wire];
+      if (!each.is_needed || !each.reduces()) continue;
+      reductions.push_back(wire);
+      passes = std::max(passes, each.pass);
+    }
+    std::ranges::stable_sort(reductions, {}, [&](int wire) { return wires[wire].pass; });
+    // The parts' last reductions meet in one more step.
+    if (policy.pieces == Pieces::kInParts &&
+        ReductionsBefore(passes - 1) < std::ssize(reductions)) {
+      ends_without_pieces = true;
+      ++passes;
+    }
+  }
+
+  int ReductionsBefore(int pass) const {
+    return std::ranges::count_if(reductions, [&](int wire) { return wires[wire].pass <= pass; });
+  }
+  int NumberOf(int reduction) const {
+    return std::ranges::find(reductions, reduction) - reductions.begin();
+  }
+
+  Wires Keepable(Keeping keeping) const {
+    Wires keepable;
+    for (int wire = 0; keeping != Keeping::kNothing && wire < std::ssize(wires); ++wire) {
+      const Wire& each = wires[wire];
+      keepable[wire] =
+          keeping == Keeping::kInputs
+              ? each.kind == Wire::kInput
+              : each.kind != Wire::kPosition && (keeping == Keeping::kEverything || each.pass == 0);
+    }
+    return keepable;
+  }
+
+  std::vector<Wire> wires;
+  std::vector<int> reductions;  // those that are needed, in the order of their passes
+  int passes = 1;
+  bool ends_without_pieces = false;
+
+ private:
+  void Add(const Kernel& kernel, const Action& action, int index, bool runs_along) {
+    const std::vector<int> sources(action.sources, action.sources + action.source_count);
+    const int first = action.first_result;
+    switch (action.kind) {
+      case NPU_OPS_APPLY:
+        for (int wire = first; wire < first + action.result_count; ++wire) {
+          Define(wire, {Wire::kStage, sources, index, kernel.IsPerRow(wire)});
+        }
+        return;
+      case NPU_OPS_POSITION:
+        return Define(first, {Wire::kPosition});
+      case NPU_OPS_SUM:
+        return Define(first, {Wire::kReduction, sources, kSum, true});
+      case NPU_OPS_MAX:
+        return Define(first, {Wire::kReduction, sources, kMax, true});
+      case NPU_OPS_MIN:
+        return Define(first, {Wire::kReduction, sources, kMin, true});
+      case NPU_OPS_SUM_EXPONENTIALS:
+        return AddExponentials(sources[0], first, runs_along);
+      case NPU_OPS_STORE:
+        return;
+    }
+  }
+
+  // A row that would be read again has its maximum and its sum found in one pass.
+  void AddExponentials(int source, int shift, bool runs_along) {
+    const int maximum = wires.size(), sum = shift + 1, terms = shift + 2;
+    const Wire running{.kind = Wire::kRunning,
+                       .sources = {source},
+                       .argument = maximum,
+                       .per_row = true,
+                       .sum = sum};
+    wires.emplace_back();
+    Define(maximum, runs_along ? running : Wire{Wire::kReduction, {source}, kMax, true});
+    Define(shift, {Wire::kShift, {maximum}, 0, true});
+    Define(terms, {Wire::kTerms, {source, shift}});
+    Define(sum, runs_along ? running : Wire{Wire::kReduction, {terms}, kSum, true});
+  }
+
+  void Define(int number, Wire wire) {
+    for (const int source : wire.sources) wire.pass = std::max(wire.pass, wires[source].pass);
+    wire.pass += has_passes_ && wire.reduces();
+    wires[number] = std::move(wire);
+  }
+
+  void Need(int number) {
+    Wire& wire = wires[number];
+    if (std::exchange(wire.is_needed, true)) return;
+    for (const int source : wire.sources) Need(source);
+    if (wire.kind != Wire::kRunning) return;
+    Need(wire.argument);
+    Need(wire.sum);
+  }
+
+  const bool has_passes_;
+};
+
+// Writes the passes of one step.
+class Writer {
+ public:
+  Writer(const Problem& problem, const Form& form, const Policy& policy, const Graph& graph,
+         const Wires& keep)
+      : problem_(problem),
+        form_(form),
+        policy_(policy),
+        graph_(graph),
+        keep_(keep),
+        has_pieces_(policy.pieces != Pieces::kOne),
+        in_parts_(policy.pieces == Pieces::kInParts),
+        first_piece_(has_pieces_ ? kFirstPiece : kAlways) {
+    for (int transfer = 0; transfer <= problem.partials_out(); ++transfer) {
+      schedule_.values.push_back({Room::kSlot, transfer});
+    }
+    schedule_.copied_when.resize(schedule_.values.size());
+  }
+
+  void AddPass(int index) {
+    const bool is_last = index + 1 == graph_.passes;
+    index_ = index;
+    pass_ = &passes_.emplace_back();
+    if (is_last && graph_.ends_without_pieces) pass_->has_one_piece = true;
+    tiles_ = {};
+    row_when_ = first_piece_;
+    for (const Action& action : problem_.kernel().actions) {
+      if (IsStoredNow(action)) StoreElements(action);
+    }
+    for (const int wire : graph_.reductions) {
+      if (has_pieces_ && graph_.wires[wire].pass == index + 1) ReducePieces(wire);
+    }
+    if (has_pieces_ && !in_parts_) row_when_ = kLastPiece;
+    for (const Action& action : problem_.kernel().actions) {
+      if (is_last && action.kind == NPU_OPS_STORE && IsPerRow(action)) StoreRows(action);
+    }
+    if (!in_parts_) return;
+    schedule_.reductions_in = graph_.ReductionsBefore(index);
+    schedule_.reductions_out = graph_.ReductionsBefore(index + 1) - schedule_.reductions_in;
+  }
+
+  Schedule Finish() {
+    std::vector<PassOrders>& all = schedule_.passes;
+    if (!opening_.orders.empty()) all.push_back(std::move(opening_));
+    for (auto* passes : {&steady_, &passes_, &flushes_}) {
+      std::ranges::move(*passes, std::back_inserter(all));
+    }
+    return std::move(schedule_);
+  }
+
+  Wires reused;  // the kept wires that a later pass took
+
+ private:
+  static int Slot(int transfer) { return transfer; }
+
+  int New(Room room) {
+    schedule_.values.push_back({room});
+    return schedule_.values.size() - 1;
+  }
+
+  void Emit(Code code, int when, ShapeName shape, int argument, std::vector<Use> uses) {
+    pass_->orders.push_back({code, uint8_t(when), shape, argument, std::move(uses)});
+  }
+
+  // Returns the transfer's slot.
+  int Copy(int transfer, int when) {
+    pass_->copies |= 1u << transfer;
+    schedule_.copied_when[transfer] = when;
+    return Slot(transfer);
+  }
+
+  // Writes a value once for each core.
+  int Constant(Code code, Room room, int argument = 0) {
+    const int value = New(room);
+    const ShapeName shape = room == Room::kVector ? kWholeBand : kWholeSlab;
+    opening_.orders.push_back({code, kAlways, shape, argument, {value}});
+    return value;
+  }
+
+  bool IsPerRow(const Action& store) const { return graph_.wires[store.sources[0]].per_row; }
+
+  bool IsStoredNow(const Action& action) const {
+    if (action.kind != NPU_OPS_STORE || IsPerRow(action)) return false;
+    const int last = graph_.passes - 1 - graph_.ends_without_pieces;
+    return index_ == (problem_.overwrites_input ? last : graph_.wires[action.sources[0]].pass);
+  }
+
+  // Where a command is to put a wire that has a value for each element.
+  int Destination(int wire) {
+    if (tiles_[wire].value >= 0 || lasting_[wire].value >= 0) return New(Room::kTile);
+    if (keep_[wire]) {
+      kept_[wire] = true;
+      return (tiles_[wire] = lasting_[wire] = New(Room::kKept)).value;
+    }
+    for (const Action& action : problem_.kernel().actions) {
+      if (!IsStoredNow(action) || action.sources[0] != wire) continue;
+      const Access& output = form_.outputs[action.output];
+      if (output.dtype != NPU_OPS_FLOAT32 || output.summed != 0) continue;
+      return (tiles_[wire] = Slot(problem_.output_transfer(action.output))).value;
+    }
+    return (tiles_[wire] = New(Room::kTile)).value;
+  }
+
+  // The wire as a tile, in the pass at hand.
+  Use Elements(int number) {
+    if (tiles_[number].value >= 0) return tiles_[number];
+    if (lasting_[number].value >= 0) {
+      reused[number] = kept_[number];
+      return lasting_[number];
+    }
+    const Wire& wire = graph_.wires[number];
+    if (wire.kind == Wire::kInput && !form_.inputs[number].is_tensor) {
+      return lasting_[number] = Constant(kFill, Room::kTile, number);
+    }
+    if (wire.per_row) {
+      const Use rows = Rows(number);
+      SpreadRows(tiles_[number] = New(Room::kTile), rows, first_piece_);
+    } else if (wire.kind == Wire::kInput) {
+      return Input(number);
+    } else if (wire.kind == Wire::kStage) {
+      ApplyStage(wire.argument);
+    } else if (wire.kind == Wire::kPosition) {
+      if (positions_ < 0) positions_ = Constant(kNumberLanes, Room::kTile);
+      if (!has_pieces_) return positions_;
+      Emit(kPosition, kAlways, kSlab, 0, {Destination(number), positions_});
+    } else {
+      const Use shift = Rows(wire.sources[1]), source = Elements(wire.sources[0]);
+      Exponentials(Destination(number), source, shift);
+    }
+    return tiles_[number];
+  }
+
+  // The wire as a value for each row, which lasts for the rest of the band.
+  Use Rows(int number) {
+    if (vectors_[number].value >= 0) return vectors_[number];
+    const Wire& wire = graph_.wires[number];
+    if (wire.kind == Wire::kInput) {
+      vectors_[number] = RowInput(number);
+    } else if (wire.kind == Wire::kStage) {
+      ApplyStage(wire.argument);
+    } else if (wire.kind == Wire::kShift) {
+      const Use maximum = Rows(wire.sources[0]);
+      Emit(kShift, row_when_, kOnePerRow, 0, {vectors_[number] = New(Room::kVector), maximum});
+    } else if (in_parts_) {
+      JoinParts(number);
+    } else {
+      const Use source = Elements(wire.sources[0]);
+      ReduceSlab(vectors_[number] = New(Room::kVector), wire.argument, source);
+    }
+    return vectors_[number];
+  }
+
+  void ApplyStage(int index) {
+    const Action& action = problem_.kernel().actions[index];
+    const Profile& profile = problem_.profiles[index];
+    const bool per_row = graph_.wires[action.first_result].per_row;
+    const Room room = per_row ? Room::kVector : Room::kTile;
+    const std::span sources(action.sources, action.source_count);
+    // What the reductions need comes and goes before any tile of this stage takes up room.
+    for (const int source : sources) {
+      const Wire& wire = graph_.wires[source];
+      if (wire.per_row && wire.kind != Wire::kInput) Rows(source);
+    }
+    std::vector<Use> uses;
+    for (const int source : sources) uses.push_back(per_row ? Rows(source) : Elements(source));
+    for (int i = 0; i < action.result_count; ++i) {
+      const int wire = action.first_result + i;
+      uses.push_back(per_row ? vectors_[wire] = New(room) : Destination(wire));
+    }
+    for (int i = 0; i < profile.temporaries + profile.guarded; ++i) uses.push_back(New(room));
+    Emit(kApply, per_row ? row_when_ : kAlways, per_row ? kOnePerRow : kSlab, index,
+         std::move(uses));
+    pass_->orders.back().counts = StageCounts::Of(action.source_count, action.result_count,
+                                                  profile.temporaries, profile.guarded);
+    schedule_.masks = std::max(schedule_.masks, profile.masks);
+  }
+
+  void Widen(Use to, Use from, NpuOpsDType dtype, int when, ShapeName shape) {
+    const Room room = RoomFor(shape);
+    const int scratch = pipeline::WideningScratch(dtype);
+    std::vector<Use> uses{to, from};
+    for (int i = 0; i < scratch; ++i) uses.push_back(New(room));
+    if (scratch == pipeline::kMostWideningScratch) {
+      int& ramp = ramps_[room == Room::kVector];
+      if (ramp < 0) ramp = Constant(kRamp, room == Room::kVector ? room : Room::kTile);
+      uses.push_back(ramp);
+    }
+    if (scratch > 0) schedule_.masks = std::max(schedule_.masks, 1);
+    Emit(kWiden, when, shape, dtype, std::move(uses));
+  }
+
+  void Move(Use to, Use from, int when, ShapeName shape) {
+    Widen(to, from, NPU_OPS_FLOAT32, when, shape);
+  }
+
+  static Room RoomFor(ShapeName shape) {
+    if (shape == kOnePerLine) return Room::kEighth;
+    return shape == kOnePerRow || shape == kOneValue ? Room::kVector : Room::kTile;
+  }
+
+  void Spread(Use to, Use from, int spreading, int when, ShapeName shape, Use minuend = {}) {
+    const Use scratch = spreading & kFromValues ? New(Room::kEighth) : to;
+    if (minuend.value >= 0) spreading |= kSubtracting;
+    Emit(kSpread, when, shape, spreading, {to, from, scratch, minuend.value >= 0 ? minuend : to});
+  }
+
+  void SpreadRows(Use to, Use rows, int when, Use minuend = {}) {
+    const bool is_line = form_.orientation == Orientation::kAcross;
+    Spread(to, rows, is_line ? kFromLine : kFromValues, when,
+           form_.has_bands() ? kWholeSlab : kWholeSlabAsLine, minuend);
+  }
+
+  void Exponentials(Use to, Use from, Use shift) {
+    SpreadRows(to, shift, kAlways, from);
+    Emit(kExponential, kAlways, kSlab, 0, {to});
+  }
+
+  // The input's own elements as floats, which may be its slot.
+  Use Floats(int input, int when) {
+    const Access& access = form_.inputs[input];
+    const int slot = Copy(input, when);
+    if (access.dtype == NPU_OPS_FLOAT32) return slot;
+    const int wide = New(RoomFor(access.shape));
+    Widen(wide, slot, access.dtype, when, access.shape);
+    return wide;
+  }
+
+  void Load(int to, int input) {
+    const Access& access = form_.inputs[input];
+    if (access.shape == kSlab) return Widen(to, Copy(input, kAlways), access.dtype, kAlways, kSlab);
+    Spread(to, Floats(input, kAlways), access.shape == kOneLine ? kFromLine : kFromValues, kAlways,
+           access.shape == kOneValue ? kWholeSlabAsLine : kWholeSlab);
+  }
+
+  Use Input(int input) {
+    const Access& access = form_.inputs[input];
+    if (policy_.holds_inputs && form_.IsSteady(access)) {
+      PassOrders* const pass = std::exchange(pass_, &steady_.emplace_back(kFirstBand));
+      lasting_[input] = New(has_pieces_ ? Room::kKept : Room::kTile);
+      Load(lasting_[input].value, input);
+      pass_ = pass;
+      return lasting_[input];
+    }
+    if (access.shape == kSlab && access.dtype == NPU_OPS_FLOAT32 && !keep_[input]) {
+      return tiles_[input] = Copy(input, kAlways);
+    }
+    Load(Destination(input), input);
+    return tiles_[input];
+  }
+
+  Use RowInput(int input) {
+    const Access& access = form_.inputs[input];
+    if (!access.is_tensor) return Constant(kFill, Room::kVector, input);
+    if (access.shape == kOnePerRow && !has_pieces_) return Floats(input, kAlways);
+    const int rows = New(Room::kVector);
+    if (access.shape == kOnePerRow) {
+      Widen(rows, Copy(input, row_when_), access.dtype, row_when_, kOnePerRow);
+    } else {
+      Spread(rows, Floats(input, row_when_), kFromValues, row_when_, kWholeBand);
+    }
+    return rows;
+  }
+
+  // To a value for each line, to one line, or to one value.
+  void Fold(Use to, int how, Use from, ShapeName result) {
+    if (result == kOneLine) {
+      return Emit(kReduceAcross, kAlways, kSlab, how, {to, from, New(Room::kTile)});
+    }
+    const bool is_twice = result == kOneValue && form_.orientation != Orientation::kOneRow;
+    const Use lines = is_twice ? New(Room::kEighth) : to;
+    Emit(kReduceAlong, kAlways, kSlab, how, {lines, from, New(Room::kEighth)});
+    if (is_twice) Emit(kReduceAlong, kAlways, kOnePerLine, how, {to, lines, New(Room::kEighth)});
+  }
+
+  void ReduceSlab(Use to, int how, Use from) {
+    const bool is_line = form_.orientation == Orientation::kAcross;
+    Fold(to, how, from, is_line ? kOneLine : form_.has_bands() ? kOnePerLine : kOneValue);
+  }
+
+  void Join(Use to, int how, Use lines, int when, ShapeName shape) {
+    Emit(kReduceAcross, when, shape, how, {to, lines, New(Room::kStash)});
+  }
+
+  // Each line has a maximum, and a sum of exponentials below it. A maximum that is infinite counts
+  // as the largest number, which gives the same sum as a shift of 0 does: 0 or infinity.
+  void JoinExponentials(Use maximum, Use sum, Use maxima, Use sums, int when, ShapeName shape) {
+    const int weights = New(Room::kStash), shift = New(Room::kVector);
+    Emit(kClamp, when, shape, 0, {weights, maxima});
+    Join(maximum, kMax, maxima, when, shape);
+    Emit(kClamp, when, kOnePerRow, 0, {shift, maximum});
+    Spread(weights, shift, kFromLine, when, shape, weights);
+    Emit(kExponential, when, shape, 0, {weights});
+    Emit(kMultiply, when, shape, 0, {weights, sums});
+    Join(sum, kSum, weights, when, shape);
+  }
+
+  static Use NextLine(Use stash) {
+    stash.next_line = true;
+    return stash;
+  }
+
+  // Each piece leaves a line in a stash, whose first line ends up with the reduction of them all.
+  void ReducePieces(int number) {
+    const Wire& wire = graph_.wires[number];
+    if (vectors_[number].value < 0) {
+      const Use source = Elements(wire.sources[0]);
+      if (wire.kind == Wire::kReduction) {
+        const Use stash = vectors_[number] = New(Room::kStash);
+        ReduceSlab(NextLine(stash), wire.argument, source);
+        Join(stash, wire.argument, stash, kStashCloses, kStash);
+      } else {
+        const Use maxima = vectors_[wire.argument] = New(Room::kStash);
+        const Use sums = vectors_[wire.sum] = New(Room::kStash);
+        const int shift = New(Room::kVector), terms = New(Room::kTile);
+        ReduceSlab(NextLine(maxima), kMax, source);
+        Emit(kClamp, kAlways, kOnePerRow, 0, {shift, NextLine(maxima)});
+        Exponentials(terms, source, shift);
+        ReduceSlab(NextLine(sums), kSum, terms);
+        JoinExponentials(maxima, sums, maxima, sums, kStashCloses, kStash);
+      }
+    }
+    if (!in_parts_) return;
+    Use line = Copy(problem_.partials_out(), kLastPiece);
+    line.reduction = graph_.NumberOf(number) - graph_.ReductionsBefore(index_);
+    Move(line, vectors_[number], kLastPiece, kOnePerRow);
+  }
+
+  void JoinParts(int number) {
+    const auto parts = [&](int wire) {
+      Use lines = Copy(problem_.partials_in(), kFirstPiece);
+      lines.reduction = graph_.NumberOf(wire);
+      return lines;
+    };
+    const Wire& wire = graph_.wires[number];
+    if (wire.kind == Wire::kReduction) {
+      vectors_[number] = New(Room::kVector);
+      return Join(vectors_[number], wire.argument, parts(number), kFirstPiece, kParts);
+    }
+    vectors_[wire.argument] = New(Room::kVector);
+    vectors_[wire.sum] = New(Room::kVector);
+    JoinExponentials(vectors_[wire.argument], vectors_[wire.sum], parts(wire.argument),
+                     parts(wire.sum), kFirstPiece, kParts);
+  }
+
+  void Narrow(int output, Use from, int when) {
+    const Access& access = form_.outputs[output];
+    const ShapeName shape = access.per_row ? kOnePerRow : access.shape;
+    std::vector<Use> uses{Copy(problem_.output_transfer(output), when), from};
+    if (uses[0].value == from.value) return;
+    if (pipeline::NarrowingScratch(access.dtype) > 0) uses.push_back(New(RoomFor(shape)));
+    Emit(kNarrow, when, shape, access.dtype, std::move(uses));
+  }
+
+  void StoreRows(const Action& store) {
+    Narrow(store.output, Rows(store.sources[0]), has_pieces_ ? kLastPiece | kFirstPart : kAlways);
+  }
+
+  void StoreElements(const Action& store) {
+    const Access& access = form_.outputs[store.output];
+    const int transfer = problem_.output_transfer(store.output);
+    const bool is_held = policy_.holds_sums && form_.IsSteady(access);
+    Use terms = Elements(store.sources[0]);
+    if (access.shape != kSlab) {
+      const int folded = is_held ? New(RoomFor(access.shape)) : Slot(transfer);
+      Fold(folded, kSum, terms, access.shape);
+      terms = folded;
+    }
+    if (!is_held) return Narrow(store.output, terms, kAlways);
+    const int total = New(access.shape == kSlab ? Room::kKept : Room::kFolded);
+    Move(total, terms, kFirstBand, access.shape);
+    Emit(kAdd, kLaterBand, access.shape, 0, {total, terms});
+    PassOrders* const pass = std::exchange(pass_, &flushes_.emplace_back(kLastBand));
+    Narrow(store.output, total, kAlways);
+    pass_ = pass;
+  }
+
+  const Problem& problem_;
+  const Form& form_;
+  const Policy& policy_;
+  const Graph& graph_;
+  const Wires keep_;
+  const bool has_pieces_, in_parts_;
+  const int first_piece_;
+
+  Schedule schedule_;
+  PassOrders opening_{kCoreStarts, true};
+  std::vector<PassOrders> steady_, passes_, flushes_;
+  PassOrders* pass_ = nullptr;
+  int index_ = 0;     // of the pass at hand
+  int row_when_ = 0;  // for the commands on values that are per row
+  // For each wire: its tile in this pass, its tile for all later passes, and its value for each
+  // row.
+  std::array<Use, kMostWires> tiles_, lasting_, vectors_;
+  Wires kept_;
+  int positions_ = -1, ramps_[2] = {-1, -1};
+};
+
+}  // namespace
+
+int Schedule::words() const {
+  int words = 0;
+  for (const PassOrders& pass : passes) {
+    words += Pass::kHeader;
+    for (const Order& order : pass.orders) words += order.words();
+  }
+  return words;
+}
+
+std::vector<Schedule> Schedules(const Problem& problem, const Form& form, const Policy& policy) {
+  const Graph graph(problem, policy);
+  const auto write = [&](const Wires& keep, int begin, int end) {
+    Writer writer(problem, form, policy, graph, keep);
+    for (int pass = begin; pass < end; ++pass) writer.AddPass(pass);
+    return std::pair(writer.Finish(), writer.reused);
+  };
+  const auto worth_keeping = [&](Keeping keeping) {
+    if (keeping == Keeping::kNothing) return Wires();
+    return write(graph.Keepable(keeping), 0, graph.passes).second;
+  };
+  const Wires keep = worth_keeping(policy.keeping);
+  if (policy.keeping != Keeping::kNothing &&
+      keep == worth_keeping(Keeping(int(policy.keeping) - 1))) {
+    return {};
+  }
+
+  const Kernel& kernel = problem.kernel();
+  const int room = ProgramRoom(kernel.inputs + kernel.outputs, kernel.actions.size(), kernel.wires);
+  const int together = policy.pieces == Pieces::kInParts ? 1 : graph.passes;
+  std::vector<Schedule> steps;
+  for (int pass = 0; pass < graph.passes; pass += together) {
+    steps.push_back(write(keep, pass, pass + together).first);
+    if (steps.back().words() > room) return {};
+    ShareBuffers(problem, steps.back());
+  }
+  return steps;
+}
+
+}  // namespace npu_ops::planner::rows
