@@ -3,6 +3,7 @@
 #ifndef NPU_OPS_FUNCTIONS_H_
 #define NPU_OPS_FUNCTIONS_H_
 
+#include "npu_ops/functions/coarse.h"
 #include "npu_ops/functions/erf.h"
 #include "npu_ops/functions/exact.h"
 #include "npu_ops/functions/exponential.h"

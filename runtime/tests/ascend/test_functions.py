@@ -26,6 +26,7 @@ struct Functions : npu_ops::Elementwise {
     npu_ops::Atan2(tile, tile.output[3], x, tile.input[1]);
     npu_ops::Erfc(tile, tile.output[4], x);
     npu_ops::Erf(tile, tile.output[5], x);
+    npu_ops::coarse::Softplus(tile, tile.output[5], tile.output[5]);
     npu_ops::Sinh(tile, tile.output[6], x);
     npu_ops::Round(tile, x, x);
     npu_ops::Log10(tile, tile.output[7], x);

@@ -1,5 +1,6 @@
-// A kernel for each function that test_functions.py checks. Built for an instruction set, it
-// exports them as plain functions; otherwise as an op library for the checker.
+// A kernel for each function that test_functions.py checks, or with COARSE, that
+// test_coarse_functions.py does. Built for an instruction set, it exports them as plain functions;
+// otherwise as an op library for the checker.
 #include "npu_ops/functions.h"
 
 using namespace npu_ops;
@@ -25,11 +26,21 @@ __aicore__ inline void SignBit(const Tile<T>& tile, const AscendC::LocalTensor<T
 }  // namespace
 
 // clang-format off
+#if defined(COARSE)
+#define SPACE npu_ops::coarse::
+#define FUNCTIONS(X)                                                                    \
+  X(Exp, x) X(Exp2, x) X(Expm1, x) X(Ln, x) X(Log2, x) X(Log10, x) X(Log1p, x)          \
+  X(Reciprocal, x) X(Pow, x, y) X(Tanh, x) X(Sin, x) X(Cos, x)                          \
+  X(Erf, x) X(Erfc, x) X(NormalCdf, x) X(Gelu, x)                                       \
+  X(Sigmoid, x) X(Silu, x) X(GeluTanh, x) X(Mish, x) X(Softplus, x)
+#else
+#define SPACE
 #define FUNCTIONS(X)                                                                    \
   X(Exp, x) X(Sigmoid, x) X(Expm1, x) X(Log1p, x) X(Tanh, x) X(Sinh, x) X(Cosh, x)      \
   X(Exp2, x) X(Log2, x) X(Log10, x) X(Pow, x, y) X(Erf, x) X(Erfc, x)                   \
   X(Sin, x) X(Cos, x) X(Tan, x) X(Atan, x) X(Atan2, x, y)                               \
   X(Floor, x) X(Ceil, x) X(Trunc, x) X(Round, x) X(Fmod, x, y) X(CopySign, x, y) X(SignBit, x)
+#endif
 // clang-format on
 
 #if defined(NPU_OPS_HOST_ISA)
@@ -42,7 +53,7 @@ __aicore__ inline void SignBit(const Tile<T>& tile, const AscendC::LocalTensor<T
     for (int64_t i = 0; i < count; i += tile.count) {                               \
       __builtin_memcpy(x.registers, xs + i, tile.count * sizeof(T));                \
       __builtin_memcpy(y.registers, ys + i, tile.count * sizeof(T));                \
-      Name(tile, x, __VA_ARGS__);                                                   \
+      SPACE Name(tile, x, __VA_ARGS__);                                             \
       __builtin_memcpy(results + i, x.registers, tile.count * sizeof(T));           \
     }                                                                               \
   }
@@ -66,7 +77,7 @@ FUNCTIONS(EXPORT)
                                   &y = shared == 2 ? dst : tile.input[1];                \
       tile.pool.scratch_taken = NPU_OPS_MAX_SCRATCH - tile.attribute[1];                 \
       tile.pool.masks_taken = NPU_OPS_MAX_MASKS - tile.attribute[2];                     \
-      Name(tile, dst, __VA_ARGS__);                                                      \
+      SPACE Name(tile, dst, __VA_ARGS__);                                                \
     }                                                                                    \
   };
 FUNCTIONS(DEFINE)

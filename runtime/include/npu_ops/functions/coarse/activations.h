@@ -1,0 +1,100 @@
+// Coarse activation functions. Each takes fewer instructions whole than its formula would in steps.
+#ifndef NPU_OPS_FUNCTIONS_COARSE_ACTIVATIONS_H_
+#define NPU_OPS_FUNCTIONS_COARSE_ACTIVATIONS_H_
+
+#include "npu_ops/functions/coarse/parts.h"
+
+namespace npu_ops::coarse {
+
+namespace parts {
+
+// x / (1 + e^(factor exponent)). `divisor` is room to work in, and may be `exponent`.
+template <typename T>
+__aicore__ inline void Gate(const Tensor<T>& dst, const Tensor<T>& x, const Tensor<T>& divisor,
+                            const Tensor<T>& exponent, float factor, int32_t n) {
+  ExpOfMultiple<Range::kLargeResults>(divisor, exponent, factor, n);
+  AscendC::Adds(divisor, divisor, T{1}, n);
+  DivInRange(dst, x, divisor, n);
+}
+
+}  // namespace parts
+
+// e^x / (e^x + 1).
+template <typename T>
+__aicore__ inline void Sigmoid(const Tile<T>& tile, const AscendC::LocalTensor<T>& dst,
+                               const AscendC::LocalTensor<T>& x) {
+  const int32_t n = tile.count;
+  const Temporary<T> divisor(tile);
+  AscendC::Mins(dst, x, T{20}, n);  // the result is already 1
+  parts::ExpOfMultiple<parts::Range::kSmallArguments>(dst, dst, 1.0f, n);
+  AscendC::Adds(divisor, dst, T{1}, n);
+  DivInRange(dst, dst, divisor, n);
+}
+
+template <typename T>
+__aicore__ inline void Silu(const Tile<T>& tile, const AscendC::LocalTensor<T>& dst,
+                            const AscendC::LocalTensor<T>& x) {
+  const Temporary<T> divisor(tile);
+  parts::Gate(dst, x, divisor, x, -1.0f, tile.count);
+}
+
+// GELU's approximation by tanh, in which (1 + tanh u) / 2 is the sigmoid of 2u.
+template <typename T>
+__aicore__ inline void GeluTanh(const Tile<T>& tile, const AscendC::LocalTensor<T>& dst,
+                                const AscendC::LocalTensor<T>& x) {
+  constexpr float kScale = -1.5957691216f;  // -2 sqrt(2 / pi)
+  constexpr float kCubic[] = {kScale * 0.044715f, kScale};
+  const int32_t n = tile.count;
+  const Temporary<T> exponent(tile);
+  AscendC::Mul(exponent, x, x, n);
+  parts::Evaluate(exponent, exponent, exponent, kCubic, n);
+  AscendC::Mul(exponent, exponent, x, n);
+  parts::Gate(dst, x, exponent, exponent, 1.0f, n);
+}
+
+// x tanh(softplus x), which is x m / (m + 2) with m = e^x (e^x + 2).
+template <typename T>
+__aicore__ inline void Mish(const Tile<T>& tile, const AscendC::LocalTensor<T>& dst,
+                            const AscendC::LocalTensor<T>& x) {
+  const int32_t n = tile.count;
+  const Temporary<T> above(tile), below(tile);
+  AscendC::Mins(below, x, T{20}, n);  // the ratio is already 1
+  parts::ExpOfMultiple<parts::Range::kSmallArguments>(below, below, 1.0f, n);
+  AscendC::Adds(above, below, T{2}, n);
+  AscendC::Mul(above, above, below, n);
+  AscendC::Adds(below, above, T{2}, n);
+  DivInRange(above, above, below, n);
+  AscendC::Mul(dst, above, x, n);
+}
+
+// ln(1 + e^x).
+template <typename T>
+__aicore__ inline void Softplus(const Tile<T>& tile, const AscendC::LocalTensor<T>& dst,
+                                const AscendC::LocalTensor<T>& x) {
+  const int32_t n = tile.count;
+  const Temporary<T> power(tile), sum(tile);
+  if constexpr (parts::kOnHost) {
+    // max(x, 0) + ln(1 + e^-|x|), whose logarithm needs only a polynomial.
+    constexpr float kFit[] = {-0.024733435f, 0.1035901f,  -0.21240221f,
+                              0.32622546f,   -0.4995394f, 1.0f};
+    AscendC::Abs(power, x, n);
+    parts::ExpOfMultiple<parts::Range::kSmallArguments>(power, power, -1.0f, n);
+    parts::Evaluate(sum, power, power, kFit, n);
+    parts::RampPlusProduct(dst, x, T{1}, sum, power, n);
+  } else {
+    // ln u with u = 1 + e^x, plus what rounding u took from e^x. Beyond 8 the result is x.
+    const Temporary<T> kept(tile);
+    AscendC::Mins(power, x, 8.0f, n);
+    parts::ExpOfMultiple<parts::Range::kSmallArguments>(power, power, 1.0f, n);
+    AscendC::Adds(sum, power, 1.0f, n);
+    AscendC::Adds(kept, sum, -1.0f, n);
+    AscendC::Sub(power, power, kept, n);
+    parts::LnInRange(sum, sum, n);
+    AscendC::Add(sum, sum, power, n);
+    AscendC::Max(dst, sum, x, n);
+  }
+}
+
+}  // namespace npu_ops::coarse
+
+#endif  // NPU_OPS_FUNCTIONS_COARSE_ACTIVATIONS_H_

@@ -1,0 +1,196 @@
+"""Holds npu_ops/functions/coarse.h to its table in docs/reference/instructions.md."""
+
+import functools
+import re
+from pathlib import Path
+from types import SimpleNamespace
+from typing import NamedTuple
+
+import pytest
+import torch
+from npu_ops import _checked
+from npu_ops._model import simulate
+from npu_ops._native import core
+from npu_ops_testing._card_language import find_faults
+
+from .function_support import SOURCE, assert_same_bits, on_host, samples
+
+
+class Row(NamedTuple):
+    bits: float
+    instructions: int
+    temporaries: int
+    masks: int
+
+
+def read_table():
+    text = (Path(__file__).parents[3] / "docs/reference/instructions.md").read_text()
+    section = text.partition("## Coarse functions")[2].partition("\n## ")[0]
+    rows = re.findall(
+        r"^\| (`[^|]*) \|[^|]*\| ([\d.]+) \| (\d+) \| (\d) \| (\d) \|$", section, re.M
+    )
+    return {
+        name: Row(float(bits), *map(int, counts))
+        for names, bits, *counts in rows
+        for name in re.findall(r"`(\w+)", names)
+    }
+
+
+def softplus(x):
+    return torch.logaddexp(x, x.new_zeros(()))
+
+
+def sigmoid(x):
+    return (-softplus(-x)).exp()
+
+
+def normal_cdf(x):
+    return torch.erfc(-x * 0.5**0.5) / 2
+
+
+TABLE = read_table()
+EXACT = {
+    "Ln": torch.log,
+    "NormalCdf": normal_cdf,
+    "Gelu": lambda x: x * normal_cdf(x),
+    "GeluTanh": lambda x: x * sigmoid((8 / torch.pi) ** 0.5 * (x + 0.044715 * x**3)),
+    "Sigmoid": sigmoid,
+    "Silu": lambda x: x * sigmoid(x),
+    "Mish": lambda x: x * softplus(x).tanh(),
+    "Softplus": softplus,
+}
+OVERFLOWING = ("GeluTanh", "Silu")
+# Below this a result may be 0, on a 950 or where torch's own exponential overflows too.
+NEGLIGIBLE = 2.0**-118
+each_function = pytest.mark.parametrize("name", TABLE)
+
+
+def exactly(name, x, y):
+    function = EXACT.get(name) or getattr(torch, name.lower())
+    return function(*[x.double(), y.double()][: 1 + (name == "Pow")])
+
+
+def every(dtype):
+    return torch.arange(-(2**15), 2**15).short().view(dtype).float()
+
+
+@functools.lru_cache(2)
+def inputs(name):
+    """Every number of both half types, since those are what it gets, and seeded floats."""
+    x, y = samples(name, torch.float32, 10_000)
+    halves = torch.cat([every(torch.float16), every(torch.bfloat16)])
+    return torch.cat([x, halves]), torch.cat([y, halves[torch.randperm(len(halves))]])
+
+
+def good_bits(name, x, y, actual, flushes=False):
+    """Zeros, infinities and NaN must be torch's, and no result may have the wrong sign."""
+    if flushes and name == "Reciprocal":
+        x = torch.where(x.abs() < 2.0**-126, x * 0, x)
+    exact, largest = exactly(name, x, y), torch.finfo(torch.float32).max
+    # Within the bound of the largest float, a result may or may not overflow.
+    borderline = (exact.abs() / largest - 1).abs() < 2**-13
+    special = (~exact.float().isfinite() | (exact == 0)) & ~borderline
+    torch.testing.assert_close(
+        actual[special], exact[special].float(), rtol=0, atol=0, equal_nan=True
+    )
+    assert actual[~exact.isnan()].signbit().equal(exact[~exact.isnan()].signbit())
+    error = (actual.double() - exact).abs() - 2.0**-149
+    excused = (exact.abs() < NEGLIGIBLE) & (actual == 0) & (flushes or name in OVERFLOWING)
+    # Subnormal results have fewer digits, and so may have a factor of theirs.
+    relative = error / exact.abs().clamp(min=2.0**-126)
+    return -relative[~special & ~borderline & ~excused].max().log2().item()
+
+
+@pytest.fixture(scope="module")
+def functions(build):
+    return {kernel.name: kernel for kernel in core.load_kernels(build(SOURCE, "-DCOARSE"), "")}
+
+
+@pytest.fixture(scope="module")
+def simulated(functions):
+    def run(name, x, y, shared=0, chip="910B2", **room):
+        results, row = torch.empty_like(x), TABLE[name]._replace(**room)
+        attributes, chip = [shared, row.temporaries, row.masks], _checked.CHIPS[chip]
+        model = simulate(
+            functions[name], torch.float32, [x, y], [results], chip, attributes=attributes
+        )
+        return results, model
+
+    return run
+
+
+def test_the_table_has_every_function(functions):
+    assert functions.keys() == TABLE.keys()
+
+
+@pytest.mark.parametrize("isa", core.available_isas())
+@each_function
+def test_bounds_on_the_host_whatever_the_neighbours(build, isa, name):
+    run = on_host(build, isa, "-DCOARSE")
+    x, y = inputs(name)
+    actual = run(name, x, y)
+    assert good_bits(name, x, y, actual) >= TABLE[name].bits
+    order = torch.randperm(len(x))
+    assert_same_bits(run(name, x[order], y[order]), actual[order])
+
+
+@each_function
+def test_float64_is_no_worse(build, name):
+    x = torch.linspace(0.01, 5, 1000, dtype=torch.float64)
+    actual = on_host(build, core.available_isas()[0], "-DCOARSE")(name, x, x)
+    assert ((actual / exactly(name, x, x) - 1).abs() <= 2 ** -TABLE[name].bits).all()
+
+
+@pytest.mark.parametrize(
+    ("chip", "rounding"), [("910B2", "up"), ("910B2", "down"), ("950", "mixed")]
+)
+@each_function
+def test_bounds_however_a_card_rounds(simulated, name, chip, rounding, set_rounding):
+    set_rounding(rounding)
+    x, y = inputs(name)
+    actual, _ = simulated(name, x, y, chip=chip)
+    assert good_bits(name, x, y, actual, flushes=chip == "950") >= TABLE[name].bits
+
+
+@each_function
+def test_neither_neighbours_nor_sharing_change_a_result_on_a_card(simulated, name):
+    x, y = samples(name, torch.float32, 5000)
+    expected, _ = simulated(name, x, y)
+    order = torch.randperm(len(x))
+    for shared in range(1, 2 + (name == "Pow")):
+        assert_same_bits(simulated(name, x[order], y[order], shared)[0], expected[order])
+
+
+@each_function
+def test_instructions_temporaries_and_masks_are_as_stated(simulated, name):
+    x = torch.full([64], 0.5)
+    for chip in ("910B2", "950"):  # the 950 adds no tests of its own
+        counts = simulated(name, x, x, chip=chip)[1].instructions
+        assert sum(count for count, _ in counts.values()) == TABLE[name].instructions
+    for kind in ("temporaries", "masks"):
+        if count := getattr(TABLE[name], kind):
+            with pytest.raises((ValueError, RuntimeError), match=r"holds more than|Temporary or a"):
+                simulated(name, x, x, **{kind: count - 1})
+
+
+def test_the_ends_are_exact_since_formulas_subtract_them(build, simulated):
+    far, zero = torch.tensor([20, 1e30, torch.inf]), torch.zeros(3)
+    runs = [on_host(build, isa, "-DCOARSE") for isa in core.available_isas()]
+    for run in [*runs, lambda *given: simulated(*given)[0]]:
+        for name in ("Erf", "Tanh"):
+            assert run(name, -far, far).tolist() == [-1] * 3
+        for name in ("Erf", "Tanh", "Sigmoid", "NormalCdf"):
+            assert run(name, far, far).tolist() == [1] * 3
+        assert run("Exp", zero, zero).tolist() == run("Pow", far, zero).tolist() == [1] * 3
+
+
+def test_a_card_can_compile_them():
+    calls = "\n".join(f"npu_ops::coarse::{f}(tile, x, x{', x' * (f == 'Pow')});" for f in TABLE)
+    source = f"""#include "npu_ops/functions.h"
+    struct Every : npu_ops::Elementwise {{
+      __aicore__ static void Compute(const npu_ops::Tile<float>& tile) {{
+        const npu_ops::Temporary<float> x(tile);
+        {calls}
+      }}
+    }};"""
+    assert find_faults([SimpleNamespace(source=source, fills=False, type_name="Every")]) == []
