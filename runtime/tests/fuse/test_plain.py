@@ -155,7 +155,7 @@ def test_with_the_backend_off_or_without_hypots_wheel(host_only, run_python):
 
 
 def test_only_a_function_can_be_fused():
-    with pytest.raises(TypeError, match="takes a function, and not int"):
+    with pytest.raises(TypeError, match="takes a function or a module, and not int"):
         fuse(3)
 
 

@@ -1,7 +1,7 @@
 """`npu_ops.fuse`. This file is all that a warm call passes through; the stages load at the first.
 
 In order, the stages are `capture`, `lowering`, `graph` and `codegen`. `functions` drives them for a
-fused function, and `compile_backend` for `torch.compile`.
+fused function, and `compile_backend` for `torch.compile`. `models` finds the formulas in a module.
 """
 
 import copy
@@ -12,7 +12,7 @@ import re
 import sys
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar
+from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar, overload
 
 import torch
 from npu_ops import _ops
@@ -22,6 +22,7 @@ from torch.utils._device import DeviceContext
 
 P = ParamSpec("P")
 R = TypeVar("R")
+Model = TypeVar("Model", bound=torch.nn.Module)
 
 MOST_VARIANTS = 32
 _TOO_MANY = (
@@ -31,14 +32,27 @@ _TOO_MANY = (
 _signature = core.signature
 
 
-def fuse(function: Callable[P, R]) -> "Fused[P, R]":
+@overload
+def fuse(function: Model) -> Model: ...  # type: ignore[overload-overlap]
+@overload
+def fuse(function: Callable[P, R]) -> "Fused[P, R]": ...
+def fuse(function: Any) -> Any:
     """Run a formula of torch ops on npu tensors as one kernel, and its gradients as another.
 
     A formula only computes tensors or updates them in place. Any other function runs as it is
     written, with one warning. So does a formula wherever kernels cannot serve, as on other devices.
+
+    Given a module, this fuses the formulas in it, and returns the same module.
     """
+    if isinstance(function, torch.nn.Module):
+        from npu_ops._fuse.models import modules
+
+        modules.fuse_model(function)
+        return function
     if not callable(function):
-        raise TypeError(f"npu_ops.fuse takes a function, and not {type(function).__name__}")
+        raise TypeError(
+            f"npu_ops.fuse takes a function or a module, and not {type(function).__name__}"
+        )
     return function if isinstance(function, Fused) else Fused(function)
 
 
@@ -55,9 +69,10 @@ class Fused(Generic[P, R]):
 
     __wrapped__: Callable[P, R]
 
-    def __init__(self, function: Callable[P, R]) -> None:
+    def __init__(self, function: Callable[P, R], name: str | None = None) -> None:
         functools.update_wrapper(self, function, updated=())
-        name = getattr(function, "__name__", type(function).__name__)
+        self._as_written = function
+        name = name or getattr(function, "__name__", type(function).__name__)
         self._name = "_".join(re.findall("[A-Za-z0-9]+", name))[:60] or "formula"
         try:
             self._parameters: inspect.Signature | None = inspect.signature(function)
@@ -95,14 +110,14 @@ class Fused(Generic[P, R]):
                     if check is None or check(values) is not MISS:
                         if reason:
                             core.trace_refusal(self._name, reason)
-                        return self.__wrapped__(*args, **kwargs)
+                        return self._as_written(*args, **kwargs)
                 result = self._first_call(key, values, keywords, sizes, tried)
             if result is not OVERLAP:
                 return result  # type: ignore[no-any-return]
             sizes = "a tensor that it updates overlaps another, or has a private format"
         if sizes and torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE) is None:
             core.trace_refusal(self._name, sizes)
-        return self.__wrapped__(*args, **kwargs)
+        return self._as_written(*args, **kwargs)
 
     def explain(self, *args: Any, **kwargs: Any) -> None:
         """Print such a call's kernels, what is left unfused, and the modelled time on a card."""
@@ -169,10 +184,19 @@ class Fused(Generic[P, R]):
                 return None
             if len(runners) + len(self._refusals.get(key, ())) >= MOST_VARIANTS:
                 raise Untraceable(_TOO_MANY)
-            made = self._trace(values, keywords, meta_is_npu=False).runner()
+            made = self._runner(values, keywords)
             if callable(made):
                 self._runners[key] = [made, *runners]
         return made
+
+    def _runner(self, values: Sequence[Any], keywords: Sequence[str]) -> Any:
+        return self._trace(values, keywords, meta_is_npu=False).runner()
+
+    def _warn(self, reason: str) -> None:
+        if reason not in self._warned:
+            self._warned.add(reason)
+            message = f"npu_ops: {self._name} runs unfused, because {reason}."
+            warnings.warn(message, RuntimeWarning, stacklevel=4)
 
     def _first_call(
         self, key: Any, values: Sequence[Any], keywords: Sequence[str], sizes: Any, tried: Any
@@ -196,13 +220,11 @@ class Fused(Generic[P, R]):
         if outcome:
             core.trace_refusal(self._name, outcome)
         # If the call itself is at fault, this raises eager's error and nothing is remembered.
-        result = self.__wrapped__(*args, **kwargs)
+        result = self._as_written(*args, **kwargs)
         if refusal is not None:
             self._refusals.setdefault(key, []).append(refusal)
-            if outcome and outcome not in self._warned:
-                self._warned.add(outcome)
-                message = f"npu_ops: {self._name} runs unfused, because {outcome}."
-                warnings.warn(message, RuntimeWarning, stacklevel=3)
+            if outcome:
+                self._warn(outcome)
         return result
 
 

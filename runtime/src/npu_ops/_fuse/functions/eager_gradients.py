@@ -1,23 +1,19 @@
 """Gradients from torch's own ops, run again, for where kernels cannot serve: higher orders."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 import torch
 from npu_ops._fuse.capture.fake_inputs import Argument
 from npu_ops._fuse.capture.replay import replay
-from npu_ops._fuse.capture.tracing import Invocation, TracedFunction
+from npu_ops._fuse.capture.tracing import TracedFunction
 from npu_ops._fuse.symbolic_sizes import Sizes, expression
 
 
 class PlainGradients:
+    """`saved` has the place of each argument among the saved tensors, if it is there."""
+
     def __init__(
-        self,
-        name: str,
-        call: Invocation,
-        traced: TracedFunction,
-        saved: Sequence[Argument],
-        is_random: bool,
+        self, traced: TracedFunction, saved: Mapping[Argument, int], is_random: bool
     ) -> None:
         self._traced, self._saved, self._is_random = traced, saved, is_random
         self._arguments = list(traced.inputs.arguments.values())
@@ -43,7 +39,7 @@ class PlainGradients:
         upstream: Sequence[torch.Tensor | None],
         wanted: Sequence[bool],
     ) -> list[torch.Tensor | None]:
-        traced, kept = self._traced, dict(zip(self._saved, saved, strict=False))
+        traced, kept = self._traced, {each: saved[at] for each, at in self._saved.items()}
         with torch.enable_grad():
             real = {id(x.fake): _stand_in(sizes, x.fake, kept.get(x)) for x in self._arguments}
         leaves = [real[id(each.fake)] for each in self._arguments if each.fake.requires_grad]

@@ -10,6 +10,7 @@ from npu_ops._fuse.capture.tracing import Invocation, TracedFunction, isolated
 from npu_ops._fuse.codegen.program import Program
 from npu_ops._fuse.driver import Driver
 from npu_ops._fuse.functions.eager_gradients import PlainGradients
+from npu_ops._fuse.functions.saved_tensors import SavedTensors
 from npu_ops._fuse.graph.buffers import Buffer, Call
 from npu_ops._fuse.graph.stores import buffers_needed
 from npu_ops._fuse.lowering.graph_reader import Reader
@@ -41,8 +42,9 @@ class Gradients:
         depends: dict[fx.Node, set[fx.Node]],
         arguments: dict[Argument, Buffer],
         forward: list[Buffer],
+        results: list[Buffer],
     ) -> None:
-        self._name, self._traced = f"{name}_backward", traced
+        self._function_name, self._name, self._traced = name, f"{name}_backward", traced
         self._driver, self._depends = driver, depends
         inputs = traced.inputs
         self._script, self._symbols = inputs.script, list(inputs.sizes.values)
@@ -56,15 +58,17 @@ class Gradients:
         gradients = [each for each in self._buffers(driver.reader, everything, set()) if each]
         self.kept = driver.kept_for_backward(forward, gradients)
         """What the forward pass made, and backward does not make again."""
-        # A higher order runs the function again, on whatever the gradients depend on.
+        # A higher order runs forward's ops again, on whatever the gradients depend on.
         needed = set(buffers_needed(gradients))
-        self._saved = {each: buffer for each, buffer in arguments.items() if buffer in needed}
-        if any(each.real.is_inference() for each in self._saved):
+        read = {each: buffer for each, buffer in arguments.items() if buffer in needed}
+        self._saved = SavedTensors(traced, read, self.kept, results, call.in_model)
+        if any(each.real.is_inference() for each in read):
             raise Untraceable("backward would save an inference tensor. Clone that first")
         is_random = any(
             isinstance(each, Call) and each.keeps_its_turn for each in buffers_needed(forward)
         )
-        self._plain = PlainGradients(name, call, traced, list(self._saved), is_random)
+        places = {each: self._saved.buffers.index(buffer) for each, buffer in read.items()}
+        self._plain = PlainGradients(traced, places, is_random)
         plan = self._plan(inputs.sizes.values, (True,) * len(self._upstream), everything)
         self.whole, self.all = plan.program, list(filter(None, plan.gradients))
         """The program for all the gradients, and their buffers."""
@@ -73,14 +77,16 @@ class Gradients:
         """Lines for the start of a forward call."""
         return [f"context = {self._plain.context()}"]
 
-    def recording(self, kept: list[str]) -> str:
+    def recording(self, names: dict[Buffer, str]) -> str:
         """The line that gives a forward call's results their node."""
         constant = self._script.constant
         bound = f"{constant(self.run)}, {as_tuple(self._symbols)}, context"
         arguments = [
+            constant(self._function_name),
             f"{constant(functools.partial)}({bound})",
             as_tuple(each.variable for each in self._differentiated),
-            as_tuple([*(each.variable for each in self._saved), *kept]),
+            self._saved.code(names),
+            str(self._saved.exposed_count),
             as_tuple(f"result{index}" for index in self._upstream.values()),
         ]
         return f"{constant(core.record_fused)}({', '.join(arguments)})"
@@ -93,6 +99,8 @@ class Gradients:
         upstream: list[Any],
         wanted: Flags,
     ) -> Any:
+        if self._saved.overwrites:
+            self._saved.overwrites.decide()
         reason = "a higher order, a transform or a mode has to see its ops"
         if not torch.is_grad_enabled() and core.kernel_may_read(saved + upstream):
             key = tuple([each is not None for each in upstream]), wanted
@@ -125,7 +133,7 @@ class Gradients:
         driver = self._driver.without(sizes, list(self._depends), zeros)
         reader = driver.reader
         gradients = self._buffers(reader, wanted, zeros)
-        given = {x: f"saved[{at}]" for at, x in enumerate([*self._saved.values(), *self.kept])}
+        given = {x: f"saved[{at}]" for at, x in enumerate(self._saved.buffers)}
         for index, node in enumerate(self._upstream):
             if node not in missing:
                 given[reader.buffer(node)] = f"upstream[{index}]"

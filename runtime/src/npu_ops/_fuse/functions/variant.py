@@ -80,7 +80,9 @@ class Variant:
         roots += [x for x in map(reader.buffer, items) if made.issuperset(x.reads)]  # type: ignore[attr-defined]
         self.gradients = None
         if depends:
-            self.gradients = Gradients(name, call, traced, self.driver, depends, self._given, roots)
+            self.gradients = Gradients(
+                name, call, traced, self.driver, depends, self._given, roots, self._results
+            )
             roots += self.gradients.kept
         self.forward = self.driver.program(name, roots)
         self.lasting = [*self._results, *(self.gradients.kept if self.gradients else [])]
@@ -152,7 +154,9 @@ class Variant:
         if bumps := [x.variable for x in self._updates for _ in range(self.traced.versions[x])]:
             lines.append(f"{constant(torch.autograd.graph.increment_version)}({as_tuple(bumps)})")
         if gradients:
-            lines.append(gradients.recording([self.forward.name(each) for each in gradients.kept]))
+            lines.append(
+                gradients.recording({x: self.forward.name(x) for x in [*given, *gradients.kept]})
+            )
         return script.function(["values", "sizes"], [*lines, f"return {self._returning()}"])
 
     def _returning(self) -> str:

@@ -1,0 +1,1 @@
+"""`npu_ops.fuse(model)`: finds the formulas in a module, from what its code does."""
