@@ -30,7 +30,10 @@ def stage(
     compute: torch.dtype,
     inputs: Sequence[Value] = (),
 ) -> Stage:
-    """Adds to `attributes` those that it uses. Raises TooLarge."""
+    """Adds to `attributes` those that it uses. Raises TooLarge.
+
+    An op's kernel has `inputs` in a given order, and a launch may want only some of its outputs.
+    """
 
     def ordered(roots: Sequence[Value]) -> list[Operation]:
         # The deepest operand goes first, which keeps the fewest values waiting.
@@ -88,6 +91,7 @@ class _Writer:
         self._steps = [each for each in steps if each not in self._same]
         self._outputs = [self._same.get(each, each) for each in outputs]
         self._inputs, self._compute = inputs, compute
+        self._has_optional_outputs = bool(inputs) and len(outputs) > 1
         self._shared_attributes, self._attributes = attributes, list(attributes)
         self._temporaries, self._masks = _Pool("Temporary<T>"), _Pool("Mask")
         self._names: dict[Value, str] = {}
@@ -137,7 +141,11 @@ class _Writer:
         # Another kernel's stage takes its inputs and its output to be apart.
         if not op.kernel:
             self._release(value)
-        if self._outputs.count(value) == 1 and not self._uses[value]:
+        if value in self._outputs and not self._has_optional_outputs:
+            self._names[value] = name = f"tile.output[{self._outputs.index(value)}]"
+            self._lines.append(line(name))
+            self._copy_out(value, after=self._outputs.index(value))
+        elif self._outputs.count(value) == 1 and not self._uses[value]:
             self._write_output(self._outputs.index(value), line)
         else:
             self._names[value] = name = f"{rendering.identifier(op.name)}_{index + 1}"
@@ -150,16 +158,16 @@ class _Writer:
         self._temporaries.lend(rendering.footprint(op).temporaries)
         self._masks.lend(rendering.footprint(op).masks)
 
-    def _copy_out(self, value: Value) -> None:
+    def _copy_out(self, value: Value, after: int = -1) -> None:
         def copy(destination: str) -> str:
             return rendering.line(ops.MUL, [destination, self._name(value), "T{1}"], True)
 
         for index, output in enumerate(self._outputs):
-            if output is value:
+            if output is value and index > after:
                 self._write_output(index, copy)
 
     def _write_output(self, index: int, line: Callable[[str], str]) -> None:
-        condition = f"if (tile.Wants({index})) " * (len(self._outputs) > 1)
+        condition = f"if (tile.Wants({index})) " * self._has_optional_outputs
         self._lines.append(condition + line(f"tile.output[{index}]"))
 
     def _release(self, value: Operation) -> None:
