@@ -31,7 +31,15 @@ const std::map<std::string_view, void (*)(const NpuOpsStage*)> kFunctions = {
     NPU_OPS_UNARY(Trunc), NPU_OPS_UNARY(Round),
     NPU_OPS_UNARY(RoundToBfloat16), NPU_OPS_UNARY(RoundToFloat16), NPU_OPS_UNARY(RoundToFloat32),
     NPU_OPS_BINARY(Pow), NPU_OPS_BINARY(Atan2), NPU_OPS_BINARY(Fmod), NPU_OPS_BINARY(CopySign),
-    NPU_OPS_CALL(PowNumber, t.output[0], t.input[0], 1.7f),
+    NPU_OPS_UNARY(coarse::Exp), NPU_OPS_UNARY(coarse::FineExp), NPU_OPS_UNARY(coarse::Exp2),
+    NPU_OPS_UNARY(coarse::Expm1), NPU_OPS_UNARY(coarse::Ln), NPU_OPS_UNARY(coarse::Log2),
+    NPU_OPS_UNARY(coarse::Log10), NPU_OPS_UNARY(coarse::Log1p), NPU_OPS_UNARY(coarse::Tanh),
+    NPU_OPS_UNARY(coarse::Erf), NPU_OPS_UNARY(coarse::Erfc), NPU_OPS_UNARY(coarse::Sin),
+    NPU_OPS_UNARY(coarse::Cos), NPU_OPS_UNARY(coarse::Sigmoid), NPU_OPS_UNARY(coarse::Softplus),
+    NPU_OPS_UNARY(coarse::Gelu), NPU_OPS_UNARY(coarse::GeluSlope),
+    NPU_OPS_BINARY(coarse::Pow), NPU_OPS_BINARY(coarse::Quotient),
+    NPU_OPS_CALL(PowNumber<false>, t.output[0], t.input[0], 1.7f),
+    NPU_OPS_CALL(PowNumber<true>, t.output[0], t.input[0], 1.7f),
     NPU_OPS_CALL(SignBit, t.output[0].ReinterpretCast<uint8_t>(), t.input[0]),
 };
 // clang-format on

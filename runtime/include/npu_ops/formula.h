@@ -116,7 +116,7 @@ __aicore__ inline void RoundToFloat32(const Tile<T>& tile, const AscendC::LocalT
 
 // x to the power of a number. As in torch, some exponents are a root, a product or a quotient,
 // which is faster, and gives other results at -0 and at minus infinity.
-template <typename T>
+template <bool Coarse, typename T>
 __aicore__ inline void PowNumber(const Tile<T>& tile, const AscendC::LocalTensor<T>& dst,
                                  const AscendC::LocalTensor<T>& x, T exponent) {
   const int32_t n = tile.count;
@@ -137,9 +137,63 @@ __aicore__ inline void PowNumber(const Tile<T>& tile, const AscendC::LocalTensor
   } else {
     const Temporary<T> exponents(tile);
     AscendC::Duplicate(exponents, exponent, n);
-    Pow(tile, dst, x, exponents);
+    if constexpr (Coarse) {
+      coarse::Pow(tile, dst, x, exponents);
+    } else {
+      Pow(tile, dst, x, exponents);
+    }
   }
 }
+
+namespace coarse {
+
+// a / b for a b of at least 1. On a 950 a quotient that would be subnormal is 0.
+template <typename T>
+__aicore__ inline void Quotient(const Tile<T>& tile, const AscendC::LocalTensor<T>& dst,
+                                const AscendC::LocalTensor<T>& a, const AscendC::LocalTensor<T>& b) {
+  DivInRange(dst, a, b, tile.count);
+}
+
+// e^x with all its bits. On a 950 a power that would be subnormal is 0.
+template <typename T>
+__aicore__ inline void FineExp(const Tile<T>& tile, const AscendC::LocalTensor<T>& dst,
+                               const AscendC::LocalTensor<T>& x) {
+  if constexpr (parts::kOnHost) {
+    AscendC::Exp(dst, x, tile.count);
+  } else {
+    coarse::Exp(tile, dst, x);
+  }
+}
+
+// GELU's derivative. At x = -t it is -(t - root) e^(-t^2 / 2) times a ratio of two quadratics, which
+// keeps its relative accuracy beside the root. At x = t it is 1 less that.
+template <typename T>
+__aicore__ inline void GeluSlope(const Tile<T>& tile, const AscendC::LocalTensor<T>& dst,
+                                 const AscendC::LocalTensor<T>& x) {
+  using namespace AscendC;
+  const int32_t n = tile.count;
+  const Temporary<T> size(tile), slope(tile), above(tile), below(tile);
+  const Mask negative(tile);
+  CompareScalar(negative, x, T{0}, CMPMODE::LT, n);
+  Abs(size, x, n);
+  Adds(slope, size, T{-0.75179152f}, n);
+  Mins(size, size, T{16}, n);  // the power is already 0
+  Mul(above, size, size, n);
+  parts::ExpOfMultiple<parts::Range::kSmallArguments>(below, above, -0.5f, n);
+  Mul(slope, slope, below, n);
+  // The ratio is 1 plus a line over a quadratic.
+  parts::CompleteQuadratic<T>(above, size, 3.3084446f, 3.3488143f, n);
+  Muls(size, size, T{-0.28996312f}, n);
+  Adds(size, size, T{-0.88989927f}, n);
+  DivInRange(above, size, above, n);
+  Adds(above, above, T{-0.39931299f}, n);
+  Mul(slope, slope, above, n);
+  Muls(above, slope, T{-1}, n);
+  Adds(above, above, T{1}, n);
+  Select(dst, negative, slope, above, kFromTensors, n);
+}
+
+}  // namespace coarse
 
 // Runs another kernel's compute stage, which has one output, as a step of this one.
 template <typename Kernel, typename T, typename... Inputs>

@@ -23,7 +23,6 @@ from npu_ops._fuse.graph.values import (
 STEPS = {
     ops.MAX: torch.maximum,
     ops.MIN: torch.minimum,
-    ops.LN: torch.log,
     ops.AND: operator.and_,
     ops.OR: operator.or_,
     ops.NOT: operator.invert,
@@ -31,9 +30,24 @@ STEPS = {
     ops.FILL: torch.clone,
     ops.SLOPE: torch.clone,
     ops.PLUS_ZERO: lambda x: x + 0,
-    ops.POW_NUMBER: lambda x, exponent: x ** exponent.item(),
     **{op: lambda x, dtype=dtype: x.to(dtype).to(x.dtype) for dtype, op in ops.ROUNDINGS.items()},
 }
+
+
+FUNCTIONS = {
+    "ln": torch.log,
+    "fineexp": torch.exp,
+    "quotient": torch.div,
+    "pownumber": lambda x, exponent: x ** exponent.item(),
+    "geluslope": lambda x: torch.ops.aten.gelu_backward(torch.ones_like(x), x),
+    "gelu": lambda x: x * torch.erfc(-x * 0.5**0.5) / 2,
+    "softplus": torch.nn.functional.softplus,
+}
+
+
+def _function(name):
+    name = name.removeprefix("coarse::").partition("<")[0].lower()
+    return FUNCTIONS.get(name) or getattr(torch, name)
 
 
 def _shift(terms, axes):
@@ -70,7 +84,7 @@ def run(launch, compute, result_type, shape, inputs, outputs, attributes, *rest)
                     sizes = torch.Size(shape[-len(row) :])
                     known[value] = torch.arange(sizes.numel(), dtype=compute).view(sizes)
             else:
-                step = STEPS.get(value.op) or getattr(torch, value.op.name.lower())
+                step = STEPS.get(value.op) or _function(value.op.name)
                 known[value] = step(*(known[each] for each in value.operands))
         for (_, write), output in zip(launch.outputs, outputs, strict=True):
             is_per_row = row and launch.frame.is_per_row(write.value)

@@ -1,8 +1,11 @@
 """A half intermediate has one value: float32's while nothing can tell, and else it is rounded."""
 
+import functools
+
 import npu_ops
 import pytest
 import torch
+import torch.nn.functional as F
 from npu_ops import fuse
 
 bfloat16 = torch.bfloat16
@@ -13,7 +16,6 @@ def compiled(function):
     return torch.compile(function, backend="npu_ops", fullgraph=True)
 
 
-pytestmark = pytest.mark.usefixtures("host_only")
 both_ways = pytest.mark.parametrize("fusing", [fuse, compiled])
 
 
@@ -94,3 +96,28 @@ def test_a_jump_sees_what_eager_sees(interpreted, jump):
 
 def test_a_smooth_chain_stays_in_float32(interpreted):
     assert fuse(lambda x: (x + 256) - 256)(on_npu([0.5, 0.25])).tolist() == [0.5, 0.25]
+
+
+@pytest.mark.parametrize("dtype", [bfloat16, torch.float16], ids=str)
+def test_activations_and_their_slopes_are_within_one_ulp_at_every_half(dtype):
+    activations = F.silu, F.gelu, functools.partial(F.gelu, approximate="tanh"), F.mish, F.softplus
+    x = torch.arange(2**16, dtype=torch.int32).to(torch.int16).view(dtype)
+
+    def formula(*copies):
+        return [each(copy) for each, copy in zip(activations, copies, strict=True)]
+
+    def both_passes(function, x):
+        copies = [x.clone().requires_grad_() for _ in activations]
+        results = function(*copies)
+        slopes = torch.autograd.grad(results, copies, [torch.ones_like(x)] * len(copies))
+        return torch.stack([*results, *slopes]).detach().cpu().double()
+
+    with npu_ops.trace(strict=True):
+        ours = both_passes(fuse(formula), x.npu())
+    eager, exact = both_passes(formula, x), both_passes(formula, x.double())
+    limits = torch.finfo(dtype)
+    ulp = limits.eps * 2 ** exact.abs().clamp(min=limits.tiny).log2().floor()
+    # float64 itself cancels in GELU's tail, and a card may flush a subnormal step.
+    allowed = torch.maximum(ulp, (eager - exact).abs()) + 2**-48 * (x < -5) + 2**-120
+    is_right = ((ours - exact).abs() <= allowed) | (ours == eager) | (ours.isnan() & eager.isnan())
+    assert is_right.all(), [(row, x[column].item()) for row, column in (~is_right).nonzero().tolist()[:9]]

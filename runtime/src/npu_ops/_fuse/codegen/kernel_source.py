@@ -73,7 +73,7 @@ def _text(
 ) -> KernelText:
     used = [each.op for stage in stages for each in stage.steps if each.op != ops.FILL]
     headers = [op.kernel.source for op in used if op.kernel]
-    names = [*reductions, *(op.name.lower() for op in used)]
+    names = [*reductions, *(op.name.lower().removeprefix("coarse::") for op in used)]
     return KernelText(base, body, headers, names, inputs, attributes)
 
 
@@ -85,7 +85,7 @@ def _counts(
     attributes: Sequence[Number],
 ) -> str:
     per_row = sum(1 << index for index, each in enumerate(inputs) if is_per_row(each))
-    branches = any(each.op == ops.POW_NUMBER for stage in stages for each in stage.steps)
+    branches = any(each.op.name.startswith("PowNumber") for stage in stages for each in stage.steps)
     return (
         f"static constexpr int kInputs = {max(len(inputs), 1)}, kOutputs = {len(outputs)}, "
         f"kAttributes = {len(attributes)};\n"

@@ -45,7 +45,6 @@ FLOOR, CEIL, TRUNC, ROUND = (
     Op(name, types.rounded_to_whole) for name in ("Floor", "Ceil", "Trunc", "Round")
 )
 SIGN_BIT = Op("SignBit", _mask)
-POW_NUMBER = Op("PowNumber", takes_number=True)
 ROUNDINGS = {
     dtype: Op(name, functools.partial(types.rounded_to, dtype))
     for dtype, name in [

@@ -51,6 +51,16 @@ class Conversions:
     def code_of(self, number: Number) -> str:
         return number.code or self.sizes.script.constant(number.value)
 
+    def inverse(self, number: Number) -> Number | None:
+        """1 / number, if the number is so ordinary that a product with that cannot go wrong."""
+        test = f"1e-30 < abs({self.code_of(number)}) < 1e30"
+        is_ordinary = self.sizes.evaluate(test)
+        if number.value is None:
+            self.sizes.script.require(test if is_ordinary else f"not {test}")
+        if not is_ordinary:
+            return None
+        return attribute(f"(1 / {number.code})") if number.code else literal(1 / number.value)  # type: ignore[operator]
+
     def promoted(
         self, value: Value, source: Any, dtype: torch.dtype, checked: bool = False
     ) -> Value:

@@ -38,6 +38,7 @@ _FILLS = {
 _FILLS |= {f"{name}_like": _FILLS[name] for name in ("zeros", "ones", "full", "empty")}
 _FILLS |= {"new_zeros": 0.0, "new_ones": 1.0, "new_full": 2, "new_empty": 0.0}
 _REFUSE_OVERFLOW = ("masked_fill", "clamp", "clamp_min", "clamp_max", "fill", "full", "full_like")
+_NEVER_CANCEL = ("binary_cross_entropy_with_logits", "log_sigmoid_forward", "elu", "softplus")
 _AMONG_NUMBERS = {"add": "+", "sub": "-", "mul": "*"}
 
 Read = Callable[[fx.Node], Any]
@@ -128,9 +129,20 @@ class Lowering:
             raise Unfusable("its result is not on the npu")
         if name in reduction_ops.RULES:
             return reduction_ops.lower(self, node, read)
-        if rule := elementwise_ops.rule_for(node, is_written=len(self._within) == 1):
+        if rule := elementwise_ops.rule_for(node, self._coarse_half()):
             return self._elementwise(node, name, rule, read)
         return self._decompose(node, read)
+
+    def _coarse_half(self) -> torch.dtype | None:
+        """The half dtype that eager rounds the present op's result to, unless a jump reads that.
+
+        Inside a decomposition eager computes in float32, and later steps may cancel.
+        """
+        written, *inner = self._within
+        result = tree_leaves(written.meta.get("val"))[0]
+        is_half = torch.is_tensor(result) and result.dtype in (torch.float16, torch.bfloat16)
+        may_cancel = bool(inner) and name_of(written) not in _NEVER_CANCEL
+        return result.dtype if is_half and not may_cancel and written not in self.jumped else None
 
     def _check(self, tensor: torch.Tensor) -> None:
         is_number = tensor.is_cpu and tensor.dim() == 0
@@ -220,6 +232,9 @@ class Lowering:
         is_among_numbers = len(numbers) == len(operands) == 2 and dtype in FLOATS
         if is_among_numbers and name in _AMONG_NUMBERS and any(x.value is None for x in numbers):
             return attribute(f"({_AMONG_NUMBERS[name].join(map(self.convert.code_of, numbers))})")
+        is_by_number = name == "div" and len(operands) == 2 and numbers == operands[1:]
+        if is_by_number and self._coarse_half() and (inverse := self.convert.inverse(numbers[0])):
+            rule, operands = ops.mul, [operands[0], inverse]
         count = len(node.args)
 
         def call(*values: Any) -> Value:

@@ -29,7 +29,7 @@ from npu_ops._fuse.graph.ops import (
 from npu_ops._fuse.graph.values import Number, Op, Unfusable, Value, literal
 from npu_ops._fuse.lowering import activation_ops
 from npu_ops._fuse.lowering.conversions import INEXACT, INTEGERS
-from npu_ops._fuse.lowering.fx_nodes import name_of
+from npu_ops._fuse.lowering.fx_nodes import arguments_of, name_of
 from torch import fx
 
 Rule = Callable[..., Value]
@@ -55,7 +55,7 @@ def _remainder(a: Value, b: Value) -> Value:
     return where(both(rest, _differ(less(rest, 0), less(b, 0))), add(rest, b), rest)
 
 
-def _power_of_number(x: Value, exponent: Value) -> Value:
+def _power_of_number(x: Value, exponent: Value, coarse: bool = False) -> Value:
     """With the exponents that torch treats apart. `PowNumber` tells them apart at run time."""
     special: dict[float | None, Callable[[], Value]] = {
         0: lambda: literal(1),
@@ -67,11 +67,11 @@ def _power_of_number(x: Value, exponent: Value) -> Value:
         -1: lambda: div(1, x),
         -2: lambda: div(1, mul(x, x)),
     }
-    if not isinstance(exponent, Number):
-        return _power(x, exponent)
-    if exponent.value in special:
+    if isinstance(exponent, Number) and exponent.value is None:
+        return step(Op(f"PowNumber<{str(coarse).lower()}>", takes_number=True), x, exponent)
+    if isinstance(exponent, Number) and exponent.value in special:
         return special[exponent.value]()
-    return step(ops.POW_NUMBER, x, exponent) if exponent.value is None else _power(x, exponent)
+    return step(Op("coarse::Pow"), x, exponent) if coarse else _power(x, exponent)
 
 
 def _bound(x: Value, bound: Value | None, extreme: Op, beyond: Op) -> Value:
@@ -177,8 +177,11 @@ SEE_ROUNDING = {*_CHOICES, *COMPARISONS, "fmod", "remainder"}
 """These hand an operand on, or jump at it, so eager's conversion of that operand shows."""
 
 
-def rule_for(node: fx.Node, is_written: bool) -> Rule | None:
-    """`is_written` is false inside a decomposition. Raises Unfusable."""
+def rule_for(node: fx.Node, half: torch.dtype | None) -> Rule | None:
+    """`half` is the dtype that eager would round the result to, if it may be coarse for that.
+
+    Raises Unfusable.
+    """
     name, result = name_of(node), node.meta.get("val")
     rounds_otherwise = "decimals" in node.kwargs or node.kwargs.get("rounding_mode") == "floor"
     if not isinstance(result, torch.Tensor) or rounds_otherwise:
@@ -199,9 +202,20 @@ def rule_for(node: fx.Node, is_written: bool) -> Rule | None:
         return lambda a, b, **_: _trunc(
             ops.rounded(div(a, b), result.dtype) if narrow else div(a, b)
         )
-    if is_written and result.itemsize == 2 and name in activation_ops.FOR_HALF_RESULTS:
-        return activation_ops.FOR_HALF_RESULTS[name]
-    return _ALL.get(name) or _imported_rule(name)
+    if name == "pow" and half:
+        return functools.partial(_power_of_number, coarse=True)
+    rules = _ALL | activation_ops.FOR_HALF_RESULTS[half] if half else _ALL
+    if name.startswith("gelu"):
+        is_tanh = arguments_of(node)[-1] == "tanh"
+        rule = rules.get(name.replace("gelu", "gelu_tanh") if is_tanh else name)
+        return rule and (lambda *operands, approximate=None: rule(*operands))
+    if name.startswith("softplus") and not _is_usual_softplus(*arguments_of(node)[-2:]):
+        return None
+    return rules.get(name) or _imported_rule(name)
+
+
+def _is_usual_softplus(beta: object, threshold: object) -> bool:
+    return beta == 1 and isinstance(threshold, int | float) and threshold >= 10
 
 
 def _is_number(argument: object) -> bool:

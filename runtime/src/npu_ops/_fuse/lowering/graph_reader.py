@@ -45,10 +45,12 @@ class Reader:
             """For each node that has no value of its own."""
             self._values: dict[fx.Node, Any] = {}
             self._buffers: dict[fx.Node, Buffer] = {}
+            jumped = len(lowering.jumped)
             self._read(nodes)
             in_memory = [source for node in self.reasons for source in node.all_input_nodes]
             more = {*lowering.jumped, *narrow_values.origins([*in_memory, *self._buffers], compute)}
-            if self.rounded >= (more := more & self._values.keys()):
+            more &= self._values.keys()
+            if self.rounded >= more and jumped == len(lowering.jumped):
                 break
             self.rounded |= more
 
