@@ -150,7 +150,8 @@ namespace coarse {
 // a / b for a b of at least 1. On a 950 a quotient that would be subnormal is 0.
 template <typename T>
 __aicore__ inline void Quotient(const Tile<T>& tile, const AscendC::LocalTensor<T>& dst,
-                                const AscendC::LocalTensor<T>& a, const AscendC::LocalTensor<T>& b) {
+                                const AscendC::LocalTensor<T>& a,
+                                const AscendC::LocalTensor<T>& b) {
   DivInRange(dst, a, b, tile.count);
 }
 
@@ -165,8 +166,8 @@ __aicore__ inline void FineExp(const Tile<T>& tile, const AscendC::LocalTensor<T
   }
 }
 
-// GELU's derivative. At x = -t it is -(t - root) e^(-t^2 / 2) times a ratio of two quadratics, which
-// keeps its relative accuracy beside the root. At x = t it is 1 less that.
+// GELU's derivative. At x = -t it is -(t - root) e^(-t^2 / 2) times a ratio of two quadratics,
+// which keeps its relative accuracy beside the root. At x = t it is 1 less that.
 template <typename T>
 __aicore__ inline void GeluSlope(const Tile<T>& tile, const AscendC::LocalTensor<T>& dst,
                                  const AscendC::LocalTensor<T>& x) {

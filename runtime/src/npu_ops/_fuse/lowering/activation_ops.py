@@ -46,7 +46,7 @@ class _Activations(NamedTuple):
         return self.div(x, self._gelu_divisor(x))
 
     def gelu_tanh_backward(self, grad: Value, x: Value) -> Value:
-        rate = add(mul(mul(x, x), -3 * _B), -_A)
+        rate = step(ops.MIN, add(mul(mul(x, x), -3 * _B), -_A), 1e6)  # so that nothing overflows
         above = add(mul(rate, sub(x, self.gelu_tanh(x))), 1)
         return _times_slope(grad, self.div(above, self._gelu_divisor(x)))
 
