@@ -28,7 +28,7 @@ const std::map<std::string_view, void (*)(const NpuOpsStage*)> kFunctions = {
     NPU_OPS_UNARY(Log1p), NPU_OPS_UNARY(Tanh), NPU_OPS_UNARY(Sinh), NPU_OPS_UNARY(Cosh),
     NPU_OPS_UNARY(Erf), NPU_OPS_UNARY(Erfc), NPU_OPS_UNARY(Sin), NPU_OPS_UNARY(Cos),
     NPU_OPS_UNARY(Tan), NPU_OPS_UNARY(Atan), NPU_OPS_UNARY(Floor), NPU_OPS_UNARY(Ceil),
-    NPU_OPS_UNARY(Trunc), NPU_OPS_UNARY(Round),
+    NPU_OPS_UNARY(Trunc), NPU_OPS_UNARY(Round), NPU_OPS_UNARY(RoundSmall),
     NPU_OPS_UNARY(RoundToBfloat16), NPU_OPS_UNARY(RoundToFloat16), NPU_OPS_UNARY(RoundToFloat32),
     NPU_OPS_BINARY(Pow), NPU_OPS_BINARY(Atan2), NPU_OPS_BINARY(Fmod), NPU_OPS_BINARY(CopySign),
     NPU_OPS_UNARY(coarse::Exp), NPU_OPS_UNARY(coarse::FineExp), NPU_OPS_UNARY(coarse::Exp2),

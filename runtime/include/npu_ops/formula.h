@@ -114,6 +114,15 @@ __aicore__ inline void RoundToFloat32(const Tile<T>& tile, const AscendC::LocalT
   if constexpr (sizeof(T) == 8) RoundTo<23, 127>(tile, dst, x);
 }
 
+// The nearest whole number, ties to even, of an x below 2^22 in size. A zero loses its sign.
+template <typename T>
+__aicore__ inline void RoundSmall(const Tile<T>& tile, const AscendC::LocalTensor<T>& dst,
+                                  const AscendC::LocalTensor<T>& x) {
+  constexpr T kShifter = T{1.5} * kPowerOfTwo<T, Float<T>::kMantissa>;
+  AscendC::Adds(dst, x, kShifter, tile.count);
+  AscendC::Adds(dst, dst, -kShifter, tile.count);
+}
+
 // x to the power of a number. As in torch, some exponents are a root, a product or a quotient,
 // which is faster, and gives other results at -0 and at minus infinity.
 template <bool Coarse, typename T>

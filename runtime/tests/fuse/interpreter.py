@@ -37,6 +37,7 @@ STEPS = {
 FUNCTIONS = {
     "ln": torch.log,
     "fineexp": torch.exp,
+    "roundsmall": lambda x: x.round() + 0,
     "quotient": torch.div,
     "pownumber": lambda x, exponent: x ** exponent.item(),
     "geluslope": lambda x: torch.ops.aten.gelu_backward(torch.ones_like(x), x),

@@ -44,6 +44,7 @@ SLOPE = between("slope", -2, 2)
 FLOOR, CEIL, TRUNC, ROUND = (
     Op(name, types.rounded_to_whole) for name in ("Floor", "Ceil", "Trunc", "Round")
 )
+ROUND_SMALL = Op("RoundSmall", types.rounded_to_whole)
 SIGN_BIT = Op("SignBit", _mask)
 ROUNDINGS = {
     dtype: Op(name, functools.partial(types.rounded_to, dtype))

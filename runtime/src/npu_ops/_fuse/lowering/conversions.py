@@ -5,7 +5,16 @@ from typing import Any
 import torch
 from npu_ops._fuse.graph import ops, reductions, value_types, views
 from npu_ops._fuse.graph.value_types import LARGEST_EXACT, Kind
-from npu_ops._fuse.graph.values import Number, Pieces, Unfusable, Value, attribute, literal
+from npu_ops._fuse.graph.values import (
+    Number,
+    Operation,
+    Pieces,
+    Unfusable,
+    Value,
+    attribute,
+    literal,
+    rewritten,
+)
 from npu_ops._fuse.symbolic_sizes import SYMBOLIC, Sizes, code, expression
 
 FLOATS = (torch.float32, torch.float16, torch.bfloat16, torch.float64)
@@ -93,7 +102,7 @@ class Conversions:
         """Floats as integers. Beyond 32 or 64 bits torch's result is undefined, and so is this."""
 
         def truncate(x: Value) -> Value:
-            whole = without_negative_zero(ops.step(ops.TRUNC, x))
+            whole = _clamped_first(x) or without_negative_zero(ops.step(ops.TRUNC, x))
             return whole if dtype.itemsize > 2 else self._as_integer(whole, dtype, whole)
 
         return views.elementwise(self.sizes, truncate, [value])
@@ -134,6 +143,19 @@ class Conversions:
         wrapped = ops.sub(part, ops.mul(turns, span))
         bounded = ops.step(ops.MIN, ops.step(ops.MAX, wrapped, least), least + span - 1)
         return ops.step(ops.TRUNC, bounded)
+
+
+def _clamped_first(value: Value) -> Value | None:
+    """A `round` that is then clamped, as in quantising, is quicker the other way round."""
+    bounds, inner = [], value
+    while isinstance(inner, Operation) and inner.op in (ops.MAX, ops.MIN):
+        inner, bound = inner.operands
+        bounds.insert(0, bound)
+    is_small = value.type.kind == Kind.WHOLE and value.type.magnitude <= 2**22
+    if not (is_small and ops.is_step(inner, ops.ROUND) and all(x.is_constant for x in bounds)):
+        return None
+    clamped = rewritten(value, lambda each: inner.operands[0] if each is inner else None)
+    return ops.step(ops.ROUND_SMALL, clamped)
 
 
 def without_negative_zero(value: Value) -> Value:

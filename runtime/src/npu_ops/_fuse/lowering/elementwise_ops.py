@@ -60,8 +60,7 @@ def _power_of_number(x: Value, exponent: Value, coarse: bool = False) -> Value:
     special: dict[float | None, Callable[[], Value]] = {
         0: lambda: literal(1),
         1: lambda: x,
-        2: lambda: mul(x, x),
-        3: lambda: mul(mul(x, x), x),
+        **{count: functools.partial(_product, x, count) for count in range(2, 9)},
         0.5: lambda: step(ops.SQRT, x),
         -0.5: lambda: div(1, step(ops.SQRT, x)),
         -1: lambda: div(1, x),
@@ -72,6 +71,13 @@ def _power_of_number(x: Value, exponent: Value, coarse: bool = False) -> Value:
     if isinstance(exponent, Number) and exponent.value in special:
         return special[exponent.value]()
     return step(Op("coarse::Pow"), x, exponent) if coarse else _power(x, exponent)
+
+
+def _product(x: Value, count: int) -> Value:
+    if count == 1:
+        return x
+    square = mul(_product(x, count // 2), _product(x, count // 2))
+    return mul(square, x) if count % 2 else square
 
 
 def _bound(x: Value, bound: Value | None, extreme: Op, beyond: Op) -> Value:
