@@ -3,10 +3,13 @@
 #ifndef NPU_OPS_FUNCTIONS_H_
 #define NPU_OPS_FUNCTIONS_H_
 
+#include "npu_ops/functions/bessel.h"
 #include "npu_ops/functions/coarse.h"
 #include "npu_ops/functions/erf.h"
 #include "npu_ops/functions/exact.h"
 #include "npu_ops/functions/exponential.h"
+#include "npu_ops/functions/gamma.h"
+#include "npu_ops/functions/normal.h"
 #include "npu_ops/functions/powers.h"
 #include "npu_ops/functions/trigonometric.h"
 

@@ -3,10 +3,18 @@
 import ctypes
 import functools
 import math
+import re
 from math import inf, nan
 from pathlib import Path
+from types import SimpleNamespace
+from typing import NamedTuple
 
+import pytest
 import torch
+from npu_ops._checked import CHIPS
+from npu_ops._model import simulate
+from npu_ops._native import core
+from npu_ops_testing._card_language import find_faults
 
 SOURCE = Path(__file__).with_name("functions.cpp")
 SPECIALS = [0, 0.5, 1, 1.5, 2, 2.5, 3, 1e-42, 2**23 - 0.5, 2**24 - 1, 2**31, 3.4e38, inf, nan]
@@ -54,3 +62,59 @@ def samples(name, dtype, count=20_000):
 def assert_same_bits(actual, expected):
     assert actual.isnan().equal(expected.isnan())
     assert actual.nan_to_num().view(torch.int32).equal(expected.nan_to_num().view(torch.int32))
+
+
+class Row(NamedTuple):
+    on_host: float
+    at_worst: float
+    temporaries: int
+    masks: int
+
+
+def read_table(heading, make_row=Row):
+    """By function, the last four columns of the manual's table under that heading."""
+    text = (Path(__file__).parents[3] / "docs/reference/instructions.md").read_text()
+    section = text.partition(f"## {heading}\n")[2].partition("\n## ")[0]
+    pattern = r"^\| (`[^|]*)(?:\|[^|]*)?\| ([\d.]+) \| ([\d.]+) \| (\d) \| (\d) \|$"
+    return {
+        name: make_row(*map(float, figures))
+        for names, *figures in re.findall(pattern, section, re.MULTILINE)
+        for name in re.findall(r"`([A-Z]\w*)", names)
+    }
+
+
+class Checker:
+    """Runs the functions of `table` under the checker, each with the room that its row states."""
+
+    def __init__(self, build, table, *options):
+        self.kernels = {each.name: each for each in core.load_kernels(build(SOURCE, *options), "")}
+        self._table = table
+
+    def __call__(self, name, x, y, shared=0, chip="910B2", **room):
+        results, row = torch.empty_like(x), self._table[name]._replace(**room)
+        attributes = [shared, row.temporaries, row.masks]
+        self.last_model = simulate(
+            self.kernels[name], torch.float32, [x, y], [results], CHIPS[chip], attributes=attributes
+        )
+        return results
+
+    def assert_needs_its_room(self, name):
+        x = torch.ones(1)
+        self(name, x, x)
+        for kind in ("temporaries", "masks"):
+            if count := getattr(self._table[name], kind):
+                with pytest.raises((ValueError, RuntimeError), match=r"holds more|Temporary or a"):
+                    self(name, x, x, **{kind: count - 1})
+
+
+def assert_a_card_can_compile(calls):
+    """Each call is to a function of npu_ops, and may name `tile`, `x` and `mask`."""
+    source = f"""#include "npu_ops/functions.h"
+    struct Every : npu_ops::Elementwise {{
+      __aicore__ static void Compute(const npu_ops::Tile<float>& tile) {{
+        const npu_ops::Temporary<float> x(tile);
+        const npu_ops::Mask mask(tile);
+        {" ".join(f"npu_ops::{call};" for call in calls)}
+      }}
+    }};"""
+    assert find_faults([SimpleNamespace(source=source, fills=False, type_name="Every")]) == []

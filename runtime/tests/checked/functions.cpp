@@ -1,6 +1,6 @@
-// A kernel for each function that test_functions.py checks, or with COARSE, that
-// test_coarse_functions.py does. Built for an instruction set, it exports them as plain functions;
-// otherwise as an op library for the checker.
+// A kernel for each function that test_functions.py checks. COARSE and SPECIAL choose those of the
+// tests so named. Built for an instruction set, it exports them as plain functions; otherwise as an
+// op library for the checker.
 #include "npu_ops/functions.h"
 
 using namespace npu_ops;
@@ -17,6 +17,9 @@ __aicore__ inline void Exp(const Tile<T>& tile, const AscendC::LocalTensor<T>& d
 template <typename T>
 __aicore__ inline void SignBit(const Tile<T>& tile, const AscendC::LocalTensor<T>& dst,
                                const AscendC::LocalTensor<T>& x) {
+#if !defined(NPU_OPS_HOST_ISA)
+  --tile.pool.masks_taken;  // this mask is the caller's, and not of the function's own room
+#endif
   const Mask negative(tile);
   npu_ops::SignBit(tile, negative, x);
   AscendC::Duplicate(dst, 1.0f, tile.count);
@@ -32,7 +35,13 @@ __aicore__ inline void SignBit(const Tile<T>& tile, const AscendC::LocalTensor<T
   X(Exp, x) X(Exp2, x) X(Expm1, x) X(Ln, x) X(Log2, x) X(Log10, x) X(Log1p, x)          \
   X(Reciprocal, x) X(Pow, x, y) X(Tanh, x) X(Sin, x) X(Cos, x)                          \
   X(Erf, x) X(Erfc, x) X(NormalCdf, x) X(Gelu, x)                                       \
-  X(Sigmoid, x) X(Silu, x) X(GeluTanh, x) X(Mish, x) X(Softplus, x)
+  X(Sigmoid, x) X(Silu, x) X(GeluTanh, x) X(Mish, x) X(Softplus, x)               \
+  X(SiluSlope, x) X(GeluTanhSlope, x) X(MishSlope, x)
+#elif defined(SPECIAL)
+#define SPACE
+#define FUNCTIONS(X)                                                                    \
+  X(Lgamma, x) X(Digamma, x) X(Trigamma, x) X(I0, x) X(I0e, x) X(I1, x) X(I1e, x)       \
+  X(Erfinv, x) X(Ndtri, x) X(Erfcx, x) X(LogNdtr, x)
 #else
 #define SPACE
 #define FUNCTIONS(X)                                                                    \

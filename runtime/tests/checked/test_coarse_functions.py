@@ -1,19 +1,20 @@
 """Holds npu_ops/functions/coarse.h to its table in docs/reference/instructions.md."""
 
 import functools
-import re
-from pathlib import Path
-from types import SimpleNamespace
 from typing import NamedTuple
 
 import pytest
 import torch
-from npu_ops import _checked
-from npu_ops._model import simulate
 from npu_ops._native import core
-from npu_ops_testing._card_language import find_faults
 
-from .function_support import SOURCE, assert_same_bits, on_host, samples
+from .function_support import (
+    Checker,
+    assert_a_card_can_compile,
+    assert_same_bits,
+    on_host,
+    read_table,
+    samples,
+)
 
 
 class Row(NamedTuple):
@@ -21,19 +22,6 @@ class Row(NamedTuple):
     instructions: int
     temporaries: int
     masks: int
-
-
-def read_table():
-    text = (Path(__file__).parents[3] / "docs/reference/instructions.md").read_text()
-    section = text.partition("## Coarse functions")[2].partition("\n## ")[0]
-    rows = re.findall(
-        r"^\| (`[^|]*) \|[^|]*\| ([\d.]+) \| (\d+) \| (\d) \| (\d) \|$", section, re.M
-    )
-    return {
-        name: Row(float(bits), *map(int, counts))
-        for names, bits, *counts in rows
-        for name in re.findall(r"`(\w+)", names)
-    }
 
 
 def softplus(x):
@@ -48,16 +36,29 @@ def normal_cdf(x):
     return torch.erfc(-x * 0.5**0.5) / 2
 
 
-TABLE = read_table()
+def cubic(x, weight=1):
+    return (8 / torch.pi) ** 0.5 * (x + weight * 0.044715 * x**3)
+
+
+TABLE = read_table("Coarse functions", Row)
 EXACT = {
     "Ln": torch.log,
     "NormalCdf": normal_cdf,
     "Gelu": lambda x: x * normal_cdf(x),
-    "GeluTanh": lambda x: x * sigmoid((8 / torch.pi) ** 0.5 * (x + 0.044715 * x**3)),
+    "GeluTanh": lambda x: x * sigmoid(cubic(x)),
     "Sigmoid": sigmoid,
     "Silu": lambda x: x * sigmoid(x),
     "Mish": lambda x: x * softplus(x).tanh(),
     "Softplus": softplus,
+}
+# The two terms of each derivative. They cancel near its root, so the bound is of their sizes.
+SLOPES = {
+    "SiluSlope": lambda x: (sigmoid(x), x * sigmoid(x) * sigmoid(-x)),
+    "GeluTanhSlope": lambda x: (
+        sigmoid(cubic(x)),
+        cubic(x, 3) * sigmoid(cubic(x)) * sigmoid(-cubic(x)),
+    ),
+    "MishSlope": lambda x: (softplus(x).tanh(), x * sigmoid(x) / softplus(x).cosh() ** 2),
 }
 OVERFLOWING = ("GeluTanh", "Silu")
 # Below this a result may be 0, on a 950 or where torch's own exponential overflows too.
@@ -66,6 +67,8 @@ each_function = pytest.mark.parametrize("name", TABLE)
 
 
 def exactly(name, x, y):
+    if name in SLOPES:
+        return sum(SLOPES[name](x.double()))
     function = EXACT.get(name) or getattr(torch, name.lower())
     return function(*[x.double(), y.double()][: 1 + (name == "Pow")])
 
@@ -93,34 +96,25 @@ def good_bits(name, x, y, actual, flushes=False):
     torch.testing.assert_close(
         actual[special], exact[special].float(), rtol=0, atol=0, equal_nan=True
     )
-    assert actual[~exact.isnan()].signbit().equal(exact[~exact.isnan()].signbit())
+    size = exact.abs()
+    if name in SLOPES:
+        size = sum(term.abs() for term in SLOPES[name](x.double()))
+    else:
+        assert actual[~exact.isnan()].signbit().equal(exact[~exact.isnan()].signbit())
     error = (actual.double() - exact).abs() - 2.0**-149
     excused = (exact.abs() < NEGLIGIBLE) & (actual == 0) & (flushes or name in OVERFLOWING)
     # Subnormal results have fewer digits, and so may have a factor of theirs.
-    relative = error / exact.abs().clamp(min=2.0**-126)
+    relative = error / size.clamp(min=2.0**-126)
     return -relative[~special & ~borderline & ~excused].max().log2().item()
 
 
 @pytest.fixture(scope="module")
-def functions(build):
-    return {kernel.name: kernel for kernel in core.load_kernels(build(SOURCE, "-DCOARSE"), "")}
+def checker(build):
+    return Checker(build, TABLE, "-DCOARSE")
 
 
-@pytest.fixture(scope="module")
-def simulated(functions):
-    def run(name, x, y, shared=0, chip="910B2", **room):
-        results, row = torch.empty_like(x), TABLE[name]._replace(**room)
-        attributes, chip = [shared, row.temporaries, row.masks], _checked.CHIPS[chip]
-        model = simulate(
-            functions[name], torch.float32, [x, y], [results], chip, attributes=attributes
-        )
-        return results, model
-
-    return run
-
-
-def test_the_table_has_every_function(functions):
-    assert functions.keys() == TABLE.keys()
+def test_the_table_has_every_function(checker):
+    assert checker.kernels.keys() == TABLE.keys()
 
 
 @pytest.mark.parametrize("isa", core.available_isas())
@@ -145,38 +139,43 @@ def test_float64_is_no_worse(build, name):
     ("chip", "rounding"), [("910B2", "up"), ("910B2", "down"), ("950", "mixed")]
 )
 @each_function
-def test_bounds_however_a_card_rounds(simulated, name, chip, rounding, set_rounding):
+def test_bounds_however_a_card_rounds(checker, name, chip, rounding, set_rounding):
     set_rounding(rounding)
     x, y = inputs(name)
-    actual, _ = simulated(name, x, y, chip=chip)
+    actual = checker(name, x, y, chip=chip)
     assert good_bits(name, x, y, actual, flushes=chip == "950") >= TABLE[name].bits
 
 
 @each_function
-def test_neither_neighbours_nor_sharing_change_a_result_on_a_card(simulated, name):
+def test_neither_neighbours_nor_sharing_change_a_result_on_a_card(checker, name):
     x, y = samples(name, torch.float32, 5000)
-    expected, _ = simulated(name, x, y)
+    expected = checker(name, x, y)
     order = torch.randperm(len(x))
     for shared in range(1, 2 + (name == "Pow")):
-        assert_same_bits(simulated(name, x[order], y[order], shared)[0], expected[order])
+        assert_same_bits(checker(name, x[order], y[order], shared), expected[order])
 
 
 @each_function
-def test_instructions_temporaries_and_masks_are_as_stated(simulated, name):
+def test_instructions_temporaries_and_masks_are_as_stated(checker, name):
     x = torch.full([64], 0.5)
     for chip in ("910B2", "950"):  # the 950 adds no tests of its own
-        counts = simulated(name, x, x, chip=chip)[1].instructions
+        checker(name, x, x, chip=chip)
+        counts = checker.last_model.instructions
         assert sum(count for count, _ in counts.values()) == TABLE[name].instructions
-    for kind in ("temporaries", "masks"):
-        if count := getattr(TABLE[name], kind):
-            with pytest.raises((ValueError, RuntimeError), match=r"holds more than|Temporary or a"):
-                simulated(name, x, x, **{kind: count - 1})
+    checker.assert_needs_its_room(name)
 
 
-def test_the_ends_are_exact_since_formulas_subtract_them(build, simulated):
+@pytest.mark.parametrize("name", SLOPES)
+def test_a_slope_is_its_functions_derivative(name):
+    x = torch.linspace(-8, 8, 101, dtype=torch.float64, requires_grad=True)
+    (derivative,) = torch.autograd.grad(exactly(name.removesuffix("Slope"), x, x).sum(), x)
+    torch.testing.assert_close(exactly(name, x, x), derivative)
+
+
+def test_the_ends_are_exact_since_formulas_subtract_them(build, checker):
     far, zero = torch.tensor([20, 1e30, torch.inf]), torch.zeros(3)
     runs = [on_host(build, isa, "-DCOARSE") for isa in core.available_isas()]
-    for run in [*runs, lambda *given: simulated(*given)[0]]:
+    for run in [*runs, checker]:
         for name in ("Erf", "Tanh"):
             assert run(name, -far, far).tolist() == [-1] * 3
         for name in ("Erf", "Tanh", "Sigmoid", "NormalCdf"):
@@ -185,12 +184,5 @@ def test_the_ends_are_exact_since_formulas_subtract_them(build, simulated):
 
 
 def test_a_card_can_compile_them():
-    calls = "\n".join(f"npu_ops::coarse::{f}(tile, x, x{', x' * (f == 'Pow')});" for f in TABLE)
-    source = f"""#include "npu_ops/functions.h"
-    struct Every : npu_ops::Elementwise {{
-      __aicore__ static void Compute(const npu_ops::Tile<float>& tile) {{
-        const npu_ops::Temporary<float> x(tile);
-        {calls}
-      }}
-    }};"""
-    assert find_faults([SimpleNamespace(source=source, fills=False, type_name="Every")]) == []
+    calls = (f"coarse::{name}(tile, x, x{', x' * (name == 'Pow')})" for name in TABLE)
+    assert_a_card_can_compile(calls)

@@ -1,61 +1,33 @@
 """Holds npu_ops/functions.h to the table in docs/reference/instructions.md."""
 
-import re
 from math import inf
-from pathlib import Path
-from types import SimpleNamespace
-from typing import NamedTuple
 
 import numpy as np
 import pytest
 import torch
 from npu_ops import _checked
-from npu_ops._model import simulate
 from npu_ops._native import core
-from npu_ops_testing._card_language import find_faults
 
-from .function_support import SOURCE, assert_same_bits, on_host, samples
+from .function_support import (
+    Checker,
+    Row,
+    assert_a_card_can_compile,
+    assert_same_bits,
+    on_host,
+    read_table,
+    samples,
+)
 
 BINARY = ("Pow", "Atan2", "Fmod", "CopySign")
 
 
-class Row(NamedTuple):
-    on_host: float
-    at_worst: float
-    temporaries: int
-    masks: int
-
-
-def read_table():
-    text = (Path(__file__).parents[3] / "docs/reference/instructions.md").read_text()
-    text = text.partition("## Coarse functions")[0]
-    rows = re.findall(r"^\| (`.*) \| ([\d.]+) \| ([\d.]+) \| (\d) \| (\d) \|$", text, re.MULTILINE)
-    return {
-        name: Row(*map(float, figures))
-        for names, *figures in rows
-        for name in re.findall(r"`(\w+)", names)
-    }
-
-
-TABLE = {"Exp": Row(1, 3, 0, 0), **read_table()}
+TABLE = {"Exp": Row(1, 3, 0, 0), **read_table("Functions")}
 each_function = pytest.mark.parametrize("name", TABLE)
 
 
 @pytest.fixture(scope="module")
-def functions(build):
-    return {kernel.name: kernel for kernel in core.load_kernels(build(SOURCE), "")}
-
-
-@pytest.fixture(scope="module")
-def on_checker(functions):
-    def run(name, x, y, shared=0, chip="910B1", **room):
-        results, row = torch.empty_like(x), TABLE[name]._replace(**room)
-        attributes = [shared, row.temporaries, row.masks]
-        chip = _checked.CHIPS[chip]
-        simulate(functions[name], torch.float32, [x, y], [results], chip, attributes=attributes)
-        return results
-
-    return run
+def on_checker(build):
+    return Checker(build, TABLE)
 
 
 def exactly(name, x, y):
@@ -80,8 +52,8 @@ def worst_error(name, x, y, actual):
     return ((actual.double() - exact).abs() / ulp)[~special].max().item()
 
 
-def test_the_table_has_every_function(functions):
-    assert functions.keys() == TABLE.keys()
+def test_the_table_has_every_function(on_checker):
+    assert on_checker.kernels.keys() == TABLE.keys()
 
 
 @pytest.mark.parametrize("isa", sorted({"baseline", core.active_isa()}))
@@ -113,12 +85,7 @@ def test_neither_backend_nor_neighbours_nor_sharing_change_a_result(build, on_ch
 
 @each_function
 def test_temporaries_and_masks_are_as_stated(on_checker, name):
-    x = torch.ones(1)
-    on_checker(name, x, x)
-    for kind in ("temporaries", "masks"):
-        if count := getattr(TABLE[name], kind):
-            with pytest.raises((ValueError, RuntimeError), match=r"holds more than|Temporary or a"):
-                on_checker(name, x, x, **{kind: count - 1})
+    on_checker.assert_needs_its_room(name)
 
 
 @pytest.mark.parametrize("rounding", _checked.ROUNDINGS)
@@ -139,13 +106,5 @@ def test_round_results_are_exact(on_checker, rounding, set_rounding):
 
 def test_a_card_can_compile_them():
     arguments = {"SignBit": "mask, x", **dict.fromkeys(BINARY, "x, x, x")}
-    calls = "\n".join(f"npu_ops::{f}(tile, {arguments.get(f, 'x, x')});" for f in read_table())
-    source = f"""#include "npu_ops/functions.h"
-    struct Every : npu_ops::Elementwise {{
-      __aicore__ static void Compute(const npu_ops::Tile<float>& tile) {{
-        const npu_ops::Temporary<float> x(tile);
-        const npu_ops::Mask mask(tile);
-        {calls}
-      }}
-    }};"""
-    assert find_faults([SimpleNamespace(source=source, fills=False, type_name="Every")]) == []
+    names = read_table("Functions")
+    assert_a_card_can_compile(f"{name}(tile, {arguments.get(name, 'x, x')})" for name in names)

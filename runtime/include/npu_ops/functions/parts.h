@@ -65,6 +65,29 @@ __aicore__ inline void Polynomial(const Tensor<T>& sum, const Tensor<T>& x, cons
   }
 }
 
+// The same, for a caller that has no use for the square. `sum` is not `x`.
+template <typename T, int N>
+__aicore__ inline void PolynomialOf(const Tile<T>& tile, const Tensor<T>& sum, const Tensor<T>& x,
+                                    const float (&highest_first)[N]) {
+  const Temporary<T> square(tile);
+  AscendC::Mul(square, x, x, tile.count);
+  Polynomial(sum, x, square, highest_first, tile.count);
+}
+
+// A polynomial in (size - middle) / (size + middle), which takes every size to between -1 and 1.
+template <typename T, int N>
+__aicore__ inline void PolynomialOfAnySize(const Tile<T>& tile, const Tensor<T>& sum,
+                                           const Tensor<T>& size, float middle,
+                                           const float (&highest_first)[N]) {
+  const int32_t n = tile.count;
+  const Temporary<T> place(tile);
+  AscendC::Mins(place, size, 1e30f, n);
+  AscendC::Adds(sum, place, middle, n);
+  AscendC::Adds(place, place, -middle, n);
+  DivInRange<T>(place, place, sum, n);
+  PolynomialOf<T>(tile, sum, place, highest_first);
+}
+
 // x = mantissa 2^exponent, exactly. The mantissa's size is between sqrt(1/2) and sqrt(2) if the
 // exponent is within 126 of zero. Beyond that, the mantissa needs splitting once more.
 template <typename T>
