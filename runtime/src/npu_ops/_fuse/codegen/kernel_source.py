@@ -58,9 +58,18 @@ def _row_kernel(compute: torch.dtype, outputs: Sequence[Value], frame: Frame) ->
     body = _counts(wiring.inputs, outputs, frame.is_per_row, stages, wiring.attributes)
     for number, (stage, results) in enumerate(wiring.stages, 1):
         own = _counts(stage.inputs, results, frame.is_per_row, [stage], wiring.attributes)
+        own += "static constexpr bool kCheap = true;\n" * _is_cheap(stage, results)
         body += "\n" + _struct(f"Stage{number}", "Elementwise", own + _compute(stage))
     body += "\nusing Actions = ActionList<\n" + indent(",\n".join(wiring.actions), "    ") + ">;\n"
     return _text("RowKernel", body, stages, wiring.inputs, wiring.attributes, wiring.reductions)
+
+
+def _is_cheap(stage: Stage, results: Sequence[Value]) -> bool:
+    """Whether the host would sooner run the stage again in a later pass than hold its results."""
+    simple = {ops.ADD, ops.SUB, ops.MUL, ops.MAX, ops.MIN, ops.ABS, ops.FILL, ops.SELECT}
+    simple.update(ops.ROUNDINGS.values())
+    is_simple = all(each.op in simple or each.is_mask for each in stage.steps)
+    return is_simple and len(stage.steps) <= 4 * len(results)
 
 
 def _text(

@@ -11,10 +11,9 @@ from npu_ops._checked import Chip
 from npu_ops._fuse.codegen import kernel_cache
 from npu_ops._fuse.codegen.program import Program, result_type, window_arguments
 from npu_ops._fuse.estimate import traffic
-from npu_ops._fuse.graph.buffers import Buffer, Call
+from npu_ops._fuse.graph.buffers import Buffer, Call, with_viewed
 from npu_ops._fuse.graph.launches import Launch
 from npu_ops._fuse.graph.stores import Store
-from npu_ops._fuse.graph.values import post_order
 from npu_ops._fuse.graph.windows import Window
 from npu_ops._fuse.lowering.fx_nodes import example
 from npu_ops._fuse.symbolic_sizes import Shape, expression
@@ -91,10 +90,6 @@ def memory(program: Program, kept: Collection[Buffer]) -> tuple[int, int]:
     """The most bytes that the program holds at once, and those that it leaves for `kept`."""
     tasks, sizes = program.schedule.tasks, program.sizes
 
-    def owners(buffers: Collection[Buffer]) -> Iterator[Buffer]:
-        """The buffers, and those that they are views of."""
-        return post_order(buffers, lambda x: x.reads if isinstance(x, Call) and x.is_view else ())
-
     def bytes_of(buffer: Buffer) -> int:
         if isinstance(buffer, Store):
             is_in_place = buffer.into and buffer not in program.schedule.copied
@@ -107,8 +102,8 @@ def memory(program: Program, kept: Collection[Buffer]) -> tuple[int, int]:
             for dtype, shape in tensors
         )
 
-    last_use = {each: at for at, task in enumerate(tasks) for each in owners(task.reads)}
-    last_use |= dict.fromkeys(owners([*kept, *program.schedule.copied]), len(tasks))
+    last_use = {each: at for at, task in enumerate(tasks) for each in with_viewed(task.reads)}
+    last_use |= dict.fromkeys(with_viewed([*kept, *program.schedule.copied]), len(tasks))
     held: dict[Buffer, int] = {}
     peak = 0
     for at, task in enumerate(tasks):
@@ -116,4 +111,4 @@ def memory(program: Program, kept: Collection[Buffer]) -> tuple[int, int]:
         held |= {each: bytes_of(each) for each in made}
         peak = max(peak, sum(held.values()))
         held = {each: count for each, count in held.items() if last_use.get(each, at + 1) > at}
-    return peak, sum(held.get(each, 0) for each in owners(kept))
+    return peak, sum(held.get(each, 0) for each in with_viewed(kept))

@@ -3,7 +3,7 @@
 The tensors that kernels write are in `stores`.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -45,3 +45,11 @@ class Call(Buffer):
 class Ramp(Buffer):
     """The numbers 0, 1, 2 and so on. A row kernel counts them along its row and loads nothing. For
     any other use, the program makes the tensor."""
+
+
+def with_viewed(buffers: Iterable[Buffer]) -> Iterator[Buffer]:
+    """The buffers, and those that they are views of."""
+    for buffer in buffers:
+        yield buffer
+        if isinstance(buffer, Call) and buffer.is_view:
+            yield from with_viewed(buffer.reads)

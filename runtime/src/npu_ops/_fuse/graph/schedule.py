@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 
 from npu_ops._fuse.graph import frames, ops, repeated_work, stores
-from npu_ops._fuse.graph.buffers import Buffer, Call
+from npu_ops._fuse.graph.buffers import Buffer, Call, with_viewed
 from npu_ops._fuse.graph.frames import Blocked, Frame
 from npu_ops._fuse.graph.launches import Launch, Target, Task, TooLarge, overwrites_too_soon
 from npu_ops._fuse.graph.stored_values import StoredValues
@@ -94,7 +94,8 @@ class Schedule:
     def _call_early(self, first: _Output) -> None:
         """Runs torch's ready ops first, where their results let more outputs share this launch."""
         related = (each for each in self._pending if not first.reads.isdisjoint(each.reads))
-        awaited = {buffer for each in related for buffer in each.reads}
+        reads = (buffer for each in related for buffer in each.reads)
+        awaited = set(with_viewed(reads))
         for call in [each for each in self._undone if isinstance(each, Call)]:
             is_early = call.is_view or (call in awaited and not call.keeps_its_turn)
             if is_early and self._undone.keys().isdisjoint(call.reads):

@@ -205,7 +205,11 @@ def split(sizes: Sizes, value: Value, groups: Groups) -> Value:
 def merge(inner: Value, groups: Groups) -> Value:
     outermost = min(inner.axes, default=0)
     axes = [x for x in range(outermost, 0) if inner.axes.intersection(split_axes(groups, x))]
-    return Merged(inner, groups, frozenset(axes)) if groups and axes else inner
+    if not groups or not axes:
+        return inner
+    if not groups.keys() <= set(axes):
+        raise Unfusable("it is the same all along an axis that was merged")
+    return Merged(inner, groups, frozenset(axes))
 
 
 def reshape(sizes: Sizes, value: Value, old: Shape, new: Shape) -> Value:
