@@ -88,7 +88,7 @@ class Wiring:
             return list(post_order(roots, sources))
 
         # A wire holds floats. A stage makes the masks and constants that it needs by itself.
-        inside = {
+        inside: set[Value] = {
             each
             for each in unwired(wanted, set())
             if isinstance(each, Operation) and each not in self._wires

@@ -11,7 +11,7 @@ from npu_ops._fuse.graph.launches import TooLarge
 from npu_ops._fuse.graph.values import Load, Number, Operation, Value, post_order
 from npu_ops._native import core
 
-LIMITS = core.kernel_limits
+LIMITS: dict[str, int] = core.kernel_limits
 MOST_INSTRUCTIONS = 350
 """Past so many vector instructions, a kernel outgrows a card's instruction cache of 16 KiB."""
 
@@ -87,7 +87,7 @@ class _Writer:
         attributes: list[Number],
         compute: torch.dtype,
     ) -> None:
-        self._same = {each: each.operands[0] for each in steps if each.op == ops.SLOPE}
+        self._same: dict[Value, Value] = {x: x.operands[0] for x in steps if x.op == ops.SLOPE}
         self._steps = [each for each in steps if each not in self._same]
         self._outputs = [self._same.get(each, each) for each in outputs]
         self._inputs, self._compute = inputs, compute

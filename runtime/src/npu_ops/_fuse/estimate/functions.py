@@ -16,8 +16,8 @@ def estimate(name: str, call: Invocation, chip_name: str) -> Estimate:
     try:
         traced = variant.trace(name, call, on_host=False)
     except Untraceable as error:
-        table = f"{name} runs unfused, because {error}."
-        return Estimate(chip_name, [f"{name} ({error})"], UNKNOWN, UNKNOWN, table)
+        said = f"{name} runs unfused, because {error}."
+        return Estimate(chip_name, [f"{name} ({error})"], UNKNOWN, UNKNOWN, said)
     try:
         passes = [list(programs.lines(each, chip)) for each in traced.programs]
     except Untraceable as error:

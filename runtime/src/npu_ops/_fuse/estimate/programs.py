@@ -82,7 +82,7 @@ def simulate(program: Program, launch: Launch, kernel: Any, chip: Chip) -> _mode
         [seen(store, write.window) for store, write in launch.outputs],
         chip,
         attributes=[sizes.evaluate(str(each.code)) for each in launch.kernel.attributes],
-        **({"row_axes": launch.frame.row_axes} if launch.frame.row_axes else {}),
+        row_axes=launch.frame.row_axes,
     )
 
 
@@ -91,16 +91,14 @@ def memory(program: Program, kept: Collection[Buffer]) -> tuple[int, int]:
     tasks, sizes = program.schedule.tasks, program.sizes
 
     def bytes_of(buffer: Buffer) -> int:
-        if isinstance(buffer, Store):
-            is_in_place = buffer.into and buffer not in program.schedule.copied
-            tensors = [] if is_in_place else [(buffer.dtype, buffer.shape)]
-        else:
-            results = tree_leaves(example(buffer.node)) if not buffer.is_view else []  # type: ignore[attr-defined]
-            tensors = [(x.dtype, x.shape) for x in results if torch.is_tensor(x) and not x.is_cpu]
-        return sum(
-            dtype.itemsize * math.prod(sizes.of(expression(size)) for size in shape)  # type: ignore[union-attr]
-            for dtype, shape in tensors
-        )
+        tensors: list[Any] = []
+        if isinstance(buffer, Call) and not buffer.is_view:
+            results = tree_leaves(example(buffer.node))
+            tensors = [each for each in results if torch.is_tensor(each) and not each.is_cpu]
+        elif isinstance(buffer, Store) and (not buffer.into or buffer in program.schedule.copied):
+            tensors = [buffer]
+        counts = (sizes.of(math.prod(map(expression, each.shape))) for each in tensors)
+        return sum(count * x.dtype.itemsize for count, x in zip(counts, tensors, strict=True))
 
     last_use = {each: at for at, task in enumerate(tasks) for each in with_viewed(task.reads)}
     last_use |= dict.fromkeys(with_viewed([*kept, *program.schedule.copied]), len(tasks))

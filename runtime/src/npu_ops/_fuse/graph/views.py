@@ -218,7 +218,8 @@ def reshape(sizes: Sizes, value: Value, old: Shape, new: Shape) -> Value:
     if 0 in old:
         raise Unfusable("it has no elements")
     if isinstance(value, Merged):
-        value, old = value.inner, split_shape(value.groups, old)
+        old = split_shape(value.groups, old)
+        value = value.inner
     factors: dict[int, list[_Factor]] = {}
     for axis, factor in _common_factors(sizes, old, new):
         factors.setdefault(axis, []).insert(0, factor)
@@ -234,7 +235,7 @@ def reshape(sizes: Sizes, value: Value, old: Shape, new: Shape) -> Value:
 
 def splitting(sizes: Sizes, old: Shape, new: Shape) -> Window | None:
     """The window that shows `old` in the shape `new`, if that takes no more than splitting axes."""
-    moves, remaining, products = [], long_axes(new), []
+    moves, remaining, products = [], long_axes(new), list[Size]()
     for source in reversed(long_axes(old)):
         stride = ONE
         while remaining and sizes.of(stride) < sizes.of(old[source]):

@@ -147,7 +147,7 @@ class Conversions:
 
 def _clamped_first(value: Value) -> Value | None:
     """A `round` that is then clamped, as in quantising, is quicker the other way round."""
-    bounds, inner = [], value
+    bounds, inner = list[Value](), value
     while isinstance(inner, Operation) and inner.op in (ops.MAX, ops.MIN):
         inner, bound = inner.operands
         bounds.insert(0, bound)

@@ -150,7 +150,7 @@ class Reader:
                 made = Buffer(**self._layout(node))
             elif node.op == "get_attr":
                 held = operator.attrgetter(str(node.target))(node.graph.owning_module)
-                call = {"target": lambda: held, "arguments": (), "keywords": {}, "reads": ()}
+                call: Any = {"target": lambda: held, "arguments": (), "keywords": {}, "reads": ()}
                 made = Call(**self._layout(node), **call, is_view=True)
             elif self.is_computed(node) and not is_view(node) and torch.is_tensor(node.meta["val"]):
                 made = self.store(node)
