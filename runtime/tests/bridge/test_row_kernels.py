@@ -202,7 +202,8 @@ def test_exponentials_and_positions_in_any_layout(launch):
         results = softmax_and_loss(launch, layouts, x.view(shape), target.view(per_row), row_axes)
         maximum = x.amax(1, keepdim=True)
         terms = (x - torch.where(maximum.isinf(), 0, maximum)).exp()
-        bound = 1e-13 if launch.dtype == torch.float64 else 1e-6
+        # A lane adds up to 64 terms in the compute type.
+        bound = 32 * torch.finfo(torch.promote_types(launch.dtype, torch.float32)).eps
         close = functools.partial(
             torch.testing.assert_close, rtol=bound, equal_nan=True, msg=f"{seed}: {{}}".format
         )
