@@ -187,8 +187,7 @@ void CheckOperand(const Kernel& kernel, const at::Tensor& tensor, c10::IntArrayR
 
 void RunKernel(const Kernel& kernel, at::ScalarType result_type, c10::IntArrayRef shape,
                c10::ArrayRef<at::Tensor> inputs, c10::ArrayRef<at::Tensor> outputs,
-               c10::ArrayRef<double> attributes, c10::Device device, c10::ArrayRef<double> factors,
-               int row_axes) {
+               c10::ArrayRef<double> attributes, c10::Device device, int row_axes) {
   Launch launch(kernel);
   TORCH_CHECK(std::ssize(inputs) == kernel.inputs && std::ssize(outputs) == kernel.outputs &&
                   std::ssize(attributes) >= kernel.attributes,
@@ -225,7 +224,6 @@ void RunKernel(const Kernel& kernel, at::ScalarType result_type, c10::IntArrayRe
   for (size_t i = 0; i < outputs.size(); ++i) {
     if (!outputs[i].defined()) continue;
     Describe(launch.outputs[i], outputs[i], shape);
-    if (i < factors.size()) launch.outputs[i].factor = factors[i];
     launch.outputs[i].data = outputs[i].mutable_data_ptr();
   }
   Tensors plain_copies;
@@ -253,7 +251,7 @@ void RunKernel(const Kernel& kernel, at::ScalarType result_type, c10::IntArrayRe
 
 const char* TryKernel(const Kernel& kernel, at::ScalarType result_type, c10::IntArrayRef shape,
                       Tensors inputs, const Tensors& outputs, c10::ArrayRef<double> attributes,
-                      c10::ArrayRef<double> factors, int row_axes) {
+                      int row_axes) {
   const at::Tensor* on_device = FindOnDevice(outputs);
   TORCH_CHECK(on_device && std::ssize(outputs) == kernel.outputs, kernel.name, " takes ",
               kernel.outputs, " outputs, of which one at least must be an npu tensor");
@@ -270,7 +268,7 @@ const char* TryKernel(const Kernel& kernel, at::ScalarType result_type, c10::Int
     inputs[i] = inputs[i].resolve_neg();
   }
   if (const char* reason = Refusal(kernel, result_type, inputs, device, outputs)) return reason;
-  RunKernel(kernel, result_type, shape, inputs, outputs, attributes, device, factors, row_axes);
+  RunKernel(kernel, result_type, shape, inputs, outputs, attributes, device, row_axes);
   const bool sums_nothing = std::ranges::count(shape, 0) > 0;
   for (const at::Tensor& output : outputs) {
     if (sums_nothing && output.defined()) output.copy_(at::zeros({}, output.dtype()));

@@ -43,18 +43,17 @@ void CheckOperand(const Kernel& kernel, const at::Tensor& tensor, c10::IntArrayR
 
 // These are the only ways to a backend, and they check every tensor first.
 
-// Runs a kernel over `shape`. An output smaller than that receives sums, times its factor if
-// there are any. For a row kernel, the last `row_axes` axes of the shape are the row.
+// Runs a kernel over `shape`. An output smaller than that receives sums.
+// For a row kernel, the last `row_axes` axes of the shape are the row.
 void RunKernel(const Kernel& kernel, at::ScalarType result_type, c10::IntArrayRef shape,
                c10::ArrayRef<at::Tensor> inputs, c10::ArrayRef<at::Tensor> outputs,
-               c10::ArrayRef<double> attributes, c10::Device device,
-               c10::ArrayRef<double> factors = {}, int row_axes = 0);
+               c10::ArrayRef<double> attributes, c10::Device device, int row_axes = 0);
 
 // The same for any tensors: it asks the backend first, and returns its reason if that refuses.
 // An undefined output is not wanted, and inputs that only such outputs read are passed over.
 const char* TryKernel(const Kernel& kernel, at::ScalarType result_type, c10::IntArrayRef shape,
                       Tensors inputs, const Tensors& outputs, c10::ArrayRef<double> attributes,
-                      c10::ArrayRef<double> factors = {}, int row_axes = 0);
+                      int row_axes = 0);
 
 // Runs a fill kernel over a dense tensor.
 void RunFill(const Kernel& kernel, const at::Tensor& result);

@@ -30,14 +30,12 @@ std::vector<const Kernel*> Siblings(const Kernel& kernel) {
 }
 
 const char* TryLaunch(const Kernel& kernel, at::ScalarType result_type, py::handle shape,
-                      py::handle inputs, py::handle outputs, py::handle attributes,
-                      py::handle factors, int row_axes) {
+                      py::handle inputs, py::handle outputs, py::handle attributes, int row_axes) {
   const at::DimVector sizes = Integers(shape);
   const auto values = Collect<Attributes>(attributes, PyFloat_AsDouble);
-  const auto scales = Collect<Attributes>(factors, PyFloat_AsDouble);
   const Tensors read = FromPython(inputs), written = FromPython(outputs);
   const py::gil_scoped_release unlocked;
-  return TryKernel(kernel, result_type, sizes, read, written, values, scales, row_axes);
+  return TryKernel(kernel, result_type, sizes, read, written, values, row_axes);
 }
 
 const char* WhyRefused(const Kernel& kernel, const std::vector<at::ScalarType>& types,
@@ -92,8 +90,7 @@ void BindKernels(py::module_& module) {
   module.def("allocate", AllocateOutput);
   module.def("window", Window);
   module.def("try_launch", TryLaunch, py::arg("kernel"), py::arg("result_type"), py::arg("shape"),
-             py::arg("inputs"), py::arg("outputs"), py::arg("attributes"), py::arg("factors"),
-             py::arg("row_axes") = 0);
+             py::arg("inputs"), py::arg("outputs"), py::arg("attributes"), py::arg("row_axes") = 0);
   module.def("kernel_may_read",
              [](py::handle inputs) { return KernelMayRead(FromPython(inputs)); });
   module.def("has_device", HasDevice);

@@ -25,7 +25,6 @@ class _TryLaunch(Protocol):
         inputs: Tensors,
         outputs: Tensors,
         attributes: Sequence[float],
-        factors: Sequence[float],
         row_axes: int = 0,
     ) -> str | None: ...
 
@@ -34,6 +33,6 @@ try_launch: _TryLaunch = core.try_launch
 """Runs a kernel and returns None, or with nothing written, returns why it cannot run now.
 
 The tensors must be just data, as `core.kernel_may_read` tells. Inputs broadcast to the shape, and
-an output that is smaller receives sums, times its factor if there are any. An output is None if it
-is not wanted. For a row kernel, the last `row_axes` axes of the shape are the row.
+an output that is smaller receives sums. An output is None if it is not wanted. For a row kernel,
+the last `row_axes` axes of the shape are the row.
 """

@@ -56,7 +56,7 @@ def test_a_launch_with_attributes_and_a_summed_output(kernels):
     scaled, sums = torch.empty_like(x), torch.empty(2, 1, device="npu")
 
     def launch(dtype, *outputs):
-        return _kernels.try_launch(kernels[0], dtype, x.shape, [x, y], outputs, [0.5], [1, 1, 10])
+        return _kernels.try_launch(kernels[0], dtype, x.shape, [x, y], outputs, [0.5])
 
     with npu_ops.trace() as trace:
         assert launch(torch.float32, scaled, None, sums) is None
@@ -66,7 +66,7 @@ def test_a_launch_with_attributes_and_a_summed_output(kernels):
         with pytest.raises(RuntimeError, match="takes 3 outputs"):
             launch(torch.float32, scaled)
     assert [each.kernel for each in trace.launches] == ["scaled"]
-    assert (scaled.tolist(), sums.tolist()) == ((x / 2).tolist(), [[80], [260]])
+    assert (scaled.tolist(), sums.tolist()) == ((x / 2).tolist(), [[8], [26]])
     assert kernels[0].siblings == kernels
 
 

@@ -54,7 +54,7 @@ def launch(request, libraries):
         kernel = libraries[request.param][name]
         with npu_ops.trace() as trace:
             refusal = _kernels.try_launch(
-                kernel, run.dtype, shape, inputs, outputs, [2.0], [], row_axes
+                kernel, run.dtype, shape, inputs, outputs, [2.0], row_axes
             )
         assert refusal is None
         assert len(trace.launches) == (0 not in shape)

@@ -240,7 +240,6 @@ void Worker::WriteSums(int index, double* sums) {
       box.Add(whole ? launch_.sizes[axis] : Extent(axis), stride, layout.strides[axis]);
     if (!whole) offset += start_[axis] * stride;
   }
-  for (int64_t i = 0; output.factor != 1 && i < layout.size; ++i) sums[i] *= output.factor;
   if (output.dtype != NPU_OPS_FLOAT64) {
     job_.movers.convert(sums, output.dtype, sums, NPU_OPS_FLOAT64, layout.size);
   }

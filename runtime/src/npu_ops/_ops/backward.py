@@ -94,7 +94,6 @@ class Backward:
             [*upstream, *request.saved],
             gradients,
             request.attributes,
-            (),
         )
         if reason:
             core.trace_refusal(self._kernel.name, reason)

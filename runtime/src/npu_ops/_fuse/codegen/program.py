@@ -155,7 +155,6 @@ class Program:
             ),
             as_tuple(self._view(store, write.window, space) for store, write in launch.outputs),
             as_tuple(str(each.code) for each in launch.kernel.attributes),
-            "()",
             str(launch.frame.row_axes),
         ]
         launching = f"{self._constant(_kernels.try_launch)}({', '.join(arguments)})"
