@@ -119,8 +119,18 @@ inline void Narrow(void* to, NpuOpsDType to_dtype, const void* from, bool from_d
 
 // Truncates. The bounds keep a kernel's NaN or huge value from being undefined behaviour.
 template <typename To, typename From>
-void Truncate(void* to, const From* from, int64_t count) {
+void Truncate(void* __restrict to, const From* from, int64_t count) {
   constexpr From kLowest = std::numeric_limits<To>::min();
+  if constexpr (sizeof(To) < 4) {
+    // These bounds are exact in From, which gives a loop that the compiler vectorises well.
+    constexpr From kHighest = std::numeric_limits<To>::max();
+    for (int64_t i = 0; i < count; ++i) {
+      const From number = from[i] == from[i] ? from[i] : 0,
+                 above = number > kLowest ? number : kLowest;
+      static_cast<To*>(to)[i] = static_cast<int32_t>(above < kHighest ? above : kHighest);
+    }
+    return;
+  }
   constexpr From kBeyond = From{2} * (std::numeric_limits<To>::max() / 2 + 1);
   for (int64_t i = 0; i < count; ++i) {
     static_cast<To*>(to)[i] = from[i] >= kBeyond   ? std::numeric_limits<To>::max()

@@ -89,9 +89,10 @@ void RowValues::Rebase(uint64_t sum_wires) const {
     double* const sums = TotalsOf(wire);
     WithValues(wire - 1, [&](auto* shifts) {
       for (int64_t row = 0; row < rows_; ++row) {
+        if (maxima[row] == shifts[row] && !std::isinf(maxima[row])) continue;
         const double shift = ShiftFor(maxima[row]);
         // A sum of 0 has no shift yet, or had only terms of -inf.
-        if (sums[row] != 0 && shift != shifts[row]) sums[row] *= std::exp(shifts[row] - shift);
+        if (sums[row] != 0) sums[row] *= std::exp(shifts[row] - shift);
         shifts[row] = shift;
       }
     });

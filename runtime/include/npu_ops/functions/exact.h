@@ -32,6 +32,11 @@ __aicore__ inline void ToWhole(const Tile<T>& tile, const Tensor<T>& dst, const 
                                AscendC::RoundMode mode) {
   using namespace AscendC;
   const int32_t n = tile.count;
+#if defined(NPU_OPS_HOST_ISA)
+  if constexpr (sizeof(T) == 4) {
+    if (simd::CanRound(mode)) return WholeNumbers(dst, x, mode);
+  }
+#endif
   const Temporary<T> whole(tile);
   const Mask small(tile);
   Abs(whole, x, n);

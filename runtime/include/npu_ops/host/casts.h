@@ -10,6 +10,33 @@
 namespace npu_ops::simd {
 inline namespace NPU_OPS_HOST_ISA {
 
+// Whether there is an instruction that rounds a float32 to a whole number in this mode.
+NPU_OPS_INLINE bool CanRound([[maybe_unused]] AscendC::RoundMode mode) {
+#if defined(NPU_OPS_IS_avx512) || defined(NPU_OPS_IS_avx2) || defined(NPU_OPS_IS_neon)
+  return mode != AscendC::RoundMode::CAST_ROUND;
+#else
+  return false;
+#endif
+}
+
+NPU_OPS_INLINE Vec<float> Round(Vec<float> x, [[maybe_unused]] AscendC::RoundMode mode) {
+  using AscendC::RoundMode;
+#if defined(NPU_OPS_IS_avx512)
+#define NPU_OPS_ROUND(x86, neon) _mm512_maskz_roundscale_ps(0xffff, x, _MM_FROUND_TO_##x86)
+#elif defined(NPU_OPS_IS_avx2)
+#define NPU_OPS_ROUND(x86, neon) _mm256_round_ps(x, _MM_FROUND_TO_##x86)
+#elif defined(NPU_OPS_IS_neon)
+#define NPU_OPS_ROUND(x86, neon) neon(x)
+#else
+#define NPU_OPS_ROUND(x86, neon) x
+#endif
+  if (mode == RoundMode::CAST_FLOOR) return NPU_OPS_ROUND(NEG_INF, vrndmq_f32);
+  if (mode == RoundMode::CAST_CEIL) return NPU_OPS_ROUND(POS_INF, vrndpq_f32);
+  if (mode == RoundMode::CAST_RINT) return NPU_OPS_ROUND(NEAREST_INT, vrndnq_f32);
+  return NPU_OPS_ROUND(ZERO, vrndq_f32);
+#undef NPU_OPS_ROUND
+}
+
 // Saturates, and gives 0 for NaN.
 template <typename V>
 NPU_OPS_INLINE auto ToInteger(V x, AscendC::RoundMode mode) {
@@ -18,6 +45,12 @@ NPU_OPS_INLINE auto ToInteger(V x, AscendC::RoundMode mode) {
   using Integers = Vec<Int<T>>;
   using Limits = std::numeric_limits<Int<T>>;
   constexpr T kBound = -T(Limits::min());
+  if constexpr (sizeof(T) == 4) {
+    if (CanRound(mode) && mode != RoundMode::CAST_TRUNC) {
+      x = Round(x, mode);
+      mode = RoundMode::CAST_TRUNC;
+    }
+  }
   const auto fits = (x < kBound) & (x >= -kBound);
   const V inside = fits ? x : V{};
   Integers result = __builtin_convertvector(inside, Integers);

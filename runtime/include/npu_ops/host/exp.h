@@ -19,13 +19,21 @@ struct ExpSeries {
   T highest_first[N];
 };
 
-template <typename V>
+template <int N>
+NPU_OPS_INLINE Vec<float> Horner(Vec<float> x, const float (&highest_first)[N]) {
+  Vec<float> sum = Splat(highest_first[0]);
+  NPU_OPS_UNROLL
+  for (int i = 1; i < N; ++i) sum = MulAdd(sum, x, Splat(highest_first[i]));
+  return sum;
+}
+
+// With `Loose`, a float32 result is within 2 ULP, from a shorter minimax fit.
+template <bool Loose = false, typename V>
 NPU_OPS_INLINE V Exp(V x) {
   using T = Lane<V>;
   using Unsigned = Vec<std::make_unsigned_t<Int<T>>>;
   constexpr bool kSingle = sizeof(T) == 4;
   constexpr int kMantissa = kSingle ? 23 : 52, kBias = kSingle ? 127 : 1023;
-  constexpr ExpSeries<T, kSingle ? 7 : 13> kSeries;
   // ln 2 is split so that k times its head is exact.
   constexpr T kHead = kSingle ? 0x1.62e4p-1 : 0x1.62e42fefa38p-1;
   constexpr T kTail = kSingle ? 0x1.7f7d1cp-20 : 0x1.ef35793c7673p-45;
@@ -37,14 +45,38 @@ NPU_OPS_INLINE V Exp(V x) {
   constexpr T kRounder = (kSingle ? 0x1.8p23 : 0x1.8p52) + 2 * kBias;
   const V rounded = MulAdd(x, Splat(T(0x1.71547652b82fep0)), Splat(kRounder));
   const V k = rounded - kRounder;
-  const V head = MulAdd(k, Splat(-kHead), x), tail = k * -kTail, r = head + tail;
-  const V power = 1 + (head + MulAdd(r * r, Polynomial(r, kSeries.highest_first), tail));
+  const V head = MulAdd(k, Splat(-kHead), x);
+  V power;
+  if constexpr (kSingle && Loose) {
+    constexpr float kFit[] = {
+        0x1.6a243ap-10f, 0x1.1239e0p-7f, 0x1.5558f2p-5f, 0x1.555492p-3f, 0x1.fffffcp-2f, 1, 1};
+    power = Horner(MulAdd(k, Splat(-kTail), head), kFit);
+  } else {
+    constexpr ExpSeries<T, kSingle ? 7 : 13> kSeries;
+    const V tail = k * -kTail, r = head + tail;
+    power = 1 + (head + MulAdd(r * r, Polynomial(r, kSeries.highest_first), tail));
+  }
 #if defined(NPU_OPS_IS_avx512)
   if constexpr (kSingle) return _mm512_maskz_scalef_ps(0xffff, power, k);
 #endif
   // 2^k in two factors, since it may be out of range itself.
   const Unsigned half = (Unsigned)rounded >> 1;
   return power * (V)(half << kMantissa) * (V)(((Unsigned)rounded - half) << kMantissa);
+}
+
+// For a term of a softmax whose result is of a half type: within 3 + 1.5 |x| float32 ULP. Rounding
+// the difference that x comes from may already have cost it |x| ULP.
+NPU_OPS_INLINE Vec<float> ExpForHalf(Vec<float> x) {
+#if defined(NPU_OPS_IS_avx512)
+  // 2^f for f in [0, 1). An infinity's fraction is 0, and scaling takes the floor of its power.
+  constexpr float kFit[] = {0x1.e974fap-10f, 0x1.277856p-7f, 0x1.c91ce6p-5f,
+                            0x1.ebdb56p-3f,  0x1.62e4bap-1f, 1};
+  const Vec<float> power = x * 0x1.715476p0f;
+  const Vec<float> fraction = _mm512_maskz_reduce_ps(0xffff, power, _MM_FROUND_TO_NEG_INF);
+  return _mm512_maskz_scalef_ps(0xffff, Horner(fraction, kFit), power);
+#else
+  return Exp<true>(x);
+#endif
 }
 
 }  // namespace NPU_OPS_HOST_ISA

@@ -12,7 +12,18 @@ using Words = Vec<uint32_t>;
 
 // Each 16-bit value goes to the top half of a lane.
 NPU_OPS_INLINE Words LoadUpperHalves(const void* from) {
+#if defined(NPU_OPS_IS_avx512)
+  const auto order = (__m512i)(LaneNumbers<int32_t>() << 16);
+  return (Words)_mm512_maskz_permutexvar_epi16(0xaaaaaaaa, order,
+                                               _mm512_castsi256_si512(Load<__m256i>(from)));
+#elif defined(NPU_OPS_IS_avx2)
+  const auto order = (__m256i)(LaneNumbers<int32_t>() * 0x02020000 + 0x01008080);
+  return (Words)_mm256_shuffle_epi8(_mm256_broadcastsi128_si256(Load<__m128i>(from)), order);
+#elif defined(__SSE2__)
+  return (Words)_mm_unpacklo_epi16(__m128i{}, __m128i{Load<int64_t>(from)});
+#else
   return __builtin_convertvector((Load<Vec<uint16_t, kBytes / 2> >(from)), Words) << 16;
+#endif
 }
 
 // Two vectors hold consecutive elements, and then the even and the odd ones; or the other way.
@@ -47,18 +58,43 @@ NPU_OPS_INLINE bool HasNan(Vec<float> a, Vec<float> b) {
 #endif
 }
 
-NPU_OPS_INLINE Register JoinBfloat16(Vec<float> even, Vec<float> odd) {
-  if (__builtin_expect(HasNan(even, odd), 0)) {
-    // Rounding would turn some NaNs into numbers.
+// Rounding would turn some NaNs into numbers.
+NPU_OPS_INLINE void ClearNanTails(Vec<float>& a, Vec<float>& b) {
+  if (__builtin_expect(HasNan(a, b), 0)) {
     const auto nan = (Vec<float>)Splat(0xffff0000);
-    even = even != even ? nan : even;
-    odd = odd != odd ? nan : odd;
+    a = a != a ? nan : a;
+    b = b != b ? nan : b;
   }
-  const Words kept = (Words)even >> 16 | ((Words)odd & 0xffff0000);
-  const Words dropped = (Words)odd << 16 | ((Words)even & ~0xffff0000);
+}
+
+// Each 16-bit lane of `kept` is the upper half of a float32, and that of `dropped` the lower.
+NPU_OPS_INLINE Register RoundUpperHalves(Words kept, Words dropped) {
   // The lowest kept bit breaks a tie.
   const auto rounds_up = (Vec<uint16_t>)(dropped | (kept & 0x00010001)) > 0x8000;
   return (Register)(rounds_up ? (Vec<uint16_t>)kept + 1 : (Vec<uint16_t>)kept);
+}
+
+NPU_OPS_INLINE Register JoinBfloat16(Vec<float> even, Vec<float> odd) {
+  ClearNanTails(even, odd);
+  return RoundUpperHalves((Words)even >> 16 | ((Words)odd & 0xffff0000),
+                          (Words)odd << 16 | ((Words)even & ~0xffff0000));
+}
+
+NPU_OPS_INLINE Register NarrowToBfloat16(Vec<float> low, Vec<float> high) {
+  ClearNanTails(low, high);
+#if defined(NPU_OPS_IS_avx2)
+  // In each 128 bits, the four upper halves and then the four lower ones.
+  const Vec<uint64_t> order = {0x0f0e0b0a07060302, 0x0d0c090805040100, 0x0f0e0b0a07060302,
+                               0x0d0c090805040100};
+  const __m256i a = _mm256_shuffle_epi8((__m256i)low, (__m256i)order);
+  const __m256i b = _mm256_shuffle_epi8((__m256i)high, (__m256i)order);
+  const Register rounded =
+      RoundUpperHalves((Words)_mm256_unpacklo_epi64(a, b), (Words)_mm256_unpackhi_epi64(a, b));
+  return (Register)_mm256_permute4x64_epi64((__m256i)rounded, 0xd8);
+#else
+  const auto a = (Vec<int16_t>)low, b = (Vec<int16_t>)high, even = 2 * LaneNumbers<int16_t>();
+  return RoundUpperHalves((Words)Shuffle(a, b, even + 1), (Words)Shuffle(a, b, even));
+#endif
 }
 
 NPU_OPS_INLINE Words RoundToFloat16(Vec<float> value) {
@@ -96,11 +132,7 @@ NPU_OPS_INLINE Vec<float> Widen(const void* from) {
 // Two vectors become one register of 16-bit values.
 template <NpuOpsDType Format>
 NPU_OPS_INLINE Register Narrow(Vec<float> low, Vec<float> high) {
-  if constexpr (Format == NPU_OPS_BFLOAT16) {
-    auto even = (Register)low, odd = (Register)high;
-    Unzip(even, odd);
-    return JoinBfloat16((Vec<float>)even, (Vec<float>)odd);
-  }
+  if constexpr (Format == NPU_OPS_BFLOAT16) return NarrowToBfloat16(low, high);
 #if defined(NPU_OPS_IS_avx512)
   const __m512i lower = _mm512_castsi256_si512(_mm512_maskz_cvtps_ph(0xffff, low, 0));
   return (Register)_mm512_maskz_inserti64x4(0xff, lower, _mm512_maskz_cvtps_ph(0xffff, high, 0), 1);

@@ -214,6 +214,14 @@ NPU_OPS_INLINE void Cast(const LocalTensor<double>& dst, const LocalTensor<int32
   }
 }
 
+// The host's own, for a mode that simd::CanRound. A card goes through the integers.
+NPU_OPS_INLINE void WholeNumbers(const LocalTensor<float>& dst, const LocalTensor<float>& src,
+                                 RoundMode mode) {
+  constexpr int32_t kCount = simd::kTensorRegisters * simd::kLanes<float>;
+  detail::Apply<float>(
+      dst.registers, kCount, NPU_OPS_LAMBDA(auto a) { return simd::Round(a, mode); }, src);
+}
+
 #undef NPU_OPS_LAMBDA
 
 // The host has one pipe, and only the checker prints.

@@ -86,9 +86,9 @@ class RowLoop {
   }
 
   static NPU_OPS_INLINE void Read(Block& block, const Cursor& from) {
-    if (kHasHalf && from.size == 2) {
+    if (kHasHalf && NPU_OPS_LIKELY(from.size == 2)) {
       WidenBlock<kHalf>(block, from.at);
-    } else if (from.size != 0) {
+    } else if (NPU_OPS_LIKELY(from.size != 0)) {
       LoadBlock(block, from.at);
     } else {
       Fill(block, simd::Load<T>(from.at));
@@ -96,7 +96,7 @@ class RowLoop {
   }
 
   static NPU_OPS_INLINE void Write(const Block& block, const Cursor& to) {
-    if (kHasHalf && to.size == 2) {
+    if (kHasHalf && NPU_OPS_LIKELY(to.size == 2)) {
       NarrowBlock<kHalf>(to.at, block, to.streams);
     } else if (!to.adds) {
       StoreBlock(to.at, block, to.streams);
@@ -125,8 +125,12 @@ class RowLoop {
       constexpr int kSource = kAction.sources[0];
       NPU_OPS_UNROLL
       for (int v = 0; v < kVectors; ++v) {
-        wires[kFirst + 2][v] =
-            (simd::Register)simd::Exp((V)wires[kSource][v] - (V)wires[kFirst][v]);
+        const V x = (V)wires[kSource][v] - (V)wires[kFirst][v];
+        if constexpr (ResultType == kHalf && kHasHalf) {
+          wires[kFirst + 2][v] = (simd::Register)simd::ExpForHalf(x);
+        } else {
+          wires[kFirst + 2][v] = (simd::Register)simd::Exp<true>(x);
+        }
       }
     } else {
       using Stage =
@@ -231,14 +235,14 @@ class RowLoop {
       });
       ForEachBit<kReads & kPlan.positions>(NPU_OPS_EACH(w) { LoadBlock(wires[w], position); });
       ForEachBit<kPass.new_reads & kElementInputs>(read);
-      if (reads_held) {
+      if (NPU_OPS_LIKELY(reads_held)) {
         ForEachBit<kPass.loads>(NPU_OPS_EACH(w) { LoadBlock(wires[w], held[HeldSlot(w)]); });
       } else {
         ForEachBit<kPass.old_reads & ~kPass.new_reads & kElementInputs>(read);
         ForEachBit<kPass.old_actions>(run);
       }
       ForEachBit<kPass.new_actions>(run);
-      if (writes_held) {
+      if (NPU_OPS_LIKELY(writes_held)) {
         ForEachBit<kPass.keeps>(NPU_OPS_EACH(w) { StoreBlock(held[HeldSlot(w)], wires[w]); });
       }
       ForEachBit<kPass.totals>(NPU_OPS_EACH(w) {
@@ -322,10 +326,10 @@ class RowLoop {
         do {
           const bool padded = step >= whole_steps;
           const int64_t stop = padded ? step + 1 : end < whole_steps ? end : whole_steps;
-          if (padded) padding.Enter(group, lanes_left);
+          if (__builtin_expect(padded, 0)) padding.Enter(group, lanes_left);
           do group.Step(attributes);
           while (++step < stop);
-          if (padded) padding.Leave(group, lanes_left);
+          if (__builtin_expect(padded, 0)) padding.Leave(group, lanes_left);
         } while (step < end);
         group.HandOverTotals(tile, index);
       }

@@ -15,6 +15,7 @@
 #endif
 
 #define NPU_OPS_INLINE inline __attribute__((always_inline))
+#define NPU_OPS_LIKELY(condition) __builtin_expect(condition, 1)
 #define NPU_OPS_UNROLL _Pragma("GCC unroll 16")
 
 namespace npu_ops::simd {
