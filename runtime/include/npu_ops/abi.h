@@ -61,6 +61,7 @@ typedef struct NpuOpsRowSpan {
   // Room for the held wires. A pass that does not read them computes them again.
   void* held;
   int32_t reads_held, writes_held;
+  int32_t stores_wide;  // an output has a float32 or a float64 for each element
 } NpuOpsRowSpan;
 
 typedef void (*NpuOpsRowLoop)(const NpuOpsRowSpan* tile);
@@ -75,8 +76,7 @@ typedef struct NpuOpsPass {
 } NpuOpsPass;
 
 typedef struct NpuOpsRowLoops {
-  int32_t block;          // the lanes that it takes at once
-  NpuOpsDType half_type;  // which operands may have, besides the compute type
+  int32_t block;  // the lanes that it takes at once
   int32_t held_wires;
   NpuOpsRowLoop row_stages;  // computes the values that need only inputs; may be null
   int32_t pass_count;

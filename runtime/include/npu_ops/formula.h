@@ -85,6 +85,15 @@ __aicore__ inline void Invert(const Tile<T>& tile, const AscendC::LocalTensor<T>
 template <typename T>
 __aicore__ inline void RoundToBfloat16(const Tile<T>& tile, const AscendC::LocalTensor<T>& dst,
                                        const AscendC::LocalTensor<T>& x) {
+#if defined(NPU_OPS_HOST_ISA)
+  if constexpr (sizeof(T) == 4) {
+    NPU_OPS_UNROLL
+    for (int i = 0; i < simd::kTensorRegisters; ++i) {
+      dst.registers[i] = (simd::Register)simd::RoundToBfloat16((simd::Vec<float>)x.registers[i]);
+    }
+    return;
+  }
+#endif
   RoundTo<7, 127>(tile, dst, x);
 }
 

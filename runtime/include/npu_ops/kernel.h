@@ -95,6 +95,9 @@ struct Elementwise {
   static constexpr uint32_t kReads[NPU_OPS_MAX_OUTPUTS] = {~0u, ~0u, ~0u, ~0u, ~0u, ~0u, ~0u, ~0u};
   // If false, a launch with new values of the attributes reuses the plan of an earlier one.
   static constexpr bool kBranchesOnAttributes = true;
+  // For a stage of a row kernel: it has so few instructions that the host would sooner run it again
+  // in a later pass than hold its results.
+  static constexpr bool kCheap = false;
 };
 
 // Defines `static void Fill(const LocalTensor<uint32_t>& words, NpuOpsDType, int32_t count)`,

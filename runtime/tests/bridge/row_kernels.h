@@ -29,20 +29,25 @@ STAGE(WhereEqual, 3, const Mask equal(tile); Compare(equal, in[0], in[1], CMPMOD
       Select(out, equal, in[2], T{0}, SELMODE::VSEL_TENSOR_SCALAR_MODE, n))
 // clang-format on
 
+template <typename Stage>
+struct Cheap : Stage {
+  static constexpr bool kCheap = true;
+};
+
 // Three passes that are exact on small whole numbers. Its inputs are x, y, w and a per-row r.
 struct Everything : RowKernel {
   static constexpr int kInputs = 4, kOutputs = 7, kAttributes = 1;
   static constexpr uint32_t kRowInputs = 0b1000;
-  using Actions = ActionList<Apply<Scaled, 3>,    // 4: r * attribute
-                             Apply<Plus, 0, 1>,   // 5: h = x + y
-                             Reduce<kMax, 5>,     // 6
-                             Reduce<kMin, 0>,     // 7
-                             Apply<Minus, 6, 4>,  // 8: max(h) - r * attribute
-                             Apply<Minus, 5, 8>,  // 9: d = h - that
-                             Apply<Times, 9, 2>,  // 10: d * w
-                             Reduce<kSum, 10>,    // 11
-                             Reduce<kMax, 10>,    // 12
-                             Apply<Plus, 9, 12>,  // 13: d + max(d * w)
+  using Actions = ActionList<Apply<Scaled, 3>,          // 4: r * attribute
+                             Apply<Cheap<Plus>, 0, 1>,  // 5: h = x + y
+                             Reduce<kMax, 5>,           // 6
+                             Reduce<kMin, 0>,           // 7
+                             Apply<Minus, 6, 4>,        // 8: max(h) - r * attribute
+                             Apply<Minus, 5, 8>,        // 9: d = h - that
+                             Apply<Times, 9, 2>,        // 10: d * w
+                             Reduce<kSum, 10>,          // 11
+                             Reduce<kMax, 10>,          // 12
+                             Apply<Plus, 9, 12>,        // 13: d + max(d * w)
                              Store<5, 0>, Store<13, 1>, Store<13, 2>, Store<2, 3>, Store<11, 4>,
                              Store<7, 5>, Store<8, 6>>;
 };
@@ -55,7 +60,7 @@ struct Softmax : RowKernel {
 struct CrossEntropy : RowKernel {
   static constexpr int kInputs = 3, kOutputs = 2;
   static constexpr uint32_t kRowInputs = 0b100;
-  using Actions = ActionList<Apply<Plus, 0, 1>,           // 3
+  using Actions = ActionList<Apply<Cheap<Plus>, 0, 1>,    // 3
                              SumExponentials<3>,          // 4, 5 and 6
                              Position,                    // 7
                              Apply<WhereEqual, 7, 2, 3>,  // 8

@@ -72,15 +72,15 @@ def test_a_launch_with_attributes_and_a_summed_output(kernels):
 
 @pytest.fixture(scope="module")
 def custom_ops(kernels):
-    """`exceeds`, which has no float result, and `root`, which has hypot's kernels."""
-    import npu_ops_hypot  # noqa: F401
+    """`exceeds`, which has no float result, and `ratio`, which has true_divide's kernels."""
+    import npu_ops_truedivide  # noqa: F401
 
     with mock.patch.dict(_ops._imported):
         schema = "tested::exceeds(Tensor a, Tensor b, Tensor c) -> Tensor"
         with mock.patch.object(authoring, "_load", return_value=kernels[1:]):
             authoring.define_custom_op("tests", schema=schema, reference=lambda a, b, c: a + b > c)
-        schema = "tested::root(Tensor x, Tensor y) -> Tensor"
-        authoring.define_custom_op("npu_ops_hypot", schema=schema, reference=torch.hypot)
+        schema = "tested::ratio(Tensor x, Tensor y) -> Tensor"
+        authoring.define_custom_op("npu_ops_truedivide", schema=schema, reference=torch.div)
     return torch.ops.tested
 
 
@@ -93,21 +93,24 @@ def test_integers_that_do_not_promote_and_an_input_that_needs_a_gradient(custom_
     assert [each.kernel for each in trace.launches] == ["exceeds"]
 
 
-def with_a_tangent(root, x):
+def with_a_tangent(ratio, x):
     with forward_ad.dual_level():
-        root(forward_ad.make_dual(x, x), x)
+        ratio(forward_ad.make_dual(x, x), x)
 
 
 @pytest.mark.parametrize(
     "use",
     [
         with_a_tangent,
-        lambda root, x: torch.func.grad(lambda x: root(x, x))(x),
-        lambda root, x: torch.autograd.grad(root(x.requires_grad_(), x), x, create_graph=True),
+        lambda ratio, x: torch.func.grad(lambda x: ratio(x, x))(x),
+        lambda ratio, x: torch.autograd.grad(ratio(x.requires_grad_(), x), x, create_graph=True),
     ],
 )
 def test_the_trace_says_whenever_a_reference_runs(custom_ops, use):
-    with pytest.raises(RuntimeError, match=r"tested::root .*reference"), npu_ops.trace(strict=True):
-        use(custom_ops.root, torch.ones((), device="npu"))
+    with (
+        pytest.raises(RuntimeError, match=r"tested::ratio .*reference"),
+        npu_ops.trace(strict=True),
+    ):
+        use(custom_ops.ratio, torch.ones((), device="npu"))
     with npu_ops.trace(strict=True):
-        use(custom_ops.root, torch.ones(()))
+        use(custom_ops.ratio, torch.ones(()))

@@ -88,10 +88,10 @@ RowTiling::RowTiling(const Launch& launch, const NpuOpsRowLoops& loops) {
     most_parts = std::clamp<int64_t>(affordable, 1, segments);
   }
   for (int i = 0; i < launch.inputs.size(); ++i) {
-    inputs[i] = Classify(launch, launch.inputs[i], false, loops.half_type);
+    inputs[i] = Classify(launch, launch.inputs[i], false);
   }
   for (int i = 0; i < launch.outputs.size(); ++i) {
-    outputs[i] = Classify(launch, launch.outputs[i], true, loops.half_type);
+    outputs[i] = Classify(launch, launch.outputs[i], true);
   }
 }
 
@@ -130,8 +130,7 @@ void RowTiling::ChooseOrder(const Launch& launch, Axes outer) {
   }
 }
 
-Access RowTiling::Classify(const Launch& launch, const Operand& operand, bool is_output,
-                           NpuOpsDType half_type) const {
+Access RowTiling::Classify(const Launch& launch, const Operand& operand, bool is_output) const {
   const NpuOpsDType compute = ComputeType(launch.result_type);
   if (!operand.is_tensor()) return {false, true, true, compute, 0};
   // The one stride with which the operand steps through a box, or -1.
@@ -149,7 +148,7 @@ Access RowTiling::Classify(const Launch& launch, const Operand& operand, bool is
     return {false, false, !across && line_stride == 0, compute, 0};
   }
   if (!is_output && lane_stride == 0) return {false, true, line_stride == 0, compute, 0};
-  const bool taken = operand.dtype == compute || operand.dtype == half_type;
+  const bool taken = LoopTakes(operand.dtype, launch.result_type);
   return {taken && lane_stride == 1 && line_stride >= 0, false, !is_output && line_stride == 0,
           taken ? operand.dtype : compute, line_stride * ElementSize(operand.dtype)};
 }

@@ -62,8 +62,7 @@ struct RowTiling {
   int64_t Take(const Launch& launch, const Axes& from, int64_t capacity, int64_t enough,
                int64_t multiple, Axes& box);
   void ChooseOrder(const Launch& launch, Axes outer);
-  Access Classify(const Launch& launch, const Operand& operand, bool is_output,
-                  NpuOpsDType half_type) const;
+  Access Classify(const Launch& launch, const Operand& operand, bool is_output) const;
 };
 
 // A task is a range of whole batches, or if there are several parts, one part of one batch.

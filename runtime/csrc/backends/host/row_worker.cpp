@@ -105,6 +105,7 @@ NpuOpsRowSpan RowWorker::SpanOf(const RowValues& values) const {
   tile.span.count = Elements(tiling_.lanes());
   tile.span.rows = Elements(tiling_.lines());
   tile.span.attributes = launch_.attributes.begin();
+  tile.stores_wide = job_.stores_wide;
   tile.across = tiling_.across;
   tile.values = values.values();
   tile.totals = values.totals();

@@ -16,6 +16,7 @@ struct RowJob {
   const Movers& movers;
   const RowTiling& tiling;
   bool streaming;
+  bool stores_wide;
   std::unique_ptr<RowSums> sums[NPU_OPS_MAX_OUTPUTS];  // for each summed output
 
   int64_t WirePitch() const { return CeilDiv(tiling.batch_rows, loops.block) * loops.block; }

@@ -120,8 +120,10 @@ void RunSplitRows(const RowJob& job, const Tasks& tasks, ParallelFor parallel_fo
 void RunRowKernel(const Launch& launch, const NpuOpsRowLoops& loops, const Movers& movers,
                   bool streaming, ParallelFor parallel_for) {
   const RowTiling tiling(launch, loops);
-  RowJob job = {launch, loops, movers, tiling, streaming, {}};
+  RowJob job = {launch, loops, movers, tiling, streaming, false, {}};
   for (int i = 0; i < launch.outputs.size(); ++i) {
+    const bool per_row = launch.kernel->row_outputs >> i & 1;
+    job.stores_wide |= !per_row && ElementSize(launch.outputs[i].dtype) > 2;
     if (!IsSummed(launch, launch.outputs[i])) continue;
     job.sums[i] = std::make_unique<RowSums>(launch, tiling, launch.outputs[i]);
   }

@@ -64,15 +64,18 @@ NPU_OPS_INLINE V Exp(V x) {
   return power * (V)(half << kMantissa) * (V)(((Unsigned)rounded - half) << kMantissa);
 }
 
-// For a term of a softmax whose result is of a half type: within 3 + 1.5 |x| float32 ULP. Rounding
-// the difference that x comes from may already have cost it |x| ULP.
-NPU_OPS_INLINE Vec<float> ExpForHalf(Vec<float> x) {
+inline constexpr bool kHasShortExp = kBytes == 64;
+
+// Within 3 + 1.5 |x| ULP, for a term of a softmax. Rounding the difference that x comes from may
+// already have cost the term |x| ULP.
+template <typename V>
+NPU_OPS_INLINE V ShortExp(V x) {
 #if defined(NPU_OPS_IS_avx512)
   // 2^f for f in [0, 1). An infinity's fraction is 0, and scaling takes the floor of its power.
   constexpr float kFit[] = {0x1.e974fap-10f, 0x1.277856p-7f, 0x1.c91ce6p-5f,
                             0x1.ebdb56p-3f,  0x1.62e4bap-1f, 1};
-  const Vec<float> power = x * 0x1.715476p0f;
-  const Vec<float> fraction = _mm512_maskz_reduce_ps(0xffff, power, _MM_FROUND_TO_NEG_INF);
+  const V power = x * 0x1.715476p0f;
+  const V fraction = _mm512_maskz_reduce_ps(0xffff, power, _MM_FROUND_TO_NEG_INF);
   return _mm512_maskz_scalef_ps(0xffff, Horner(fraction, kFit), power);
 #else
   return Exp<true>(x);

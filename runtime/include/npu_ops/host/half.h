@@ -97,6 +97,19 @@ NPU_OPS_INLINE Register NarrowToBfloat16(Vec<float> low, Vec<float> high) {
 #endif
 }
 
+// The nearest bfloat16, as a float32.
+NPU_OPS_INLINE Vec<float> RoundToBfloat16(Vec<float> x) {
+  const auto bits = (Words)x;
+#if defined(NPU_OPS_IS_avx512)
+  const Words raised = (bits & 0x10000) != 0 ? bits + 0x8000 : bits + 0x7fff;
+  const __mmask16 numbers = _mm512_cmp_ps_mask(x, x, _CMP_ORD_Q);
+  return _mm512_mask_and_ps(x, numbers, (Vec<float>)raised, (Vec<float>)Splat(0xffff0000));
+#else
+  // A NaN becomes the one with every bit set.
+  return (Vec<float>)(((bits + 0x7fff + (bits >> 16 & 1)) & 0xffff0000) | (Words)(x != x));
+#endif
+}
+
 NPU_OPS_INLINE Words RoundToFloat16(Vec<float> value) {
   const Words magnitude = (Words)value & 0x7fffffff;
   // Adding 0.5 leaves a subnormal's rounded digits at the bottom of the sum.

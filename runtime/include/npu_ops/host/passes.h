@@ -21,13 +21,14 @@ constexpr uint64_t Bit(int index) { return uint64_t{1} << index; }
 
 // Each member is a set of wires or of actions, with a bit for each.
 struct Pass {
-  uint64_t totals;         // the wires that its reductions give
-  uint64_t new_actions;    // that no earlier pass ran
-  uint64_t old_actions;    // that it runs again, unless their results are held
-  uint64_t new_reads;      // the wires that its new actions, reductions and stores read
-  uint64_t old_reads;      // the wires that its old actions read
-  uint64_t loads, keeps;   // the held wires that it reads, and those that it writes
-  bool only_exponentials;  // it does nothing but sum the terms of SumExponentials
+  uint64_t totals;        // the wires that its reductions give
+  uint64_t new_actions;   // that it always runs
+  uint64_t old_actions;   // that it runs first, unless their results are held
+  uint64_t new_reads;     // the wires that its new actions, reductions and stores read
+  uint64_t old_reads;     // the wires that its old actions read
+  uint64_t loads, keeps;  // the held wires that it reads, and those that it writes
+  // It does nothing but sum the terms of SumExponentials, from wires of the pass before.
+  bool only_exponentials;
 };
 
 // What a reduction's wire combines, and how.
@@ -107,23 +108,35 @@ constexpr Passes PlaceReductions(const Wiring& wiring) {
   return plan;
 }
 
-constexpr Passes PlanPasses(const Wiring& wiring) {
+// The actions that compute `wires`, but for those that give `given`. Adds what they read to
+// `wires`.
+constexpr uint64_t ActionsFor(const Wiring& wiring, uint64_t& wires, uint64_t given) {
+  uint64_t actions = 0;
+  for (int a = wiring.action_count - 1; a >= 0; --a) {
+    if ((ComputedBy(wiring.actions[a], wiring.row_wires) & wires & ~given) == 0) continue;
+    actions |= Bit(a);
+    wires |= ReadBy(wiring.actions[a]);
+  }
+  return actions;
+}
+
+// `cheap` has a bit for each action that runs again wherever it is needed, and is never held.
+constexpr Passes PlanPasses(const Wiring& wiring, uint64_t cheap) {
   Passes plan = PlaceReductions(wiring);
-  uint64_t known = 0, first_computed[NPU_OPS_MAX_WIRES + 1] = {};
+  uint64_t known = 0;
   for (int p = 0; p < plan.count; ++p) {
     Pass& pass = plan.passes[p];
-    for (int a = wiring.action_count - 1; a >= 0; --a) {
-      const uint64_t results = ComputedBy(wiring.actions[a], wiring.row_wires);
-      if ((results & (pass.new_reads | pass.old_reads)) == 0) continue;
-      const bool is_old = (results & known) != 0;
-      (is_old ? pass.old_actions : pass.new_actions) |= Bit(a);
-      (is_old ? pass.old_reads : pass.new_reads) |= ReadBy(wiring.actions[a]);
-      if (!is_old) first_computed[p] |= results;
+    pass.new_actions = ActionsFor(wiring, pass.new_reads, known);
+    plan.held |= pass.old_reads = pass.loads = pass.new_reads & known;
+    pass.old_actions = ActionsFor(wiring, pass.old_reads, 0);
+    if (p > 0 && (pass.loads & ~plan.passes[p - 1].keeps) != 0) pass.only_exponentials = false;
+    for (int a = 0; a < wiring.action_count; ++a) {
+      if (pass.new_actions & ~cheap & Bit(a))
+        pass.keeps |= ComputedBy(wiring.actions[a], wiring.row_wires);
     }
-    plan.held |= pass.loads = pass.new_reads & known;
-    known |= first_computed[p];
+    known |= pass.keeps;
   }
-  for (int p = 0; p < plan.count; ++p) plan.passes[p].keeps = first_computed[p] & plan.held;
+  for (Pass& pass : plan.passes) pass.keeps &= plan.held;
   return plan;
 }
 

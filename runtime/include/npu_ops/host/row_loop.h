@@ -39,29 +39,42 @@ constexpr auto ActionAt(ActionList<First, Rest...>) {
   }
 }
 
+template <typename Action>
+inline constexpr bool kIsCheap = false;
+template <typename Stage, int... Wires>
+inline constexpr bool kIsCheap<Apply<Stage, Wires...>> = Stage::kCheap;
+
+template <typename... Actions>
+constexpr uint64_t CheapAmong(ActionList<Actions...>) {
+  uint64_t cheap = 0;
+  int index = 0;
+  ((cheap |= uint64_t{kIsCheap<Actions>} << index++), ...);
+  return cheap;
+}
+
 template <typename Kernel, NpuOpsDType ResultType>
 class RowLoop {
   using T = Compute<ResultType>;
   using V = simd::Vec<T>;
 
   static constexpr const Wiring& kWires = kWiring<Kernel>;
-  static constexpr Passes kPlan = PlanPasses(kWires);
+  static constexpr Passes kPlan = PlanPasses(kWires, CheapAmong(typename Kernel::Actions{}));
   static constexpr uint64_t kElementInputs = (Bit(Kernel::kInputs) - 1) & ~kWires.row_wires;
   static constexpr int kCount = kBlockLanes<T>, kHeld = __builtin_popcountll(kPlan.held);
-  // A float32 result most often comes from bfloat16 operands, as a loss does.
-  static constexpr NpuOpsDType kHalf =
-      ResultType == NPU_OPS_FLOAT32 ? NPU_OPS_BFLOAT16 : ResultType;
-  static constexpr bool kHasHalf = ResultType != NPU_OPS_FLOAT64;
+  static constexpr bool kHalf = ResultType == NPU_OPS_FLOAT16 || ResultType == NPU_OPS_BFLOAT16;
   // The running totals are of the compute type, so they join the float64 ones after so many steps.
   static constexpr int kMostSteps = 64;
 
   using Wires = Block[kWires.wire_count];
 
-  struct Attributes {
-    T values[Kernel::kAttributes + 1];
+  // What is the same for a whole launch.
+  struct Settings {
+    T attributes[Kernel::kAttributes + 1];
+    bool stores_wide;
 
-    NPU_OPS_INLINE explicit Attributes(const double* given) {
-      ForEachBit<Bit(Kernel::kAttributes) - 1>(NPU_OPS_EACH(i) { values[i] = given[i]; });
+    NPU_OPS_INLINE explicit Settings(const NpuOpsRowSpan& tile) : stores_wide(tile.stores_wide) {
+      ForEachBit<Bit(Kernel::kAttributes) - 1>(
+          NPU_OPS_EACH(i) { attributes[i] = tile.span.attributes[i]; });
     }
   };
 
@@ -74,9 +87,9 @@ class RowLoop {
 
   static NPU_OPS_INLINE Cursor Start(const NpuOpsRowSpan& tile, const NpuOpsSpanOperand& operand,
                                      bool is_output, int64_t group) {
-    const int size = operand.repeats && !is_output        ? 0
-                     : kHasHalf && operand.dtype == kHalf ? 2
-                                                          : sizeof(T);
+    const int size = operand.repeats && !is_output          ? 0
+                     : kHalf && operand.dtype == ResultType ? 2
+                                                            : sizeof(T);
     const int64_t block = size * kCount;
     char* const at =
         static_cast<char*>(operand.data) + group * (tile.across ? block : operand.pitch);
@@ -86,8 +99,8 @@ class RowLoop {
   }
 
   static NPU_OPS_INLINE void Read(Block& block, const Cursor& from) {
-    if (kHasHalf && NPU_OPS_LIKELY(from.size == 2)) {
-      WidenBlock<kHalf>(block, from.at);
+    if (kHalf && NPU_OPS_LIKELY(from.size == 2)) {
+      WidenBlock<ResultType>(block, from.at);
     } else if (NPU_OPS_LIKELY(from.size != 0)) {
       LoadBlock(block, from.at);
     } else {
@@ -96,8 +109,8 @@ class RowLoop {
   }
 
   static NPU_OPS_INLINE void Write(const Block& block, const Cursor& to) {
-    if (kHasHalf && NPU_OPS_LIKELY(to.size == 2)) {
-      NarrowBlock<kHalf>(to.at, block, to.streams);
+    if (kHalf && NPU_OPS_LIKELY(to.size == 2)) {
+      NarrowBlock<ResultType>(to.at, block, to.streams);
     } else if (!to.adds) {
       StoreBlock(to.at, block, to.streams);
     } else {
@@ -117,21 +130,28 @@ class RowLoop {
     return __builtin_popcountll(kPlan.held & (Bit(wire) - 1));
   }
 
+  // The errors of the short form are too small for a half result, and average out in a sum.
+  static NPU_OPS_INLINE void Exponentials(Block& terms, const Block& x, const Block& shift,
+                                          bool stores_wide) {
+    const auto take = [&](auto exponential) __attribute__((always_inline)) {
+      NPU_OPS_UNROLL
+      for (int v = 0; v < kVectors; ++v)
+        terms[v] = (simd::Register)exponential((V)x[v] - (V)shift[v]);
+    };
+    if constexpr (sizeof(T) == 4 && simd::kHasShortExp) {
+      if (kPlan.element_outputs == 0 || !stores_wide)
+        return take(NPU_OPS_EACH(d) { return simd::ShortExp(d); });
+    }
+    take(NPU_OPS_EACH(d) { return simd::Exp<true>(d); });
+  }
+
   template <int Index>
-  static NPU_OPS_INLINE void RunAction(Wires& wires, const Attributes& attributes) {
+  static NPU_OPS_INLINE void RunAction(Wires& wires, const Settings& settings) {
     constexpr NpuOpsAction kAction = kWires.actions[Index];
     constexpr int kFirst = kAction.first_result;
     if constexpr (kAction.kind == NPU_OPS_SUM_EXPONENTIALS) {
       constexpr int kSource = kAction.sources[0];
-      NPU_OPS_UNROLL
-      for (int v = 0; v < kVectors; ++v) {
-        const V x = (V)wires[kSource][v] - (V)wires[kFirst][v];
-        if constexpr (ResultType == kHalf && kHasHalf) {
-          wires[kFirst + 2][v] = (simd::Register)simd::ExpForHalf(x);
-        } else {
-          wires[kFirst + 2][v] = (simd::Register)simd::Exp<true>(x);
-        }
-      }
+      Exponentials(wires[kFirst + 2], wires[kSource], wires[kFirst], settings.stores_wide);
     } else {
       using Stage =
           typename ActionTraits<decltype(ActionAt<Index>(typename Kernel::Actions{}))>::Stage;
@@ -143,7 +163,7 @@ class RowLoop {
       ForEachBit<Bit(Stage::kOutputs) - 1>(
           NPU_OPS_EACH(i) { tile.output[i] = {wires[kFirst + i]}; });
       ForEachBit<Bit(Kernel::kAttributes) - 1>(
-          NPU_OPS_EACH(i) { tile.attribute[i] = attributes.values[i]; });
+          NPU_OPS_EACH(i) { tile.attribute[i] = settings.attributes[i]; });
       tile.count = kCount;
       tile.wanted = Bit(Stage::kOutputs) - 1;
       tile.result_type = ResultType;
@@ -153,7 +173,7 @@ class RowLoop {
 
   template <int Level>
   static void RunRowStages(const NpuOpsRowSpan* tile) {
-    const Attributes attributes(tile->span.attributes);
+    const Settings settings(*tile);
     const int64_t rows = tile->across ? tile->span.count : tile->span.rows;
     for (int64_t row = 0; row < rows; row += kCount) {
       T* const values = static_cast<T*>(tile->values) + row;
@@ -162,7 +182,7 @@ class RowLoop {
         constexpr NpuOpsAction kAction = kWires.actions[a];
         ForEachBit<ReadBy(kAction)>(
             NPU_OPS_EACH(w) { LoadBlock(wires[w], values + Place(*tile, w)); });
-        RunAction<a>(wires, attributes);
+        RunAction<a>(wires, settings);
         ForEachBit<ComputedBy(kAction, 0)>(
             NPU_OPS_EACH(w) { StoreBlock(values + Place(*tile, w), wires[w]); });
       });
@@ -224,9 +244,9 @@ class RowLoop {
       });
     }
 
-    NPU_OPS_INLINE void Step(const Attributes& attributes) {
+    NPU_OPS_INLINE void Step(const Settings& settings) {
       const auto read = NPU_OPS_EACH(i) { Read(wires[i], inputs[i]); };
-      const auto run = NPU_OPS_EACH(a) { RunAction<a>(wires, attributes); };
+      const auto run = NPU_OPS_EACH(a) { RunAction<a>(wires, settings); };
       ForEachBit<kElementInputs>(NPU_OPS_EACH(i) {
         if (ahead[i] == 0) return;
         Prefetch<sizeof(Block) / 2, false, 2>(inputs[i].at, ahead[i]);
@@ -311,7 +331,7 @@ class RowLoop {
   template <int P>
   static void RunPass(const NpuOpsRowSpan* given) {
     const NpuOpsRowSpan tile = *given;
-    const Attributes attributes(tile.span.attributes);
+    const Settings settings(tile);
     const int64_t whole_blocks = tile.span.count / kCount;
     const int lanes_left = tile.span.count % kCount;
     const int64_t blocks = whole_blocks + (lanes_left != 0), lines = tile.span.rows;
@@ -327,7 +347,7 @@ class RowLoop {
           const bool padded = step >= whole_steps;
           const int64_t stop = padded ? step + 1 : end < whole_steps ? end : whole_steps;
           if (__builtin_expect(padded, 0)) padding.Enter(group, lanes_left);
-          do group.Step(attributes);
+          do group.Step(settings);
           while (++step < stop);
           if (__builtin_expect(padded, 0)) padding.Leave(group, lanes_left);
         } while (step < end);
@@ -360,7 +380,7 @@ class RowLoop {
 
   template <int... Ps>
   static constexpr NpuOpsRowLoops Describe(std::integer_sequence<int, Ps...>) {
-    return {kCount, kHalf, kHeld, RowStages<0>(), kPlan.count, kPasses<Ps...>};
+    return {kCount, kHeld, RowStages<0>(), kPlan.count, kPasses<Ps...>};
   }
 
  public:
