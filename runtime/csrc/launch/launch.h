@@ -17,9 +17,8 @@ struct Operand {
 
   Kind kind = Kind::kAbsent;  // absent: an unwanted output, or an input that no wanted one reads
   NpuOpsDType dtype;
-  void* data;         // a tensor's first element, in device memory
-  double value;       // a scalar, already rounded to the compute type
-  double factor = 1;  // for a summed output, by which its sums are multiplied before they round
+  void* data;                 // a tensor's first element, in device memory
+  double value;               // a scalar, already rounded to the compute type
   int64_t strides[kMaxRank];  // a tensor's, in elements and never negative
 
   bool present() const { return kind != Kind::kAbsent; }

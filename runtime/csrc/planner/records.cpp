@@ -13,7 +13,7 @@ uintptr_t Address(const Operand& tensor) { return reinterpret_cast<uintptr_t>(te
 void Join(std::span<const Operand> operands, int number, int rank, Fields& fields) {
   // The most fields that fit between two of its elements. None, if it is broadcast or summed.
   const auto room = [&](const Operand& operand) {
-    if (!operand.is_tensor() || operand.factor != 1) return int64_t{0};
+    if (!operand.is_tensor()) return int64_t{0};
     return *std::min_element(operand.strides, operand.strides + rank);
   };
   std::vector<int> left;

@@ -55,7 +55,6 @@ class Planner {
       const Operand& output = launch.outputs[i];
       if (!output.present()) continue;
       const int64_t partials = layout->partials[i];
-      layout->sums[i].factor = partials == 1 ? output.factor : 1;
       targets[i] = partials == 1 ? output.data : AllocatePartials(launch, output, partials);
       layout->operands[layout->inputs + i].address = reinterpret_cast<uintptr_t>(targets[i]);
     }
@@ -173,7 +172,6 @@ class Planner {
       whole.outputs[first].dtype = NPU_OPS_FLOAT32;
       whole.outputs[first].data = allocate_(launch.sizes[axis] * sizeof(float));
       whole.outputs[first].strides[axis] = 1;
-      whole.outputs[first].factor = 1;
     }
     for (int64_t index = 0; index < launch.sizes[axis]; ++index) {
       Launch slice = whole;

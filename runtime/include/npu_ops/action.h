@@ -12,6 +12,7 @@ typedef enum NpuOpsActionKind {
   NPU_OPS_MAX,
   NPU_OPS_MIN,
   NPU_OPS_SUM_EXPONENTIALS,  // its results are the shift, the sum and the terms
+  NPU_OPS_DEVIATIONS,        // its results are the mean, the sum of squares and the deviations
   NPU_OPS_STORE,
 } NpuOpsActionKind;
 

@@ -45,6 +45,13 @@ struct Reduce {};
 template <int Wire>
 struct SumExponentials {};
 
+// Gives three wires, which stay accurate when the mean is far larger than the spread:
+//   mean        of the row
+//   sum         of the squares of the third wire over the row
+//   deviations  element - mean
+template <int Wire>
+struct Deviations {};
+
 // Writes a wire to an output. The output of a wire that is per row has one element for each row.
 // Along any other axis where an output's stride is 0, it receives the sum, as in any launch.
 template <int Wire, int Output>

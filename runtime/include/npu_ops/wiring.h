@@ -44,6 +44,12 @@ struct ActionTraits<SumExponentials<Wire>> {
   static constexpr NpuOpsAction kData = {NPU_OPS_SUM_EXPONENTIALS, 1, {Wire}, 3, 0, 0};
 };
 
+template <int Wire>
+struct ActionTraits<Deviations<Wire>> {
+  using Stage = void;
+  static constexpr NpuOpsAction kData = {NPU_OPS_DEVIATIONS, 1, {Wire}, 3, 0, 0};
+};
+
 template <int Wire, int Output>
 struct ActionTraits<Store<Wire, Output>> {
   using Stage = void;
@@ -84,7 +90,7 @@ constexpr Wiring Wire(ActionList<Actions...>) {
       stored |= 1u << action.output;
     } else if (action.kind != NPU_OPS_POSITION) {
       if (!reads_elements) AReductionReadsAWireThatIsPerRow();
-      per_row = action.kind == NPU_OPS_SUM_EXPONENTIALS ? 2 : 1;
+      per_row = action.result_count == 3 ? 2 : 1;
     }
     for (int r = 0; r < per_row; ++r) wiring.row_wires |= uint64_t{1} << (action.first_result + r);
   }

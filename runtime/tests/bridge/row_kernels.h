@@ -69,4 +69,10 @@ struct CrossEntropy : RowKernel {
                              Store<10, 0>, Store<9, 1>>;
 };
 
+// The mean, the sum of squared deviations, and the deviations.
+struct Spread : RowKernel {
+  static constexpr int kOutputs = 3;
+  using Actions = ActionList<Deviations<0>, Store<1, 0>, Store<2, 1>, Store<3, 2>>;
+};
+
 }  // namespace row_kernels

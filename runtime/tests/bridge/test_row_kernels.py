@@ -29,7 +29,7 @@ INTEGERS = [torch.int8, torch.int16, torch.int32, torch.int64]
 @pytest.fixture(scope="module")
 def libraries(tmp_path_factory):
     folder = tmp_path_factory.mktemp("rows")
-    names = ("Everything", "Softmax", "CrossEntropy")
+    names = ("Everything", "Softmax", "CrossEntropy", "Spread")
     kernels = ", ".join(f'NPU_OPS_KERNEL("{name}", row_kernels::{name})' for name in names)
     text = f'#include "npu_ops/bindings.h"\n#include "{SOURCE}"\nNPU_OPS_EXPORT({kernels})\n'
 
@@ -212,6 +212,17 @@ def test_exponentials_and_positions_in_any_layout(launch):
         close(softmax[finite], (terms / terms.sum(1, keepdim=True))[finite], atol=bound / 100)
         close(logsumexp, x.logsumexp(1, keepdim=True), atol=bound)  # near 0, its two parts cancel
         close(picked, x.gather(1, target), atol=0)
+
+
+@pytest.mark.parametrize("shape", [(300, 6), (40, 1000), (2, 400_000)], ids=str)
+def test_deviations_survive_a_large_mean(launch, shape):
+    x = 5000 + torch.randn(shape) + torch.linspace(-3, 3, shape[1])
+    outputs = [torch.empty(each).npu() for each in ((shape[0], 1), (shape[0], 1), shape)]
+    mean, squares, deviations = launch("Spread", shape, [x.npu()], outputs)
+    variance, exact_mean = torch.var_mean(x.double(), 1, correction=0, keepdim=True)
+    torch.testing.assert_close(mean.double(), exact_mean, rtol=3e-7, atol=0)
+    torch.testing.assert_close(squares.double() / shape[1], variance, rtol=3e-6, atol=0)
+    torch.testing.assert_close(deviations, x - mean, rtol=0, atol=2**-12)
 
 
 def run_everything(launch, x, dtype=torch.float32):

@@ -14,6 +14,8 @@ int64_t Places(const Kernel& kernel, int64_t pitch) {
   return std::popcount(kernel.row_wires) * pitch;
 }
 
+bool Adds(NpuOpsActionKind kind) { return kind == NPU_OPS_SUM || kind == NPU_OPS_DEVIATIONS; }
+
 template <typename T>
 T ShiftFor(T maximum) {
   return std::isinf(maximum) ? 0 : maximum;
@@ -30,6 +32,7 @@ RowValues::RowValues(const Launch& launch, const Movers& movers, int64_t pitch, 
     : kernel_(*launch.kernel),
       movers_(movers),
       compute_(ComputeType(launch.result_type)),
+      length_(launch.row_length()),
       pitch_(pitch),
       totals_(reinterpret_cast<double*>(memory)),
       values_(memory + sizeof(double) * Places(kernel_, pitch)) {}
@@ -48,13 +51,14 @@ void RowValues::WithValues(int wire, Visit visit) const {
   visit(reinterpret_cast<float*>(ValuesOf(wire)));
 }
 
-// Calls visit(wire, kind). The kind is NPU_OPS_SUM_EXPONENTIALS for a shift, and a sum for its sum.
+// Calls visit(wire, kind). A shift and a mean have their action's kind, and the sums beside them
+// are plain sums.
 template <typename Visit>
 void RowValues::ForEachReduction(uint64_t wires, Visit visit) const {
   for (const Action& action : kernel_.actions) {
     const int wire = action.first_result;
     if (action.result_count > 0 && (wires >> wire & 1)) visit(wire, action.kind);
-    if (action.kind == NPU_OPS_SUM_EXPONENTIALS && (wires >> wire & 2))
+    if (action.kind != NPU_OPS_APPLY && action.result_count == 3 && (wires >> wire & 2))
       visit(wire + 1, NPU_OPS_SUM);
   }
 }
@@ -66,14 +70,16 @@ void RowValues::Pad(int wire) const {
 
 void RowValues::ClearTotals(uint64_t wires) const {
   ForEachReduction(wires, [&](int wire, NpuOpsActionKind kind) {
-    const double identity = kind == NPU_OPS_SUM ? 0 : kind == NPU_OPS_MIN ? INFINITY : -INFINITY;
+    const double identity = Adds(kind) ? 0 : kind == NPU_OPS_MIN ? INFINITY : -INFINITY;
     std::fill_n(TotalsOf(wire), rows_, identity);
   });
 }
 
 void RowValues::Finish(uint64_t wires) const {
   ForEachReduction(wires, [&](int wire, NpuOpsActionKind kind) {
-    movers_.convert(ValuesOf(wire), compute_, TotalsOf(wire), NPU_OPS_FLOAT64, rows_);
+    double* const totals = TotalsOf(wire);
+    for (int64_t row = 0; kind == NPU_OPS_DEVIATIONS && row < rows_; ++row) totals[row] /= length_;
+    movers_.convert(ValuesOf(wire), compute_, totals, NPU_OPS_FLOAT64, rows_);
     if (kind == NPU_OPS_SUM_EXPONENTIALS) {
       WithValues(wire, [&](auto* shifts) {
         for (int64_t row = 0; row < rows_; ++row) shifts[row] = ShiftFor(shifts[row]);
@@ -107,7 +113,7 @@ void RowValues::Join(const RowValues& other, uint64_t wires) const {
     for (int64_t row = 0; row < rows_; ++row) {
       const double total = totals[row], term = terms[row];
       const bool wins = std::isnan(term) || (kind == NPU_OPS_MIN ? term < total : term > total);
-      totals[row] = kind == NPU_OPS_SUM ? total + term : wins ? term : total;
+      totals[row] = Adds(kind) ? total + term : wins ? term : total;
     }
   });
 }

@@ -45,7 +45,7 @@ class RowValues {
   const Kernel& kernel_;
   const Movers& movers_;
   const NpuOpsDType compute_;
-  const int64_t pitch_;
+  const int64_t length_, pitch_;
   double* const totals_;
   std::byte* const values_;
   int64_t rows_ = 0;

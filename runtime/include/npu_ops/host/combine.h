@@ -29,6 +29,14 @@ struct Combining {
     for (int v = 0; v < kVectors; ++v) totals[v] = (simd::Register)Two((V)totals[v], (V)terms[v]);
   }
 
+  static NPU_OPS_INLINE void Squares(Block& totals, const Block& roots) {
+    static_assert(Kind == NPU_OPS_SUM);
+    NPU_OPS_UNROLL
+    for (int v = 0; v < kVectors; ++v) {
+      totals[v] = (simd::Register)simd::MulAdd((V)roots[v], (V)roots[v], (V)totals[v]);
+    }
+  }
+
   // Combines all the lanes with one total.
   static NPU_OPS_INLINE void IntoOne(double& total, const Block& block) {
     V all = Two((V)block[0], (V)block[1]);

@@ -2,7 +2,8 @@
 //
 // A wire's level is the number of passes that must end before it is known. A reduction runs in the
 // pass of its source's level. SumExponentials is two reductions: the maximum, and one pass later
-// the sum. Every element is stored in the last pass, so an output may replace an input.
+// the sum. Deviations is two in the same way. Every element is stored in the last pass, so an
+// output may replace an input.
 //
 // An action first runs in the first pass that needs it. A later pass either finds its results
 // held in a buffer, or runs it again. For softmax:
@@ -35,6 +36,7 @@ struct Pass {
 struct Total {
   NpuOpsActionKind kind;
   int source;
+  bool squares;  // its terms are the squares of the source
 };
 
 struct Passes {
@@ -54,7 +56,9 @@ constexpr uint64_t ComputedBy(const NpuOpsAction& action, uint64_t row_wires) {
 
 // What the action needs for those wires.
 constexpr uint64_t ReadBy(const NpuOpsAction& action) {
-  uint64_t wires = action.kind == NPU_OPS_SUM_EXPONENTIALS ? Bit(action.first_result) : 0;
+  const bool subtracts =
+      action.kind == NPU_OPS_SUM_EXPONENTIALS || action.kind == NPU_OPS_DEVIATIONS;
+  uint64_t wires = subtracts ? Bit(action.first_result) : 0;
   for (int i = 0; i < action.source_count; ++i) wires |= Bit(action.sources[i]);
   return wires;
 }
@@ -64,9 +68,9 @@ constexpr Passes PlaceReductions(const Wiring& wiring) {
   Passes plan = {};
   int levels[NPU_OPS_MAX_WIRES] = {}, last = 0;
   uint64_t stored = 0, exponential_sums = 0;
-  const auto reduce = [&](NpuOpsActionKind kind, int source, int result) {
+  const auto reduce = [&](NpuOpsActionKind kind, int source, int result, bool squares = false) {
     const int level = levels[source];
-    plan.totals[result] = {kind, source};
+    plan.totals[result] = {kind, source, squares};
     plan.passes[level].totals |= Bit(result);
     plan.passes[level].new_reads |= Bit(source);
     levels[result] = level + 1;
@@ -95,6 +99,10 @@ constexpr Passes PlaceReductions(const Wiring& wiring) {
       levels[result + 2] = level + 1;
       reduce(NPU_OPS_SUM, result + 2, result + 1);
       exponential_sums |= Bit(result + 1);
+    } else if (action.kind == NPU_OPS_DEVIATIONS) {
+      reduce(NPU_OPS_SUM, source, result);
+      levels[result + 2] = level + 1;
+      reduce(NPU_OPS_SUM, result + 2, result + 1, true);
     } else {
       reduce(action.kind, source, result);
     }

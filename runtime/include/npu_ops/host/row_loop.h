@@ -43,6 +43,8 @@ template <typename Action>
 inline constexpr bool kIsCheap = false;
 template <typename Stage, int... Wires>
 inline constexpr bool kIsCheap<Apply<Stage, Wires...>> = Stage::kCheap;
+template <int Wire>
+inline constexpr bool kIsCheap<Deviations<Wire>> = true;
 
 template <typename... Actions>
 constexpr uint64_t CheapAmong(ActionList<Actions...>) {
@@ -149,16 +151,21 @@ class RowLoop {
   static NPU_OPS_INLINE void RunAction(Wires& wires, const Settings& settings) {
     constexpr NpuOpsAction kAction = kWires.actions[Index];
     constexpr int kFirst = kAction.first_result;
+    [[maybe_unused]] constexpr int kSource = kAction.sources[0];
     if constexpr (kAction.kind == NPU_OPS_SUM_EXPONENTIALS) {
-      constexpr int kSource = kAction.sources[0];
       Exponentials(wires[kFirst + 2], wires[kSource], wires[kFirst], settings.stores_wide);
+    } else if constexpr (kAction.kind == NPU_OPS_DEVIATIONS) {
+      NPU_OPS_UNROLL
+      for (int v = 0; v < kVectors; ++v) {
+        wires[kFirst + 2][v] = (simd::Register)((V)wires[kSource][v] - (V)wires[kFirst][v]);
+      }
     } else {
       using Stage =
           typename ActionTraits<decltype(ActionAt<Index>(typename Kernel::Actions{}))>::Stage;
       Tile<T> tile;
       ForEachBit<Bit(Stage::kInputs) - 1>(NPU_OPS_EACH(i) {
-        constexpr int kSource = kWires.actions[Index].sources[i];
-        tile.input[i] = {wires[kSource]};
+        constexpr int kWire = kWires.actions[Index].sources[i];
+        tile.input[i] = {wires[kWire]};
       });
       ForEachBit<Bit(Stage::kOutputs) - 1>(
           NPU_OPS_EACH(i) { tile.output[i] = {wires[kFirst + i]}; });
@@ -267,7 +274,11 @@ class RowLoop {
       }
       ForEachBit<kPass.totals>(NPU_OPS_EACH(w) {
         constexpr int kSource = kPlan.totals[w].source;
-        Reduction<w>::Blocks(totals[w], wires[kSource]);
+        if constexpr (kPlan.totals[w].squares) {
+          Reduction<w>::Squares(totals[w], wires[kSource]);
+        } else {
+          Reduction<w>::Blocks(totals[w], wires[kSource]);
+        }
       });
       ForEachBit<kOutputs>(NPU_OPS_EACH(i) {
         constexpr int kSource = kPlan.stored[i];

@@ -110,7 +110,6 @@ struct alignas(8) Passage {
 struct Sums {
   int64_t part_stride;  // in bytes, between the partial sums of two parts of a group
   int32_t kept, terms;  // after the period, the lanes hold `terms` terms of each sum
-  float factor;         // for the finished sums
   uint16_t axes;        // a bit for each that is summed along
   Offset fold_table;    // for Gather into `terms` lines of `kept`
   Offset addend;        // a tile on its way into the batch, if a run has several slabs

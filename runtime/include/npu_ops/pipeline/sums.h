@@ -96,13 +96,6 @@ class Summer {
     return work_.From(sums_.total);
   }
 
-  __aicore__ inline void Scale(const Floats& results) const {
-    for (int32_t first = 0; sums_.factor != 1.0f && first < sums_.kept;
-         first += work_.TileLanes()) {
-      AscendC::Muls(results[first], results[first], sums_.factor, CountFrom(first));
-    }
-  }
-
  private:
   __aicore__ inline int32_t CountFrom(int32_t first) const {
     return Smaller(work_.TileLanes(), RoundUp(sums_.kept - first, kRepeatLanes));

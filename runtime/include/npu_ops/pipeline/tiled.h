@@ -107,7 +107,6 @@ class TiledCore {
       if (!closes_run) return;
       results = summer.Total();
     }
-    summer.Scale(results);
     Release(work_, step_.inputs + output, results, out);
   }
 
