@@ -72,9 +72,10 @@ def test_examples(session: nox.Session) -> None:
 
 @nox.session(name="test-generated", default=False)
 def test_generated(session: nox.Session) -> None:
-    """Generate, build and test complete ops: nox -s test-generated -- fmax formulas:gated."""
+    """Generate, build and test whole packages: nox -s test-generated -- fmax formulas:gated."""
     install(session, ["runtime", "testing-utils"])
-    usual = [f"formulas:{name}" for name in ("bias_gelu", "gated", "blend")]
+    functions = "bias_gelu gated blend rms_norm rotary cross_entropy masked_loss adam_step grpo"
+    usual = [f"formulas:{name}" for name in functions.split()]
     usual += ["copysign", "fmax", "special.xlog1py"]
     for name in session.posargs or usual:
         with tempfile.TemporaryDirectory() as outside:

@@ -50,3 +50,36 @@ function(npu_ops_add_op package)
   # A card compiles kernel.h, with whichever of the op's other files it includes.
   install(DIRECTORY csrc/ DESTINATION ${package} PATTERN bindings.cpp EXCLUDE)
 endfunction()
+
+# Builds csrc/<name>_<digest>.h, a kernel that `fuse` generated, into the Python package `package`.
+# It gets one library for a card and the checker, and one for each instruction set and each result
+# type that follows. npu_ops/_fuse/codegen/kernel_cache.py finds them by their file names.
+function(npu_ops_add_fused_kernel package name digest)
+  set(unit ${CMAKE_CURRENT_BINARY_DIR}/${digest}.cpp)
+  file(CONFIGURE OUTPUT ${unit} @ONLY CONTENT [[
+#include "npu_ops/bindings.h"
+#include "@name@_@digest@.h"
+NPU_OPS_EXPORT(NPU_OPS_KERNEL("@name@", npu_ops::fused::Kernel))
+]])
+  _npu_ops_add_fused_library(${package} ${digest}_card ${unit} -O0 -DNPU_OPS_ONLY_STAGE)
+  foreach(type IN LISTS ARGN)
+    string(TOUPPER ${type} TYPE)
+    foreach(isa IN LISTS NPU_OPS_ISAS)
+      _npu_ops_add_fused_library(
+        ${package} ${digest}_${isa}_${type} ${unit} -O2 -fno-math-errno -fno-trapping-math
+        ${NPU_OPS_FLAGS_${isa}} -DNPU_OPS_HOST_ISA=${isa} -DNPU_OPS_IS_${isa}
+        -DNPU_OPS_ONLY_TYPE=NPU_OPS_${TYPE})
+    endforeach()
+  endforeach()
+endfunction()
+
+function(_npu_ops_add_fused_library package target unit)
+  add_library(${target} MODULE ${unit})
+  _npu_ops_kernel_settings(${target})
+  set_target_properties(${target} PROPERTIES PREFIX "")
+  target_include_directories(${target} PRIVATE ${NPU_OPS_ROOT}/include/npu_ops/checked)
+  target_compile_options(${target} PRIVATE ${ARGN} -w
+                         -fmacro-prefix-map=${CMAKE_CURRENT_SOURCE_DIR}/=
+                         -fmacro-prefix-map=${NPU_OPS_ROOT}/include/=)
+  install(TARGETS ${target} DESTINATION ${package}/kernels)
+endfunction()

@@ -6,7 +6,7 @@ The two wheels are released apart, so these stay as they are within a minor vers
 from typing import Any
 
 from npu_ops._checked import CHIPS
-from npu_ops._fuse import can_lower
+from npu_ops._fuse import can_lower, packaged
 from npu_ops._launch_times import watch as watch_launches
 from npu_ops._model import stock_seconds
 from npu_ops._native import core as _core
@@ -42,6 +42,7 @@ __all__ = [
     "import_installed",
     "imported",
     "op_sources",
+    "packaged",
     "promote",
     "set_isa",
     "stock_seconds",

@@ -10,12 +10,14 @@ from typing import Any
 
 import torch
 from npu_ops import _kernels, _source
+from npu_ops._fuse import Fused, P, R
+from npu_ops._fuse.packaged import Packaged
 from npu_ops._ops import Op, custom
 from npu_ops._ops import aten as aten_ops
 from npu_ops._ops.description import Description
 from npu_ops._ops.gradients import Formula, from_formulas
 
-__all__ = ["define_custom_op", "define_op"]
+__all__ = ["define_custom_op", "define_function", "define_op"]
 
 
 def define_op(
@@ -118,10 +120,31 @@ def define_custom_op(package: str, *, schema: str, reference: Callable[..., Any]
     )
 
 
-def _load(package: str) -> list[Any]:
+def define_function(package: str, *, name: str, reference: Callable[P, R]) -> Fused[P, R]:
+    """Fuse `reference` with the kernels that were built into `package`, so with no compiler.
+
+    A call whose kernels the package lacks runs `reference`, and a trace gives the reason.
+
+    Args:
+        package: The import name of a package that `new_op` wrote, `__name__` in its `__init__.py`.
+        name: The function's name in that package.
+        reference: The formula from which `new_op` generated the kernels.
+    """
+    folder = _folder_with(package, "kernels")
+    if not (folder / "kernels").is_dir():
+        raise ImportError(f"{package} has not been built. Install it with pip")
+    plain = reference.__wrapped__ if isinstance(reference, Fused) else reference
+    return Packaged(plain, name, package, folder / "kernels")
+
+
+def _folder_with(package: str, built: str) -> Path:
+    """An editable install keeps the built files apart from the Python ones."""
     folders = [Path(folder) for folder in sys.modules[package].__path__]
-    # An editable install keeps the built files apart from the Python ones.
-    folder = next((each for each in folders if (each / "libkernels.so").exists()), folders[0])
+    return next((each for each in folders if (each / built).exists()), folders[0])
+
+
+def _load(package: str) -> list[Any]:
+    folder = _folder_with(package, "libkernels.so")
     try:
         return _kernels.load(folder / "libkernels.so", _source.read(folder))
     except (OSError, RuntimeError, UnicodeError) as error:

@@ -5,9 +5,10 @@ import npu_ops
 import pytest
 import torch
 from npu_ops._fuse.codegen import kernel_cache
+from npu_ops_testing import tolerance
 from torch.utils._pytree import tree_leaves
 
-from . import interpreter, tolerance
+from . import interpreter
 
 
 @pytest.fixture(scope="session", autouse=True)

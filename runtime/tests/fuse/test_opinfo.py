@@ -10,9 +10,8 @@ import warnings
 import npu_ops
 import pytest
 import torch
+from npu_ops_testing import tolerance
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_map_only, tree_unflatten
-
-from . import tolerance
 
 if not os.environ.get("NPU_OPS_TEST_OPINFO"):
     pytest.skip("NPU_OPS_TEST_OPINFO is not set", allow_module_level=True)

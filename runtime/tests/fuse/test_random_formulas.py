@@ -12,8 +12,7 @@ import npu_ops_hypot  # noqa: F401
 import pytest
 import torch
 import torch.nn.functional as F
-
-from . import tolerance
+from npu_ops_testing import tolerance
 
 
 def seeds(usual):

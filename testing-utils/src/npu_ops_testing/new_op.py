@@ -1,29 +1,23 @@
-"""Writes the folder of a new elementwise op: `python -m npu_ops_testing.new_op special.entr`."""
+"""Writes a new package, from a function of yours or for an elementwise op."""
 
 import argparse
 import keyword
 import math
 import re
-import shutil
 import textwrap
+from collections.abc import Sequence
 from pathlib import Path
-from string import Template
 
 import npu_ops  # noqa: F401  (before torch, which may load torch_npu)
 import torch
 from npu_ops._for_testing import Interface, describe_aten_op, describe_custom_op, type_of
-from npu_ops_testing._deriving import Derived, UsersFunction, from_decomposition
+from npu_ops_testing import _function_package
 from npu_ops_testing._deriving.bounds import Bounds
+from npu_ops_testing._deriving.torch_op import Derived, from_decomposition
+from npu_ops_testing._writing import Fields, Package, fragment
 
-_TEMPLATE = Path(__file__).with_name("template")
 _OPERANDS = "xyzwuvst"
 _NAME = r"[a-z]([a-z0-9_]*[a-z0-9])?"
-
-Fields = dict[str, object]
-
-
-def _fragment(name: str, /, **fields: object) -> str:
-    return Template((_TEMPLATE / "fragments" / name).read_text()).substitute(fields)
 
 
 def _signature(name: str, parameters: list[str], returns: str) -> str:
@@ -119,7 +113,7 @@ def _aten_fields(
     }
 
 
-def _custom_fields(interface: Interface, derived: Derived | None) -> Fields:
+def _custom_fields(interface: Interface) -> Fields:
     kinds = {"Tensor": "torch.Tensor"}
     arguments = interface.principal.schema.arguments
     tensors = ", ".join(["torch.Tensor"] * len(interface.results))
@@ -131,9 +125,7 @@ def _custom_fields(interface: Interface, derived: Derived | None) -> Fields:
         "helper": "_reference",
         "helper_names": "reference",
         "signature": _signature("reference", parameters, returns),
-        "preamble": "import torch",
-        "reference": 'raise NotImplementedError("fill in: the op in torch ops")',
-        "differentiable": not derived or derived.bounds.gradients is not None,
+        "differentiable": True,
         "takes_integers": True,
         "takes_numbers": False,
     }
@@ -160,24 +152,23 @@ def _bounds_fields(bounds: Bounds) -> Fields:
     domain = ""
     if bounds.domain:
         lines.append("domain=in_range,")
-        domain = _fragment("domain.py.txt", condition=bounds.domain.text("x"))
+        domain = fragment("domain.py.txt", condition=bounds.domain.text("x"))
     return {"bounds": "".join(f"        {each}\n" for each in lines), "domain": domain}
 
 
-def _fields(interface: Interface, in_repository: bool, derived: Derived | None) -> Fields:
+def _fields(interface: Interface, short: str, derived: Derived | None) -> Fields:
     name = _name(interface)
-    short, arguments = name.replace("_", ""), interface.principal.schema.arguments
+    arguments = interface.principal.schema.arguments
     scalars = [f"{a.name}: {a.kind.__name__}{' | None' * a.optional}" for a in interface.attributes]
     if interface.custom:
         operands = [arguments[at].name for at in interface.principal.operands]
-        own = _custom_fields(interface, derived)
+        own = _custom_fields(interface)
     else:
         operands = list(_OPERANDS[: interface.arity])
         own = _aten_fields(interface, operands, scalars, derived)
     attributes = {each.name: each.sample for each in interface.attributes}
     fields: Fields = {
         "name": name,
-        "short": short,
         "function": _public_function(interface),
         "arity": interface.arity,
         "results": len(interface.results),
@@ -186,9 +177,9 @@ def _fields(interface: Interface, in_repository: bool, derived: Derived | None) 
         "attribute_count": len(attributes),
         "attribute_note": f" The attributes are {', '.join(attributes)}." * bool(attributes),
         "attributes": f"        attributes={attributes},\n".replace("'", '"') * bool(attributes),
-        "license": 'license = "BSD-3-Clause"\nlicense-files = ["LICENSE"]\n' * in_repository,
-        "find_runtime": _fragment(f"find_{'beside' if in_repository else 'installed'}.cmake.txt"),
-        "carry_headers": _fragment("carry_headers.toml.txt") * in_repository,
+        "runtime_versions": ">=0.3,<2",
+        "entry_point": f'[project.entry-points."npu_ops.ops"]\n{name} = "npu_ops_{short}"\n\n',
+        "targets": f"npu_ops_add_op(npu_ops_{short})",
         "bounds": "        ulps=2,  # fill in: the bounds\n        gradient_ulps=4,\n",
         "domain": "",
         "notes": "".join(f"\n{textwrap.fill(each, 100)}\n" for each in _notes(derived)),
@@ -203,7 +194,7 @@ def _fields(interface: Interface, in_repository: bool, derived: Derived | None) 
         "options": "".join(f"    {each},\n" for each in own["options"]),  # type: ignore[attr-defined]
         "helper_import": helper if own["helper"] else "",
         "kernels": (",\n" + " " * len("NPU_OPS_EXPORT(")).join(kernels),
-        "backward": _fragment("backward.h.txt", **fields) if own["differentiable"] else "",
+        "backward": fragment("backward.h.txt", **fields) if own["differentiable"] else "",
     }
 
 
@@ -215,54 +206,38 @@ def _notes(derived: Derived | None) -> list[str]:
     return [*[limit] * bool(where), *derived.notes]
 
 
-def _folder(name: str, parent: Path) -> Path:
-    folder = parent / f"ops-{name.replace('_', '')}"
-    if folder.exists():
-        raise ValueError(f"{folder} already exists")
-    if not parent.is_dir():
-        raise ValueError(f"{parent} is not a folder")
-    return folder
+def _write(interface: Interface, package: Package, derived: Derived | None) -> None:
+    fields = _fields(interface, package.short, derived)
+    unused = [f"{each}.py" for each in ("_autograd", "_reference") if each != fields["helper"]]
+    files = (
+        {"csrc/kernel.h": fragment("derived.h.txt", **fields) + derived.header} if derived else {}
+    )
+    package.write("op", fields, files, unused)
 
 
-def _write(interface: Interface, parent: Path, derived: Derived | None, **more: object) -> Path:
-    in_repository = (parent / "runtime" / "cmake").is_dir()
-    fields = _fields(interface, in_repository, derived) | more
-    folder = _folder(_name(interface), parent)
-    unused = {f"{each}.py.in" for each in ("_autograd", "_reference") if each != fields["helper"]}
-    for source in sorted(_TEMPLATE.rglob("*.in")):
-        if source.name in unused:
-            continue
-        relative = str(source.relative_to(_TEMPLATE).with_suffix(""))
-        relative = relative.replace("package", f"npu_ops_{fields['short']}")
-        path = folder / relative.replace("NAME", str(fields["name"]))
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(Template(source.read_text()).substitute(fields), encoding="utf-8")
-    if derived:
-        (folder / "csrc/kernel.h").write_text(_fragment("derived.h.txt", **fields) + derived.header)
-    if in_repository:
-        shutil.copy(parent / "LICENSE", folder)
-    return folder
-
-
-def _generate(name: str, parent: Path, blank: bool) -> tuple[Path, list[str]]:
+def _generate(
+    name: str, parent: Path, blank: bool, short: str | None, examples: Sequence[str], guess: bool
+) -> tuple[Path, list[str]]:
     """The folder, and what to tell its author."""
     if re.fullmatch(r"[^:]+:[^:]+", name):
+        module, function = name.split(":")
         try:
             if blank:
                 raise ValueError("a blank package is named by its schema, such as `mine::name`")
-            function = UsersFunction(name)
-            _describe(f"mine::{function.name}")
-            _folder(function.name, parent)
-            schema, preamble, derived = function.derive()
-            interface = _describe(schema)
+            if not function.isidentifier() or keyword.iskeyword(function):
+                raise ValueError("name a function at the top level of its module")
+            if module.endswith(".py") and Path(module).is_file():
+                raise ValueError("name its module, without `.py`, and with dots between folders")
+            package = Package(function, short, parent)
+            said = _function_package.write(module, function, package, examples, guess)
         except ValueError as error:
-            raise ValueError(f"{name} cannot become an op: {error}") from None
-        reference = f"return {function.call}"
-        folder = _write(interface, parent, derived, preamble=preamble, reference=reference)
-        return folder, [f"It is complete, and defines {schema}.", *_notes(derived)]
+            raise ValueError(f"{name} cannot become a package: {error}") from None
+        return package.folder, said
 
+    if examples or not guess:
+        raise ValueError("an op serves every call, so examples are only for a function of yours")
     interface, said = _describe(name), []
-    _folder(_name(interface), parent)
+    package = Package(_name(interface), short, parent)
     if not blank and not interface.custom:
         # Calls that set an argument that may be None are left to the stock kernel.
         try:
@@ -272,36 +247,58 @@ def _generate(name: str, parent: Path, blank: bool) -> tuple[Path, list[str]]:
         except ValueError as error:
             said.append(f"Its kernels cannot come from torch's decomposition: {error}.")
         else:
+            _write(plain, package, derived)
             done = "It is complete. Run its tests, since torch's op may have rules of its own."
-            return _write(plain, parent, derived), [done, *_notes(derived)]
+            return package.folder, [done, *_notes(derived)]
+    _write(interface, package, None)
     said.append("Search it for 'fill in': the arithmetic, the reference and the bounds.")
-    return _write(interface, parent, None), said
+    return package.folder, said
 
 
-def write_op(name: str, parent: Path, *, blank: bool = False) -> Path:
+def write_op(
+    name: str,
+    parent: Path,
+    *,
+    blank: bool = False,
+    package: str | None = None,
+    examples: Sequence[str] = (),
+    guess: bool = True,
+) -> Path:
     """Write `parent/ops-<name>`. Raises ValueError, having written nothing, if it cannot.
 
-    With `blank`, it leaves the kernels of one of torch's ops to be filled in by hand.
+    The options are the command's `--blank`, `--name`, `--example` and `--no-guesses`.
     """
-    return _generate(name, parent, blank)[0]
+    return _generate(name, parent, blank, package, examples, guess)[0]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="new-op", description=__doc__)
     parser.add_argument(
-        "name",
-        help="an elementwise function of yours, as package.module:function; one of torch's ops, "
-        "such as rsqrt or special.entr; or an op to write by hand, as mine::softsign or with its "
-        "schema, as 'mine::scale(Tensor x, float by) -> Tensor'",
+        "op",
+        help="a function of yours that fuses whole, as package.module:function; one of torch's "
+        "elementwise ops, such as rsqrt or special.entr; or an op to write by hand, as "
+        "mine::softsign or with its schema, as 'mine::scale(Tensor x, float by) -> Tensor'",
     )
     parser.add_argument("--into", type=Path, default=Path(), help="where to put its folder")
+    parser.add_argument("--name", help="call the package npu-ops-NAME, imported as npu_ops_NAME")
     parser.add_argument("--blank", action="store_true", help="leave torch's op to be filled in")
-    arguments = parser.parse_args()
+    parser.add_argument(
+        "--example",
+        action="append",
+        default=[],
+        metavar="CALL",
+        help="a call that your function's package must serve, such as "
+        "'x=grad(bfloat16[8, 512]), weight=float32[512], eps=1e-6'. It can be repeated",
+    )
+    parser.add_argument("--no-guesses", action="store_true", help="build only for the examples")
+    given = parser.parse_args()
     try:
-        folder, said = _generate(arguments.name, arguments.into, arguments.blank)
+        folder, said = _generate(
+            given.op, given.into, given.blank, given.name, given.example, not given.no_guesses
+        )
     except ValueError as error:
         parser.error(str(error))
-    print(f"Wrote {folder}.", *said, sep="\n")
+    print(f"Wrote {folder}.", *map(str.rstrip, said), sep="\n")
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 import copy
 import functools
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from pathlib import Path
 
 import torch
 from npu_ops._fuse.codegen import kernel_cache, kernel_source, rendering
@@ -27,6 +28,7 @@ class Driver:
     """Lowers `nodes`. `gradient_nodes` are those that autograd made, and `stored` end up in memory.
 
     With `varying`, another trace may differ in its floats. `names` and `left` are the reader's.
+    `prebuilt` is the folder of the package that holds the kernels, if they are not to be built.
     """
 
     def __init__(
@@ -40,11 +42,15 @@ class Driver:
         left: Collection[fx.Node] = (),
         varying: bool = False,
         on_host: bool = kernel_cache.ON_HOST,
+        prebuilt: Path | None = None,
     ) -> None:
         tensors = [each for each in tree_leaves(example(list(nodes))) if torch.is_tensor(each)]
         is_wide = any(each.dtype == torch.float64 and not each.is_cpu for each in tensors)
         self.compute = torch.float64 if is_wide and on_host else torch.float32
         self._launch_cycles = _HOST_LAUNCH_CYCLES if on_host else _CARD_LAUNCH_CYCLES
+        self._prebuilt = prebuilt
+        if prebuilt:  # one set of kernels serves every size and backend, and suits a large launch
+            self._launch_cycles = 0
         lowering = Lowering(sizes, self.compute, varying, gradient_nodes)
         self.reader = Reader(lowering, nodes, stored, names, left)
 
@@ -63,7 +69,9 @@ class Driver:
             self.compute, generate, lambda op: rendering.footprint(op).cycles, self._launch_cycles
         )
         sizes = self.reader.sizes
-        return Program(sizes, Schedule(sizes, target, roots, given), self.compute, name)
+        return Program(
+            sizes, Schedule(sizes, target, roots, given), self.compute, name, self._prebuilt
+        )
 
     def kept_for_backward(
         self, forward: Iterable[Buffer], gradients: Sequence[Buffer]

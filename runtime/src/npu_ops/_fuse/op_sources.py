@@ -1,4 +1,4 @@
-"""An elementwise function as the sources of an op's package, for `npu_ops_testing.new_op`.
+"""One of torch's elementwise ops as the sources of an op's package, for `new_op`.
 
 A fused function's kernels serve one kind of call. An op's serve all, so whatever a trace took from
 its call's shapes, dtypes or floats is refused here.
@@ -18,7 +18,16 @@ from npu_ops._fuse.graph import ops
 from npu_ops._fuse.graph.buffers import Buffer
 from npu_ops._fuse.graph.frames import reductions_in
 from npu_ops._fuse.graph.launches import KernelText, TooLarge
-from npu_ops._fuse.graph.values import Load, Merged, Pieces, Value, literal, load, post_order
+from npu_ops._fuse.graph.values import (
+    Load,
+    Merged,
+    Number,
+    Pieces,
+    Value,
+    literal,
+    load,
+    post_order,
+)
 from npu_ops._fuse.lowering import conversions, fx_nodes
 from npu_ops._fuse.python_source import LOCK, Untraceable
 from npu_ops._fuse.symbolic_sizes import SYMBOLIC, code, expression
@@ -33,9 +42,7 @@ class Sources(NamedTuple):
     header: str
     """The text of kernel.h."""
     gradients: list[str]
-    """If they were asked for: for each operand, the body of a function in torch ops."""
-    adds_floats: bool
-    """Whether a kernel adds or subtracts attributes, which it gets already rounded."""
+    """With a backward kernel: for each operand, the body of a function in torch ops."""
 
 
 def sources(
@@ -45,7 +52,6 @@ def sources(
     attributes: Mapping[str, float],
     *,
     backward: bool,
-    formulas: bool,
 ) -> Sources:
     """`function` takes the operands and then the attributes. Raises ValueError with the reason."""
 
@@ -64,20 +70,17 @@ def sources(
             header = first.header()
             wide = torch.float64 if kernel_cache.ON_HOST else torch.float32
             if traced((7, 5, 130), wide).header() != header:
-                raise Untraceable(
-                    "it depends on its operands' shape or dtype. An op computes in float32 or "
-                    "float64 by itself, so leave out casts such as `.float()`"
-                )
-            return Sources(header, first.formulas() if formulas else [], first.adds_floats)
+                raise Untraceable("it depends on its operands' shape or dtype")
+            return Sources(header, first.formulas() if backward else [])
     except Untraceable as error:
         raise ValueError(str(error)) from None
     except TooLarge:
-        raise ValueError("it does not fit one kernel each way. Make ops of its parts") from None
+        raise ValueError("it does not fit one kernel each way") from None
 
 
 class _Traced:
     def __init__(self, name: str, call: Invocation, backward: bool) -> None:
-        self._name, self._backward, self.adds_floats = name, backward, False
+        self._name, self._backward = name, backward
         made = variant.trace(name, call)
         self._trace, self._inputs = made.traced, made.traced.inputs
         arguments = list(self._inputs.arguments.values())
@@ -88,15 +91,11 @@ class _Traced:
             for each in self._inputs.script.checks
             if not each.startswith("if ")
         )
-        if any(each.is_reached for each in arguments):
-            raise Untraceable("it uses a tensor from outside. Pass that as an argument")
-        if any(self._trace.versions.values()):
-            raise Untraceable("it updates an argument. Return the new value")
         returned = [each and (each.source, each.view is None) for each in self._trace.returned]
         if not returned or returned != [(at, True) for at in range(len(returned))]:
             raise Untraceable("each of its results must be a new tensor")
         self._refuse_guards()
-        self._reader = made.lowered(varying=False).reader  # an op keeps the globals' present values
+        self._reader = made.lowered(varying=False).reader
         for node, reason in self._reader.reasons.items():
             raise Untraceable(f"{getattr(node.target, '__name__', node)} is not fused, as {reason}")
         nodes = {role: node for node, role in self._inputs.roles.items()}
@@ -126,12 +125,8 @@ class _Traced:
             if not check.startswith("if ") or "isinstance(" in check:
                 continue
             named = [each for each in re.findall(r"\w+", check) if each in symbols]
-            if floats := [each for each in named if isinstance(symbols[each], float)]:
-                words = re.findall(r"\w+", self._in_python(floats[0]))
-                raise Untraceable(
-                    f"its steps depend on the value of `{_first(words, self._attributes)}`. Choose "
-                    "with `torch.where`, and use no function of `math` on it"
-                )
+            if any(isinstance(symbols[each], float) for each in named):
+                raise Untraceable("its steps depend on the value of a scalar argument")
             if named and any(int(each) > 2 for each in re.findall(r"\b\d+\b", check)):
                 raise Untraceable("it depends on its operands' shape")
 
@@ -144,30 +139,20 @@ class _Traced:
             if not alike or isinstance(value, Pieces | Merged) or reductions_in(value):
                 raise Untraceable(_NOT_ELEMENTWISE)
             outputs.append(ops.as_tensor(value))
-        stage = kernel_source.elementwise_kernel(torch.float64, outputs, inputs)
-        if len(stage.inputs) > len(inputs):
+        kernel = kernel_source.op_kernel(outputs, inputs, len(self._attributes), self._attribute)
+        if len(kernel.inputs) > len(inputs):
             raise Untraceable(_NOT_ELEMENTWISE)
-        # The stage counts the floats that it uses, and an op's kernel gets those of its schema.
-        floats = [self._in_cpp(ast.parse(str(x.code), mode="eval").body) for x in stage.attributes]
-        text = re.sub(r"tile\.attribute\[(\d+)\]", lambda at: floats[int(at[1])], stage.body)
-        declared = "".join(
-            f"  const T {self._in_kernel(each)} = tile.attribute[{at}];\n"
-            for at, each in enumerate(self._attributes)
-            if re.search(rf"\b{self._in_kernel(each)}\b", text)
-        )
-        text = re.sub(r"kAttributes = \d+", f"kAttributes = {len(self._attributes)}", text)
-        text = re.sub(r".*kRowInputs = 0;\n", "", text)
-        return stage._replace(body=text.replace("tile.count;\n", f"tile.count;\n{declared}", 1))
+        return kernel
 
-    def _in_kernel(self, attribute: str) -> str:
-        return f"{rendering.identifier(attribute)}_at{self._attributes.index(attribute)}"
+    def _attribute(self, number: Number) -> str:
+        return self._in_cpp(ast.parse(str(number.code), mode="eval").body)
 
     def _in_cpp(self, node: ast.expr) -> str:
         """Arithmetic among floats, which a fused function does in Python before the launch."""
         constants = self._inputs.script.namespace
         match node:
             case ast.Name(id=name) if name in self._places:
-                return self._in_kernel(self._places[name])
+                return f"tile.attribute[{self._attributes.index(self._places[name])}]"
             case ast.Name(id=name) if name in self._defined:
                 return self._in_cpp(ast.parse(self._defined[name], mode="eval").body)
             case ast.Name(id=name) if isinstance(constants.get(name), int | float):
@@ -179,7 +164,6 @@ class _Traced:
             case ast.UnaryOp(op=ast.USub(), operand=operand):
                 return f"(-{self._in_cpp(operand)})"
             case ast.BinOp(left=left, op=op, right=right) if type(op) in _SIGNS:
-                self.adds_floats |= isinstance(op, ast.Add | ast.Sub)
                 return f"({self._in_cpp(left)} {_SIGNS[type(op)]} {self._in_cpp(right)})"
             case ast.BinOp(left=left, op=ast.Pow(), right=right) if self._in_cpp(right) == "T(2.0)":
                 return self._in_cpp(ast.BinOp(left, ast.Mult(), left))
@@ -188,10 +172,7 @@ class _Traced:
                 and constants[dtype] == self._reader.lowering.convert.compute
             ):
                 return self._in_cpp(number)
-        raise Untraceable(
-            "a kernel can only add, subtract, multiply, divide and square floats. Pass the "
-            "outcome of anything else as an argument"
-        )
+        raise Untraceable("a kernel can only add, subtract, multiply, divide and square scalars")
 
     def _in_python(self, text: str) -> str:
         """With the function's own names for its floats."""
@@ -249,7 +230,3 @@ class _Traced:
                 lines.append(f"{names[node]}{kind} = aten.{op}({', '.join(given)})")
         lines.append(f"return {names[gradient] if gradient else 'torch.zeros_like(grad)'}")
         return "".join(f"    {line}\n" for line in lines)
-
-
-def _first(words: Sequence[str], among: Sequence[str]) -> str:
-    return next((each for each in words if each in among), "a float")

@@ -2,13 +2,9 @@
 
 import ast
 import importlib.util
-import inspect
 import symtable
 import sys
-from types import ModuleType
 from typing import NamedTuple
-
-import npu_ops
 
 _AT_HAND = {"torch", *sys.stdlib_module_names}
 
@@ -18,20 +14,23 @@ class Excerpt(NamedTuple):
     body: str
     needs: list[str]
     """The packages that it imports, besides torch and Python's own."""
+    changed_elsewhere: list[str]
+    """The globals that it reads, and that a function outside it may change."""
 
 
-def excerpt(module: ModuleType, name: str) -> Excerpt:
-    """It follows names, and so misses a statement that changes an object. Raises OSError."""
-    source = inspect.getsource(module)
-    unfusing = _Unfusing(module)
-    statements = [
-        part for each in ast.parse(source).body for part in _one_by_one(each, module.__package__)
-    ]
+def excerpt(source: str, package: str | None, name: str) -> Excerpt:
+    """It follows names, and so misses what a call of another function does to them."""
+    statements = [part for each in ast.parse(source).body for part in _one_by_one(each, package)]
+    unfusing = _Unfusing(statements)
+    is_code = ast.FunctionDef | ast.ClassDef | ast.Import | ast.ImportFrom
+    plain = [each for each in statements if not isinstance(each, is_code)]
+    data = set().union(*map(_binds, plain)) - {name}
+    writes = {x: _binds(x) | (_changes(x) & data if x in plain else set()) for x in statements}
     # Comments stay wherever `fuse` was no more than a decorator.
     texts = {each: _text(each, source, unfusing) for each in statements}
     kept: set[ast.stmt] = set()
     wanted = {name, "annotations"}
-    while more := [x for x in statements if x not in kept and _binds(x) & wanted]:
+    while more := [x for x in statements if x not in kept and writes[x] & wanted]:
         kept.update(more)
         wanted.update(*map(_reads, more))
     chosen = [each for each in statements if each in kept]
@@ -44,17 +43,23 @@ def excerpt(module: ModuleType, name: str) -> Excerpt:
         for alias in each.names
     }
     body = "\n\n\n".join(texts[each] for each in chosen if each not in imports)
-    return Excerpt([texts[each] for each in imports], body, sorted(packages - _AT_HAND))
+    others = (x for x in statements if x not in kept and x not in plain)
+    changed = set().union(*map(_changes, others)) & wanted & data
+    return Excerpt([texts[x] for x in imports], body, sorted(packages - _AT_HAND), sorted(changed))
 
 
 class _Unfusing(ast.NodeTransformer):
-    def __init__(self, module: ModuleType) -> None:
-        self._globals = vars(module)
+    def __init__(self, statements: list[ast.stmt]) -> None:
+        self._spellings = set[str]()
+        for each in statements:
+            match each:
+                case ast.Import(names=[ast.alias(name="npu_ops", asname=alias)]):
+                    self._spellings.add(f"{alias or 'npu_ops'}.fuse")
+                case ast.ImportFrom(module="npu_ops", names=[ast.alias(name="fuse", asname=alias)]):
+                    self._spellings.add(alias or "fuse")
 
     def is_fuse(self, node: ast.expr) -> bool:
-        if isinstance(node, ast.Attribute) and isinstance(node.value, ast.Name):
-            return node.attr == "fuse" and self._globals.get(node.value.id) is npu_ops
-        return isinstance(node, ast.Name) and self._globals.get(node.id) is npu_ops.fuse
+        return ast.unparse(node) in self._spellings
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
         self.generic_visit(node)
@@ -88,10 +93,29 @@ def _binds(node: ast.AST) -> set[str]:
         return {node.asname or node.name.partition(".")[0]}
     if isinstance(node, ast.Name):
         return {node.id} if isinstance(node.ctx, ast.Store) else set()
-    # What only runs as a script is not part of the module that was imported.
-    if isinstance(node, ast.If) and ast.unparse(node.test) == "__name__ == '__main__'":
-        return set()
-    return set().union(*map(_binds, ast.iter_child_nodes(node)))
+    return set().union(*map(_binds, _children(node)))
+
+
+def _changes(node: ast.AST) -> set[str]:
+    """The names that it declares global, stores into, or calls a method of for its effect."""
+    match node:
+        case ast.Global(names=names):
+            return set(names)
+        case (
+            ast.Subscript(value=owner, ctx=ast.Store() | ast.Del())
+            | ast.Attribute(value=owner, ctx=ast.Store() | ast.Del())
+            | ast.Expr(value=ast.Call(func=ast.Attribute(value=owner)))
+        ):
+            while isinstance(owner, ast.Subscript | ast.Attribute):
+                owner = owner.value
+            return {owner.id} if isinstance(owner, ast.Name) else set()
+    return set().union(*map(_changes, _children(node)))
+
+
+def _children(node: ast.AST) -> list[ast.AST]:
+    """What only runs as a script is not part of the module that is imported."""
+    is_main = isinstance(node, ast.If) and ast.unparse(node.test) == "__name__ == '__main__'"
+    return [] if is_main else list(ast.iter_child_nodes(node))
 
 
 def _reads(statement: ast.stmt) -> set[str]:

@@ -18,12 +18,13 @@ from npu_ops_testing.contract._calls import CallContract  # noqa: E402
 from npu_ops_testing.contract._compare import launching  # noqa: E402
 from npu_ops_testing.contract._custom import CustomContract  # noqa: E402
 from npu_ops_testing.contract._fill import FillContract  # noqa: E402
+from npu_ops_testing.contract._function import FunctionContract  # noqa: E402
 from npu_ops_testing.contract._gradients import GradientContract  # noqa: E402
 from npu_ops_testing.contract._op import Elementwise  # noqa: E402
 from npu_ops_testing.contract._opinfo import OpInfoContract  # noqa: E402
 from npu_ops_testing.contract._values import ValueContract  # noqa: E402
 
-__all__ = ["Elementwise", "ElementwiseContract", "FillContract", "launching"]
+__all__ = ["Elementwise", "ElementwiseContract", "FillContract", "FunctionContract", "launching"]
 
 
 class ElementwiseContract(

@@ -6,6 +6,7 @@ import operator
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
@@ -42,6 +43,8 @@ class Invocation(NamedTuple):
     """Whether meta tensors stand for npu ones, in a trace that will not be run."""
     in_model: bool = False
     """Whether `fuse(model)` found the function, rather than the user naming it."""
+    prebuilt: Path | None = None
+    """The folder of the function's kernels, if they come from a package."""
 
     def run(self, values: Sequence[Any]) -> Any:
         """Calls the function as it is written."""

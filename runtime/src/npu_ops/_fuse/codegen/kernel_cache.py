@@ -37,10 +37,22 @@ class Order(NamedTuple):
     source: str
     loop: tuple[str, torch.dtype] | None
     """The instruction set and result type of its host loop. Without, it is for a card."""
+    prebuilt: Path | None = None
+    """The folder of a package, whose libraries serve in place of the compiler and the cache."""
+
+    @property
+    def digest(self) -> str:
+        return hashlib.sha256(self.source.encode()).hexdigest()[:16]
 
 
-def order(name: str, source: str, result_type: torch.dtype, on_host: bool) -> Order:
-    return Order(name, source, (core.active_isa(), result_type) if on_host else None)
+class NotPrebuilt(Untraceable):
+    """A package has no library for an order."""
+
+
+def order(
+    name: str, source: str, result_type: torch.dtype, on_host: bool, prebuilt: Path | None = None
+) -> Order:
+    return Order(name, source, (core.active_isa(), result_type) if on_host else None, prebuilt)
 
 
 def kernels(orders: Sequence[Order]) -> list[_kernels.Kernel]:
@@ -79,7 +91,17 @@ def _options(wanted: Order) -> list[str]:
     ]
 
 
+def _prebuilt_library(wanted: Order, folder: Path) -> Path:
+    """The file has the name that npu_ops_add_fused_kernel() gives it."""
+    target = "_".join(map(str, wanted.loop or ["card"])).replace("torch.", "")
+    if not (library := folder / f"{wanted.digest}_{target}.so").is_file():
+        raise NotPrebuilt("its package was not built with this kernel")
+    return library
+
+
 def _library(wanted: Order) -> Path:
+    if wanted.prebuilt:
+        return _prebuilt_library(wanted, wanted.prebuilt)
     try:
         return _find_or_build(wanted)
     except _compiler.CompilerError as error:

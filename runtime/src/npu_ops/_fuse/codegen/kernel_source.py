@@ -32,32 +32,51 @@ def generate(compute: torch.dtype, frame: Frame, outputs: Sequence[Value]) -> Ke
     return (
         _row_kernel(compute, outputs, frame)
         if frame.row_axes
-        else elementwise_kernel(compute, outputs)
+        else _elementwise_kernel(compute, outputs)
     )
 
 
-def elementwise_kernel(
-    compute: torch.dtype, outputs: Sequence[Value], inputs: Sequence[Load] = ()
+def op_kernel(
+    outputs: Sequence[Value],
+    inputs: Sequence[Load],
+    attribute_count: int,
+    spell_attribute: Callable[[Number], str],
 ) -> KernelText:
-    """Its inputs start with the given ones, and the others follow in the order of their use."""
+    """The kernel of one of torch's ops, whose schema fixes its inputs and its attributes.
+
+    `spell_attribute` gives the C++ that works a number out from those attributes. Any input beyond
+    `inputs` follows them. Raises TooLarge.
+    """
+    stage = stage_source.stage(
+        outputs, lambda x: isinstance(x, Load), [], torch.float64, inputs, spell_attribute
+    )
+    loads = [each for each in stage.inputs if isinstance(each, Load)]
+    body = _counts(loads, outputs, [stage], attribute_count) + _compute(stage)
+    return _text("Elementwise", body, [stage], loads, [])
+
+
+def _elementwise_kernel(compute: torch.dtype, outputs: Sequence[Value]) -> KernelText:
     attributes: list[Number] = []
-    stage = stage_source.stage(outputs, lambda x: isinstance(x, Load), attributes, compute, inputs)
+    stage = stage_source.stage(outputs, lambda x: isinstance(x, Load), attributes, compute)
     loads = [each for each in stage.inputs if isinstance(each, Load)]
 
     def is_per_row(each: Value) -> bool:
         assert isinstance(each, Load)
         return isinstance(each.buffer, Store) and bool(each.buffer.holds) and -1 not in each.axes
 
-    body = _counts(loads, outputs, is_per_row, [stage], attributes) + _compute(stage)
+    body = _counts(loads, outputs, [stage], len(attributes))
+    body += _row_inputs(loads, is_per_row) + _compute(stage)
     return _text("Elementwise", body, [stage], loads, attributes)
 
 
 def _row_kernel(compute: torch.dtype, outputs: Sequence[Value], frame: Frame) -> KernelText:
     wiring = row_actions.Wiring(frame, outputs, compute)
     stages = [stage for stage, _ in wiring.stages]
-    body = _counts(wiring.inputs, outputs, frame.is_per_row, stages, wiring.attributes)
+    body = _counts(wiring.inputs, outputs, stages, len(wiring.attributes))
+    body += _row_inputs(wiring.inputs, frame.is_per_row)
     for number, (stage, results) in enumerate(wiring.stages, 1):
-        own = _counts(stage.inputs, results, frame.is_per_row, [stage], wiring.attributes)
+        own = _counts(stage.inputs, results, [stage], len(wiring.attributes))
+        own += _row_inputs(stage.inputs, frame.is_per_row)
         own += "static constexpr bool kCheap = true;\n" * _is_cheap(stage, results)
         body += "\n" + _struct(f"Stage{number}", "Elementwise", own + _compute(stage))
     body += "\nusing Actions = ActionList<\n" + indent(",\n".join(wiring.actions), "    ") + ">;\n"
@@ -87,20 +106,19 @@ def _text(
 
 
 def _counts(
-    inputs: Sequence[Value],
-    outputs: Sequence[Value],
-    is_per_row: Callable[[Value], bool],
-    stages: Iterable[Stage],
-    attributes: Sequence[Number],
+    inputs: Sequence[Value], outputs: Sequence[Value], stages: Iterable[Stage], attributes: int
 ) -> str:
-    per_row = sum(1 << index for index, each in enumerate(inputs) if is_per_row(each))
     branches = any(each.op.name.startswith("PowNumber") for stage in stages for each in stage.steps)
     return (
         f"static constexpr int kInputs = {max(len(inputs), 1)}, kOutputs = {len(outputs)}, "
-        f"kAttributes = {len(attributes)};\n"
+        f"kAttributes = {attributes};\n"
         f"static constexpr bool kBranchesOnAttributes = {str(branches).lower()};\n"
-        f"static constexpr uint32_t kRowInputs = {per_row};\n"
     )
+
+
+def _row_inputs(inputs: Sequence[Value], is_per_row: Callable[[Value], bool]) -> str:
+    bits = sum(1 << index for index, each in enumerate(inputs) if is_per_row(each))
+    return f"static constexpr uint32_t kRowInputs = {bits};\n"
 
 
 def _compute(stage: Stage) -> str:

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import sympy
@@ -50,8 +51,14 @@ class Program:
     """Its distinct kernels are called `name`, `name_2` and so on, or else after their steps."""
 
     def __init__(
-        self, sizes: Sizes, schedule: Schedule, compute: torch.dtype, name: str | None
+        self,
+        sizes: Sizes,
+        schedule: Schedule,
+        compute: torch.dtype,
+        name: str | None,
+        prebuilt: Path | None,
     ) -> None:
+        self._prebuilt = prebuilt
         self.sizes, self.schedule, self.compute = sizes, schedule, compute
         self.launches = schedule.launches
         distinct = list(dict.fromkeys(launch.kernel.body for launch in self.launches))
@@ -70,6 +77,7 @@ class Program:
                 kernel_source.header({"Kernel": launch.kernel}, "fused"),
                 result_type(launch, self.compute),
                 on_host,
+                self._prebuilt,
             )
             for name, launch in zip(self.kernel_names, self.launches, strict=True)
         ]

@@ -29,6 +29,7 @@ def stage(
     attributes: list[Number],
     compute: torch.dtype,
     inputs: Sequence[Value] = (),
+    spell_attribute: Callable[[Number], str] | None = None,
 ) -> Stage:
     """Adds to `attributes` those that it uses. Raises TooLarge.
 
@@ -42,14 +43,16 @@ def stage(
         )
         return [each for each in found if isinstance(each, Operation) and not is_input(each)]
 
+    def written(steps: list[Operation]) -> Stage:
+        return _Writer(steps, outputs, list(inputs), attributes, compute, spell_attribute).finish()
+
     steps = ordered(outputs)
     try:
-        return _Writer(steps, outputs, list(inputs), attributes, compute).finish()
+        return written(steps)
     except TooLarge:
         # A function that holds many temporaries may fit before the rest has taken any.
         heavy = [each for each in steps if rendering.footprint(each.op).temporaries > 3]
-        steps = ordered([*heavy, *outputs])
-        return _Writer(steps, outputs, list(inputs), attributes, compute).finish()
+        return written(ordered([*heavy, *outputs]))
 
 
 def instructions(steps: Sequence[Operation]) -> int:
@@ -86,7 +89,9 @@ class _Writer:
         inputs: list[Value],
         attributes: list[Number],
         compute: torch.dtype,
+        spell_attribute: Callable[[Number], str] | None,
     ) -> None:
+        self._spell_attribute = spell_attribute
         self._same: dict[Value, Value] = {x: x.operands[0] for x in steps if x.op == ops.SLOPE}
         self._steps = [each for each in steps if each not in self._same]
         self._outputs = [self._same.get(each, each) for each in outputs]
@@ -191,6 +196,8 @@ class _Writer:
         if value.code is None:
             assert value.value is not None
             return rendering.literal(value.value, self._compute)
+        if self._spell_attribute:
+            return self._spell_attribute(value)
         if value not in self._attributes:
             self._attributes.append(value)
         return f"tile.attribute[{self._attributes.index(value)}]"

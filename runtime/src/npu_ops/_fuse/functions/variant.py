@@ -54,7 +54,7 @@ class Variant:
         in_inference_mode: bool,
         on_host: bool,
     ) -> None:
-        self._on_host = on_host
+        self._on_host, self._prebuilt = on_host, call.prebuilt
         self.traced, self._in_inference_mode = traced, in_inference_mode
         inputs, graph = traced.inputs, traced.module.graph
         self._arguments = list(inputs.arguments.values())
@@ -116,6 +116,7 @@ class Variant:
             names={x: getattr(role, "name", "grad") for x, role in traced.inputs.roles.items()},
             varying=varying,
             on_host=self._on_host,
+            prebuilt=self._prebuilt,
         )
 
     def _update(self, copy: fx.Node, recorded: bool) -> tuple[Argument, Store]:

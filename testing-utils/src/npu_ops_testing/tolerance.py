@@ -5,6 +5,9 @@ error there, plus as much as that element moves when every inexact step is shake
 its own dtype's last place. So a small element is never excused by a large one beside it.
 """
 
+from collections.abc import Callable, Sequence
+from typing import Any
+
 import torch
 from torch import fx
 from torch._decomp import core_aten_decompositions, get_decompositions
@@ -27,12 +30,12 @@ SUMS = {"sum", "mean", "var", "var_mean", "mm", "addmm", "bmm", "cumsum", "linal
 
 
 class _Wide(fx.Interpreter):
-    def __init__(self, module, ulps):
+    def __init__(self, module: fx.GraphModule, ulps: float) -> None:
         super().__init__(module)
         self.ulps, self.noise = ulps, torch.Generator().manual_seed(0)
 
-    def call_function(self, target, args, kwargs):
-        def widen(dtype):
+    def call_function(self, target: Any, args: Any, kwargs: Any) -> Any:
+        def widen(dtype: torch.dtype) -> torch.dtype:
             return torch.float64 if dtype.is_floating_point else dtype
 
         args, kwargs = tree_map_only(torch.dtype, widen, (args, kwargs))
@@ -40,7 +43,7 @@ class _Wide(fx.Interpreter):
             args = self.shaken(args[0].clone(), torch.float32), *args[1:]
         return target(*args, **kwargs)
 
-    def run_node(self, node):
+    def run_node(self, node: fx.Node) -> Any:
         result, eager = super().run_node(node), node.meta.get("val")
         if not (torch.is_tensor(eager) and eager.is_floating_point()):
             return result
@@ -54,33 +57,41 @@ class _Wide(fx.Interpreter):
         result = result.double()
         return self.shaken(result, eager.dtype) if is_inexact and self.ulps else result
 
-    def shaken(self, values, dtype):
+    def shaken(self, values: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
         unit = torch.finfo(dtype).eps * (self.ulps if dtype.itemsize > 2 else 1)
         noise = torch.randn(values.shape, generator=self.noise, dtype=torch.float64)
         least = torch.finfo(dtype).tiny * torch.finfo(dtype).eps
         return values.mul_(1 + unit * noise).add_(least * noise * (values != 0))
 
 
-def _name(target):
+def _name(target: Any) -> str:
     return getattr(getattr(target, "overloadpacket", None), "__name__", "").removesuffix("_")
 
 
-def copy_of(tensor, device="cpu", dtype=None):
+def copy_of(
+    tensor: torch.Tensor, device: str = "cpu", dtype: torch.dtype | None = None
+) -> torch.Tensor:
     """With the same strides, and the same need of a gradient."""
-    layout = {"dtype": dtype or tensor.dtype, "device": device}
+    layout: dict[str, Any] = {"dtype": dtype or tensor.dtype, "device": device}
     copy = torch.empty_strided(tensor.shape, tensor.stride(), **layout)
     distinct = tuple(slice(None) if stride else slice(1) for stride in tensor.stride())
     copy[distinct] = tensor.detach()[distinct]
     return copy.requires_grad_(tensor.requires_grad)
 
 
-def assert_as_close_as_eager(actual, function, tensors, ulps=8, context=""):
+def assert_as_close_as_eager(
+    actual: Sequence[Any],
+    function: Callable[..., Sequence[Any]],
+    tensors: Sequence[torch.Tensor],
+    ulps: float = 8,
+    context: object = "",
+) -> None:
     """`function` takes the CPU `tensors`, and gives a list of tensors and None, as in `actual`."""
     eager = function(*map(copy_of, tensors))
     assert [each is None for each in actual] == [each is None for each in eager], context
     module = make_fx(function, DECOMPOSITIONS)(*map(copy_of, tensors))
 
-    def wide(interpreter):
+    def wide(interpreter: _Wide) -> Any:
         copies = (
             copy_of(x, dtype=torch.float64 if x.is_floating_point() else None) for x in tensors
         )
