@@ -5,7 +5,7 @@ import types
 
 import npu_ops
 import torch
-from _npu_ops_cli.bench import report, rows, timing
+from _npu_ops_cli.bench import cases, report, timing
 from npu_ops import _ops
 
 OPS = {op.name: op for op in _ops.import_installed()}
@@ -16,7 +16,7 @@ def test_it_compares_with_torch_npu_and_mx_driving(monkeypatch):
     monkeypatch.setattr(timing, "_ATTEMPTS", 1)
     monkeypatch.setitem(sys.modules, "mx_driving", types.SimpleNamespace(hypot=torch.hypot))
     with npu_ops.trace() as trace:
-        result = timing.measure(next(rows.plan("call", OPS["hypot"])))
+        result = timing.measure(next(cases.plan("call", OPS["hypot"])))
     assert set(result.seconds) == {"ours", "torch_npu", "mx_driving.hypot"}
     assert result.target is None
     assert 2e-6 < result.predicted_seconds < 6e-6  # little more than a launch

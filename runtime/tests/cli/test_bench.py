@@ -5,7 +5,7 @@ import json
 
 import pytest
 from _npu_ops_cli import main
-from _npu_ops_cli.bench import report, rows, timing
+from _npu_ops_cli.bench import cases, report, timing
 from npu_ops import _ops, disabled
 
 OPS = {op.name: op for op in _ops.import_installed()}
@@ -25,35 +25,35 @@ def test_it_prints_progress_and_writes_json_and_a_plot(tmp_path, capsys):
     written = json.loads((tmp_path / "out.json").read_text())
     count = len(written["rows"])
     assert f"[{count}/{count}] sqrt" in capsys.readouterr().out
-    assert {row["group"] for row in written["rows"]} == {"call", "train", "layout", "sizes"}
+    assert {case["group"] for case in written["rows"]} == {"call", "train", "layout", "sizes"}
     assert (tmp_path / "out.png").read_bytes().startswith(b"\x89PNG")
 
 
 def test_a_ratio_is_the_fastest_peers_time_over_ours_round_by_round(monkeypatch):
     times = {"ours": [1, 2, 1, 4, 2], "torch eager": [9] * 5, "NumPy/SciPy": [2, 2, 5, 12, 8]}
     monkeypatch.setattr(timing, "_rounds", lambda calls: {name: times[name] for name in calls})
-    row = next(rows.plan("call", OPS["hypot"]))
-    result = timing.measure(dataclasses.replace(row, against=["torch eager", "NumPy/SciPy"]))
+    case = next(cases.plan("call", OPS["hypot"]))
+    result = timing.measure(dataclasses.replace(case, against=["torch eager", "NumPy/SciPy"]))
     assert (result.baseline, result.ratio, result.quartiles) == ("NumPy/SciPy", 3, (2, 4))
     assert result.seconds == {"ours": 2, "torch eager": 9, "NumPy/SciPy": 5}
     assert not result.stable
 
 
 def test_a_missed_target_is_marked():
-    result = timing.measure(next(rows.plan("call", OPS["hypot"])))
+    result = timing.measure(next(cases.plan("call", OPS["hypot"])))
     missed = dataclasses.replace(result, ratio=0.5)
     assert "MISSED" in report.line(missed)
     assert report.summary([missed, dataclasses.replace(result, ratio=2)]) == "1 of 2 targets met"
 
 
 def test_it_will_not_time_a_fallback_or_a_wrong_result(monkeypatch):
-    row = next(rows.plan("call", OPS["hypot"]))
+    case = next(cases.plan("call", OPS["hypot"]))
     with disabled(), pytest.raises(RuntimeError, match="fell back"):
-        timing.measure(row)
-    work = row.make()
+        timing.measure(case)
+    work = case.make()
     work.on_device[0].add_(1)
     with pytest.raises(AssertionError, match="not close"):
-        timing.measure(dataclasses.replace(row, make=lambda: work))
+        timing.measure(dataclasses.replace(case, make=lambda: work))
 
 
 @pytest.mark.parametrize(

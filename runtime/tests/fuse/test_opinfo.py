@@ -32,6 +32,13 @@ UNSTABLE = (
     "resize",
     "rrelu",
 )
+# Their second results have another dtype or shape on the CPU than on an accelerator.
+UNSTABLE += (
+    "native_layer_norm",
+    "native_batch_norm",
+    "_batch_norm_with_update",
+    "native_group_norm",
+)
 ENTRIES = [each for each in op_db if not any(word in each.name for word in UNSTABLE)]
 
 
@@ -66,7 +73,7 @@ def is_usable(sample):
     tensors = [
         x for x in tree_leaves((sample.input, sample.args, sample.kwargs)) if torch.is_tensor(x)
     ]
-    is_small = all(x.layout == torch.strided and x.numel() < 10**5 for x in tensors)
+    is_small = all(x.is_cpu and x.layout == torch.strided and x.numel() < 10**5 for x in tensors)
     return bool(tensors) and is_small and not any(each.is_complex() for each in tensors)
 
 

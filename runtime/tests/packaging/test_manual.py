@@ -95,19 +95,19 @@ def test_the_sessions_that_it_names_exist():
     assert named - of_new_ops <= set(re.findall(r"(?m)^[*-] ([\w-]+)", listed))
 
 
-def test_the_readme_finds_mends_checks_and_ships(tmp_path):
-    find, check, ship = transcript(README)
-    mended = file_in(README, "train.py")
-    (tmp_path / "train.py").write_text(
-        re.sub(r"(?m)^(@npu_ops.fuse|score.explain).*\n", "", mended)
+def test_the_readme_profiles_fuses_checks_and_ships(tmp_path):
+    before, after, check, ship = transcript(README)
+    fused = file_in(README, "train.py")
+    (tmp_path / "train.py").write_text(re.sub(r"(?m)^.*# the one line\n", "", fused))
+    replay(*before, cwd=tmp_path)
+    (tmp_path / "train.py").write_text(fused)
+    replay(*after, cwd=tmp_path)
+    assert re.search(
+        "kernels on the checked backend: .*Block_backward", replay(*check, cwd=tmp_path)
     )
-    replay(*find, cwd=tmp_path)
-    (tmp_path / "train.py").write_text(mended)
-    printed = replay(*check, cwd=tmp_path)
-    assert re.search("kernels on the checked backend: .*score 1, score_backward 1", printed)
-    assert "ops one by one" in printed
     replay(*ship, cwd=tmp_path)
-    assert "npu_ops::Tanh" in (tmp_path / "ops-score/csrc/kernel.h").read_text()
+    sources = (tmp_path / "ops-rmsnorm/csrc").rglob("*.h")
+    assert any("Reduce<kSum" in each.read_text() for each in sources)
 
 
 def test_the_model_predicts_what_its_page_shows(tmp_path):

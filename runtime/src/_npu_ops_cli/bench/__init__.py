@@ -51,7 +51,7 @@ def run(arguments: argparse.Namespace) -> int:
     import npu_ops
     from npu_ops._ops import import_installed
 
-    from _npu_ops_cli.bench import fused, report, rows, steps, timing
+    from _npu_ops_cli.bench import cases, fused, report, timing, training
 
     if npu_ops.backend() == "off":
         return _usage_error("NPU_OPS_BACKEND=off leaves nothing to measure")
@@ -65,15 +65,15 @@ def run(arguments: argparse.Namespace) -> int:
         report.check_can_plot(arguments.plot)
 
     ops = [installed[name] for name in arguments.ops or installed]
-    whole = {steps.GROUP: steps.plan, fused.GROUP: fused.plan}
+    whole = {training.GROUP: training.plan, fused.GROUP: fused.plan}
     if not installed and groups.isdisjoint(whole):
         return _usage_error("no op is installed")
     measures: list[Callable[[], timing.Result]] = [
-        functools.partial(timing.measure, row)
+        functools.partial(timing.measure, case)
         for group in GROUPS
         if group in groups - whole.keys()
         for op in ops
-        for row in rows.plan(group, op)
+        for case in cases.plan(group, op)
     ]
     # They belong to no op, so naming ops leaves them out unless --only asks for them.
     if not arguments.ops or arguments.only is not GROUPS:

@@ -1,4 +1,4 @@
-"""Times a row's contenders in turns, so that a noisy machine slows them all alike."""
+"""Times a case's contenders in turns, so that a noisy machine slows them all alike."""
 
 import contextlib
 import itertools
@@ -10,8 +10,8 @@ import npu_ops
 import torch
 
 from _npu_ops_cli import predictions
+from _npu_ops_cli.bench.cases import Case
 from _npu_ops_cli.bench.contenders import OURS, STOCK, Call, Work
-from _npu_ops_cli.bench.rows import Row
 
 _ROUNDS = 15
 _SLOW_ROUNDS = 5  # when one round takes over a second
@@ -94,22 +94,24 @@ def _peak_memory(work: Work, ours: Call, result: torch.Tensor) -> float:
     return (held + added) / (2 * held)
 
 
-def measure(row: Row) -> Result:
+def measure(case: Case) -> Result:
     torch.manual_seed(0)
-    work = row.make()
+    work = case.make()
     calls = {OURS: work.ours()}
     _check(work, calls[OURS])
-    if row.smaller:
-        smaller = row.smaller().ours()
+    if case.smaller:
+        smaller = case.smaller().ours()
         calls[_TENTH] = lambda: all(smaller() is not None for _ in range(10))
     else:
-        calls |= work.peers([*row.against, *row.also])
-    rivals = [name for name in calls if name != OURS and name not in row.also]
+        calls |= work.peers([*case.against, *case.also])
+    rivals = [name for name in calls if name != OURS and name not in case.also]
     # Detached, or the CPU's operands alone would keep their gradient nodes from call to call.
-    result = row.op.sample(*(each.detach().to("meta") for each in work.operands))[0]
-    timed = compare(calls, rivals, row.group, row.op.name, row.label, result.numel(), row.target)
+    result = case.op.sample(*(each.detach().to("meta") for each in work.operands))[0]
+    timed = compare(
+        calls, rivals, case.group, case.op.name, case.label, result.numel(), case.target
+    )
     peak_memory = _peak_memory(work, calls[OURS], result) if work.train else None
-    predicted = predictions.predict(row.op, work.operands, train=work.train)
+    predicted = predictions.predict(case.op, work.operands, train=work.train)
     return replace(timed, peak_memory=peak_memory, predicted_seconds=predicted)
 
 

@@ -5,8 +5,8 @@ def test_whole_steps_are_measured_against_the_cpu(run_python, tmp_path):
     # One model and two rounds: this tests the rows, and not the speed.
     program = """
         from _npu_ops_cli import main
-        from _npu_ops_cli.bench import steps, timing
-        steps._MODELS = {"mlp": steps._MODELS["mlp"]}
+        from _npu_ops_cli.bench import training, timing
+        training._MODELS = {"mlp": training._MODELS["mlp"]}
         timing._ROUNDS = timing._SLOW_ROUNDS = 2
         raise SystemExit(main(["bench", "--only", "steps", "--json", "rows.json"]))
     """

@@ -1,4 +1,4 @@
-"""The rows of the benchmark, and the target of each on the host backend."""
+"""The cases of the benchmark, and the target of each on the host backend."""
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
@@ -21,7 +21,7 @@ from _npu_ops_cli.bench.contenders import (
 
 BEST_PEER = (EAGER, COMPILED, ARRAYS)
 _LEVEL = 0.95
-_AT_LIMIT = 0.9  # for a row that memory or the cache bounds
+_AT_LIMIT = 0.9  # for a case that memory or the cache bounds
 _TARGETS = {
     "stream": _AT_LIMIT,
     "cache": _LEVEL,
@@ -32,7 +32,7 @@ _TARGETS = {
 
 
 @dataclass(frozen=True)
-class Row:
+class Case:
     group: str
     op: Op
     label: str
@@ -99,51 +99,51 @@ def _work(op: Op, operands: Callable[[], Sequence[torch.Tensor]]) -> Callable[[]
     return lambda: Work(op, operands()[: op.arity])
 
 
-def plan(group: str, op: Op) -> Iterator[Row]:
-    row = functools.partial(Row, group, op)
+def plan(group: str, op: Op) -> Iterator[Case]:
+    case = functools.partial(Case, group, op)
     target = {**_TARGETS, **declared(op, "TARGETS", {})}.get(group)
     trains = op.description.backward is not None
     if group == "stream":
-        yield row("2^25, existing output", _flat(op, 2**25, into=True), [LIMIT], target, [EAGER])
+        yield case("2^25, existing output", _flat(op, 2**25, into=True), [LIMIT], target, [EAGER])
     elif group == "cache":
-        yield row("2^20, float32", _flat(op, 2**20), [LIMIT], _AT_LIMIT, BEST_PEER)
+        yield case("2^20, float32", _flat(op, 2**20), [LIMIT], _AT_LIMIT, BEST_PEER)
         for dtype in (torch.float16, torch.bfloat16):
             name = str(dtype).removeprefix("torch.")
-            yield row(f"2^20, {name}", _flat(op, 2**20, dtype), BEST_PEER, target)
+            yield case(f"2^20, {name}", _flat(op, 2**20, dtype), BEST_PEER, target)
     elif group == "allocate":
-        yield row("2^25, allocating", _flat(op, 2**25), [LIMIT], target, [EAGER])
+        yield case("2^25, allocating", _flat(op, 2**25), [LIMIT], target, [EAGER])
     elif group == "broadcast" and (shapes := declared(op, "BROADCAST")):
 
         def make() -> Work:
             return Work(op, [_values(*shape).requires_grad_() for shape in shapes], train=True)
 
-        yield row("large broadcast, both ways", make, BEST_PEER, target)
+        yield case("large broadcast, both ways", make, BEST_PEER, target)
     elif group == "train" and trains:
         work = _flat(op, 2**22, train=True)
         if op.description.custom:  # fusing is the point of one
-            yield row(
+            yield case(
                 "2^22, forward and backward",
                 work,
                 [EAGER],
                 declared(op, "TARGETS", {}).get(group, 2),
             )
-            yield row("2^22, the same, compiled", work, [COMPILED], _LEVEL)
-            yield row("2^22, the same, generated", work, [FUSED], None)
+            yield case("2^22, the same, compiled", work, [COMPILED], _LEVEL)
+            yield case("2^22, the same, generated", work, [FUSED], None)
         else:
-            yield row("2^22, forward and backward", work, [EAGER], target)
+            yield case("2^22, forward and backward", work, [EAGER], target)
     elif group == "compile" and target and npu_ops.backend() == "host":
         work = _flat(op, 2**20, train=True, compiled=True)
-        yield row("2^20, compiled, both ways", work, [UNCOMPILED], target)
+        yield case("2^20, compiled, both ways", work, [UNCOMPILED], target)
     elif group == "layout" and op.arity <= 2:
         for name, operands in _layouts(op).items():
             in_float32 = name not in ("int32", "int64", "float64")
-            yield row(name, _work(op, operands), [EAGER], target if in_float32 else _LEVEL)
+            yield case(name, _work(op, operands), [EAGER], target if in_float32 else _LEVEL)
     elif group == "call":
-        yield row("8 elements", _flat(op, 8), [EAGER], 1 / 1.25)
-        yield row("8 elements, requires_grad", _flat(op, 8, grad=True), [EAGER], 1 / 2)
+        yield case("8 elements", _flat(op, 8), [EAGER], 1 / 1.25)
+        yield case("8 elements, requires_grad", _flat(op, 8, grad=True), [EAGER], 1 / 2)
     elif group == "scale":
         large, small = (_flat(op, times * 2**24, into=True) for times in (10, 1))
-        yield row("10 x 2^24", large, [], 10 / 11, smaller=small)
+        yield case("10 x 2^24", large, [], 10 / 11, smaller=small)
     elif group == "sizes":
         for power in range(8, 27, 2):
-            yield row(f"2^{power}", _flat(op, 2**power), [EAGER], None, [ARRAYS])
+            yield case(f"2^{power}", _flat(op, 2**power), [EAGER], None, [ARRAYS])
