@@ -65,7 +65,7 @@ def test_the_text_leads_with_the_times_that_the_json_has(capsys):
         (f"hypot {','.join(['2,1'] * 19)} {','.join(['1,2'] * 19)}", "past the model's limit"),
         (f"hypot {','.join(['2,1'] * 16)} {','.join(['1,2'] * 16)}", "limit of 256 steps"),
         ("sqrt 2147483648:64", "limit of 30 million instructions"),
-        ("sqrt 4 --chip 310P", "Use one of: 910B1, 910B2"),
+        ("sqrt 4 --chip 310P", "Use one of: 910B2, 910B1"),
     ],
 )
 def test_bad_arguments_are_explained(capsys, line, message):
