@@ -24,8 +24,7 @@ void Append(Step& step, const T* members, size_t count) {
 // Writes out pipeline::rows::Parameter, whose size depends on the kernel.
 Step Pack(const rows::Layout& layout, const Kernel& kernel) {
   Step step{kRowsEntry, layout.blocks, {}};
-  const int room =
-      rows::ProgramRoom(kernel.inputs + kernel.outputs, kernel.actions.size(), kernel.wires);
+  const int room = rows::ProgramRoom(kernel.outputs, kernel.actions.size(), kernel.wires);
   Append(step, &layout.header, 1);
   Append(step, layout.attributes.data(), pipeline::AttributeRoom(kernel.attributes));
   Append(step, layout.transfers.data(), layout.transfers.size());

@@ -13,7 +13,7 @@ namespace {
 
 // Each tensor of the tile gets a range of addresses to itself, which tells which one it is.
 constexpr int64_t kRangeBytes = 1 << 20;
-constexpr int kFirstMask = kFirstTemporary + NPU_OPS_MAX_SCRATCH;
+constexpr int kFirstMask = kStageTensors;
 constexpr int kRanges = kFirstMask + NPU_OPS_MAX_MASKS;
 
 // Of a kernel's questions about its data, the first so many are tried with both answers.
@@ -56,8 +56,8 @@ struct Recorder {
   bool saw_empty = false, saw_guarded = false;
   bool guards_only_inputs = true;
   std::vector<Clash> clashes = {};
-  uint32_t written = 0;  // a bit for each output, on the path at hand
-  std::array<uint32_t, NPU_OPS_MAX_OUTPUTS> read_later = {};  // the inputs, for each output
+  uint64_t written = 0;  // a bit for each tensor, on the path at hand
+  std::array<uint64_t, kStageTensors> used_later = {};  // than each tensor's first write
 
   static int64_t Issue(void* self, const NpuOpsInstruction* record) {
     return static_cast<Recorder*>(self)->Take(Instruction(*record));
@@ -68,13 +68,14 @@ struct Recorder {
       const int question = questions++;
       return (refusals >> std::min(question, kMostBranches - 1) & 1) == 0;
     }
+    if (instruction.opcode == NPU_OPS_OP_DUMP_TENSOR) used_later.fill(~uint64_t{0});
     if (!instruction.is_vector()) return false;
     const Row& row = instruction.row();
     const bool guarded = row.precision == Precision::kUlp0 && instruction.scalar == 0;
     saw_guarded |= guarded;
     // The guard has to divide twice in place, and a Cast's operands may differ in size.
-    FollowOutputs(instruction, !(guarded && chip_guards) && !instruction.repeated &&
-                                   (row.signature != Signature::kOwn || instruction.selects()));
+    FollowWrites(instruction, !(guarded && chip_guards) && !instruction.repeated &&
+                                  (row.signature != Signature::kOwn || instruction.selects()));
     std::vector<int> sources;
     for (int i = 0; i < instruction.tensor_count(); ++i) {
       const int range = RangeOf(instruction.tensors[i]);
@@ -91,18 +92,20 @@ struct Recorder {
     return false;
   }
 
-  void FollowOutputs(const Instruction& instruction, bool works_in_place) {
-    const int output = RangeOf(instruction.tensors[0]) - inputs;
-    const uint32_t writes = output >= 0 && output < NPU_OPS_MAX_OUTPUTS ? 1u << output : 0;
-    if (!works_in_place) written |= writes;
-    for (int i = 1; i < instruction.tensor_count(); ++i) {
-      const int input = RangeOf(instruction.tensors[i]);
-      if (input < 0 || input >= inputs) continue;
-      for (int each = 0; each < NPU_OPS_MAX_OUTPUTS; ++each) {
-        read_later[each] |= (written >> each & 1) << input;
+  void FollowWrites(const Instruction& instruction, bool works_in_place) {
+    const auto bit = [&](int index) {
+      const int range = RangeOf(instruction.tensors[index]);
+      return range >= 0 && range < kStageTensors ? uint64_t{1} << range : 0;
+    };
+    const auto use = [&](uint64_t tensors) {
+      for (int each = 0; each < kStageTensors; ++each) {
+        if (written >> each & 1) used_later[each] |= tensors;
       }
-    }
-    written |= writes;
+    };
+    if (!works_in_place) written |= bit(0);
+    for (int i = 1; i < instruction.tensor_count(); ++i) use(bit(i));
+    written |= bit(0);
+    use(bit(0));
   }
 };
 
@@ -143,8 +146,8 @@ Profile Measure(const Launch& launch, const Chip& chip) {
   profile.staggered_temporaries = staggered >> kFirstTemporary;
   profile.clashes = std::make_shared<std::vector<Clash>>(std::move(ordinary.clashes));
   // With more questions than were tried, some path may not have been seen.
-  for (int i = 0; asked <= kMostBranches && i < launch.outputs.size(); ++i) {
-    profile.overwritable[i] = ~any.read_later[i] & ((1u << launch.inputs.size()) - 1);
+  for (int i = 0; asked <= kMostBranches && i < kStageTensors; ++i) {
+    profile.overwritable[i] = ~any.used_later[i];
   }
 
   Pricer few{chip, profile.guarded}, many = few;

@@ -12,6 +12,7 @@ namespace npu_ops::planner {
 
 // A stage's tensors are numbered: its inputs, its outputs, and from here on its temporaries.
 inline constexpr int kFirstTemporary = NPU_OPS_MAX_INPUTS + NPU_OPS_MAX_OUTPUTS;
+inline constexpr int kStageTensors = kFirstTemporary + NPU_OPS_MAX_SCRATCH;
 
 // Two tensors that one instruction reads, and what it costs them to share banks.
 struct Clash {
@@ -31,9 +32,9 @@ struct Profile {
   uint32_t staggered_operands = 0, staggered_temporaries = 0;
   std::shared_ptr<const std::vector<Clash>> clashes = {};
 
-  // For each output, a bit for each input that it may share a tensor with: on no path is the input
-  // read once the output has been written.
-  std::array<uint32_t, NPU_OPS_MAX_OUTPUTS> overwritable = {};
+  // For each output and temporary, a bit for each tensor whose memory it may take over: on no path
+  // is that tensor used once this one has been written.
+  std::array<uint64_t, kStageTensors> overwritable = {};
 
   // With ordinary data and those starts.
   double tile_cycles = 0, repeat_cycles = 0;

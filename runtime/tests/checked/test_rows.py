@@ -154,6 +154,22 @@ def test_exponentials_and_positions_in_any_layout(run):
             assert got.double().allclose(exact, 2e-6, atol, equal_nan=True), seed
 
 
+def test_deviations_survive_a_large_mean_in_any_layout(run):
+    for seed in range(EXAMPLES):
+        case = Case(2000 + seed)
+        x = torch.randn(case.shape) + case.rng.choice([0, 3000])
+        x += torch.linspace(0, case.rng.choice([0, 5]), case.shape[-1])
+        per_row = case.sizes(per_row=True)
+        results = [case.tensor(sizes, [torch.float32]) for sizes in (per_row, per_row, case.shape)]
+        run("moments", [case.holding(x, [torch.float32])], results, case.chip, case.row_axes)
+        mean = x.double().mean(case.row, keepdim=True)
+        squares = (x - mean).square().sum(case.row, keepdim=True)
+        last_place = 2**-22 * x.abs().max().item()
+        assert results[0].double().allclose(mean, 0, 2 * last_place), seed
+        assert results[1].double().allclose(squares, 2e-6 + last_place / 2, 1e-5), seed
+        assert results[2].double().allclose(x - mean, 0, 2 * last_place), seed
+
+
 @pytest.mark.parametrize("chip", [A2, A5], ids=lambda chip: chip.name)
 @pytest.mark.parametrize("shape", [(300, 3), (40, 70), (5, 1001), (2, 100_003)], ids=str)
 @pytest.mark.parametrize("as_columns", [False, True])

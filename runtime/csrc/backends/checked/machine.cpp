@@ -248,6 +248,7 @@ int64_t Machine::Run(const Instruction& instruction) {
       DumpTensor(instruction, memory_);
       return 0;
     case NPU_OPS_OP_TAKE:
+      if (stage_ && stage_->IsShared(instruction.tensors[0])) return 0;
       memory_.Spoil(instruction.tensors[0].address,
                     std::max<int64_t>(0, instruction.tensors[0].bytes));
       return 0;

@@ -42,10 +42,11 @@ struct AnyElementwise : Elementwise {
 };
 
 struct AnyStages {
-  static constexpr int kAttributes = NPU_OPS_MAX_ATTRIBUTES;
-
-  static void Run(int32_t action, const Tile<float>& tile, pipeline::rows::StageCounts counts) {
-    Forward(*forwarded_to->actions[action].stage, tile, counts.Temporaries());
+  static void Run(int32_t action, const pipeline::rows::StageCall& call) {
+    const Kernel& stage = *forwarded_to->actions[action].stage;
+    Tile<float> tile;
+    call.Fill<NPU_OPS_MAX_ATTRIBUTES>(tile, stage.inputs, stage.outputs);
+    Forward(stage, tile, call.counts.Temporaries());
   }
 };
 

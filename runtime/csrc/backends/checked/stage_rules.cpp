@@ -47,8 +47,8 @@ void StageRules::Before(const Instruction& instruction) {
   if (!instruction.is_vector()) return;
   for (int i = 0; i < instruction.tensor_count(); ++i) RequirePresent(tensors[i]);
   if (kernel_.fills) return;
-  // A row kernel's planner may give an output the tensor of an input that the stage is done with.
-  if (IsInput(tensors[0].address) && OutputAt(tensors[0].address) < 0) {
+  // In a row kernel, an output or a temporary may take over an input that the stage is done with.
+  if (IsInput(tensors[0].address) && Owners(tensors[0].address) == 0) {
     Violate(rule::kReadOnly, "the compute stage writes to an input, which later tiles may reuse");
   }
   RequireMasksUsedAsSuch(instruction);
@@ -150,6 +150,12 @@ bool StageRules::IsMask(const NpuOpsLocal& tensor) const {
 bool StageRules::IsInput(int64_t address) const {
   return std::ranges::any_of(std::span(inputs_).first(kernel_.inputs),
                              [&](const NpuOpsLocal& input) { return Holds(input, address); });
+}
+
+int StageRules::Owners(int64_t address) const {
+  const auto holds = [&](const NpuOpsLocal& tensor) { return Holds(tensor, address); };
+  return std::count_if(stage_.scratch, stage_.scratch + stage_.scratch_count, holds) +
+         std::count_if(outputs_.begin(), outputs_.begin() + kernel_.outputs, holds);
 }
 
 int StageRules::OutputAt(int64_t address) const {

@@ -19,6 +19,11 @@ class StageRules {
   // What to give the kernel: an input or output that it may not touch has a telltale address.
   const NpuOpsStage& stage() const { return stage_; }
 
+  // Whether other tensors of the stage have the same memory, and so it may hold their values.
+  bool IsShared(const NpuOpsLocal& tensor) const {
+    return IsInput(tensor.address) || Owners(tensor.address) > 1;
+  }
+
   void Before(const Instruction& instruction);
   void After(const Instruction& instruction);
   // Requires every wanted output to be whole. The violation has the place of its last write.
@@ -35,6 +40,7 @@ class StageRules {
   void RequireAnswerable(const Instruction& all) const;
   bool IsMask(const NpuOpsLocal& tensor) const;
   bool IsInput(int64_t address) const;
+  int Owners(int64_t address) const;    // the outputs and temporaries that are there
   int OutputAt(int64_t address) const;  // or -1
   int64_t LanesCovered(const Instruction& instruction) const;
   bool HasData(int64_t lane) const;

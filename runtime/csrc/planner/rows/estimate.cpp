@@ -19,8 +19,7 @@ constexpr double kRereadingShare = 0.6;
 
 // The profiles price the stages.
 struct Idle {
-  static constexpr int kAttributes = 0;
-  static void Run(int32_t, const Tile<float>&, StageCounts) {}
+  static void Run(int32_t, const StageCall&) {}
 };
 
 class StepEstimator {
@@ -38,8 +37,9 @@ class StepEstimator {
     };
     visit_.lines = typical(header_.line_loop);
     visit_.width = typical(header_.width_loop);
-    visit_.rows = typical(kBand);
+    visit_.now = kStashCloses;
     visit_.stashed = header_.stash_lines - 1;
+    shapes_.Follow(visit_);
   }
 
   double Total(double enough) {
@@ -85,7 +85,7 @@ class StepEstimator {
   void PriceCopies(const PassOrders& pass) {
     for (const int index : pipeline::Members{pass.copies}) {
       const Transfer& transfer = layout_.transfers[index];
-      const CopyLines copy(header_, transfer, visit_);
+      const CopyLines copy(transfer, shapes_);
       uint64_t starts = copy.lines > 1 ? transfer.line_stride : 0;
       for (int loop = 0; loop < kLoops; ++loop) {
         if (header_.counts[loop] > 1) starts |= transfer.steps[loop];
@@ -110,7 +110,7 @@ class StepEstimator {
       units_.Count(times * (VisitInstructions(-1, 1, order.words()) - VisitInstructions(0, 0, 0)));
       if (order.code != kApply) continue;
       const Profile& profile = design_.problem.profiles[order.argument];
-      const int32_t repeats = visit_.ShapeOf(header_, order.shape).Lanes() / pipeline::kRepeatLanes;
+      const int32_t repeats = shapes_[order.shape].lanes / pipeline::kRepeatLanes;
       units_.scalar_cycles += times * profile.scalar_cycles;
       units_.vector_cycles += times * (profile.tile_cycles + repeats * profile.repeat_cycles);
     }
@@ -146,6 +146,7 @@ class StepEstimator {
   const Header& header_;
   const Bookkeeping books_;
   Visit visit_ = {};  // a typical one
+  Shapes shapes_{header_};
   Copies copies_{int(layout_.blocks)};
   double bytes_ = 0, reread_cycles_ = 0;  // of the busiest core
   Units units_;

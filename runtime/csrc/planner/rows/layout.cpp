@@ -134,7 +134,7 @@ std::vector<bool> StaggerValues(const Problem& problem, const Schedule& schedule
   for (const PassOrders& pass : schedule.passes) {
     for (const Order& order : pass.orders) {
       if (order.shape != kSlab && order.shape != kOneLine) continue;
-      if (order.code == kAdd) add(order.uses[0], order.uses[1], 1);
+      if (order.code == kCombine) add(order.uses[1], order.uses[2], 1);
       if (order.code != kApply) continue;
       const int operands = order.counts.Inputs() + order.counts.Outputs();
       const auto use = [&](int tensor) {
@@ -182,6 +182,7 @@ Header HeaderOf(const Design& design, const Schedule& schedule, const Division& 
   header.out_bytes = division.out_bytes;
   header.work_bytes = division.work_bytes;
   header.mask_bytes = division.mask_bytes;
+  header.row_length = design.problem.launch.row_length();
   header.words = schedule.words();
   header.masks = division.masks / kBlockBytes;
   header.mask_count = schedule.masks;

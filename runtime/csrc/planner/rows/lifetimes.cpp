@@ -2,9 +2,6 @@
 
 #include <algorithm>
 #include <numeric>
-#include <utility>
-
-#include "npu_ops/pipeline/work.h"
 
 namespace npu_ops::planner::rows {
 namespace {
@@ -55,56 +52,80 @@ std::vector<Life> Lives(const Schedule& schedule) {
   return lives;
 }
 
-// A bit for each of the command's places whose value the one at `place` may overwrite.
-uint32_t Overwritable(const Problem& problem, const Order& order, int place) {
-  if (order.code == kSpread && (order.argument & kSubtracting) && place == 0) return 1 << 3;
-  if (order.code == kNarrow && place == 2) return 1 << 1;
-  const int output = place - order.counts.Inputs();
-  if (order.code != kApply || output < 0 || output >= order.counts.Outputs()) return 0;
-  return problem.profiles[order.argument].overwritable[output];
+// Whether the value at one of the command's places may take over the memory of that at another.
+bool MayOverwrite(const Problem& problem, const Order& order, int result, int source) {
+  if (order.code == kSpread) return (order.argument & kSubtracting) && result == 0 && source == 3;
+  if (order.code == kCombine) return result == 0 && source > 0;
+  if (order.code == kNarrow) return result == 2 && source == 1;
+  if (order.code != kApply) return false;
+  const int inputs = order.counts.Inputs(), operands = inputs + order.counts.Outputs();
+  const int places = operands + order.counts.Temporaries();
+  if (result < inputs || (source >= inputs && source < operands)) return false;
+  if (std::max(result, source) >= places) return false;  // the guard's tile
+  const auto tensor = [&](int place) {
+    return place < operands ? place : place - operands + kFirstTemporary;
+  };
+  return problem.profiles[order.argument].overwritable[tensor(result)] >> tensor(source) & 1;
 }
 
-void WorkInPlace(const Problem& problem, Schedule& schedule, std::vector<Life>& lives) {
-  std::vector<int> renamed(lives.size());
-  std::iota(renamed.begin(), renamed.end(), 0);
-  int now = 0;
-  for (PassOrders& pass : schedule.passes) {
-    for (Order& order : pass.orders) {
-      for (Use& use : order.uses) use.value = renamed[use.value];
-      uint32_t taken = 0;
-      for (int place = 0; place < std::ssize(order.uses); ++place) {
-        const uint32_t sources = Overwritable(problem, order, place) & ~taken;
-        int& result = order.uses[place].value;
-        const Room room = schedule.values[result].room;
-        if (room == Room::kSlot || !lives[result].is_exact || lives[result].first != now) continue;
-        for (const int candidate : pipeline::Members{sources}) {
-          const int source = order.uses[candidate].value;
-          const Life& life = lives[source];
-          if (schedule.values[source].room != room || !life.is_exact || life.last != now) continue;
-          // A stage may be given one value twice.
-          uint32_t places = 0;
-          for (int i = 0; i < order.counts.Inputs(); ++i) {
-            places |= uint32_t{order.uses[i].value == source} << i;
-          }
-          if ((places & ~sources) != 0) continue;
-          taken |= places;
-          const int old = result;
-          lives[source].last = std::exchange(lives[old], {}).last;
-          renamed[old] = source;
-          for (Use& use : order.uses) use.value = use.value == old ? source : use.value;
-          break;
+// Merges values that one command can keep in one buffer: a result and a source that has its last
+// use there, or a stage's temporary and either.
+class Merger {
+ public:
+  Merger(const Problem& problem, Schedule& schedule, std::vector<Life>& lives)
+      : problem_(problem), schedule_(schedule), lives_(lives), renamed_(lives.size()) {
+    std::iota(renamed_.begin(), renamed_.end(), 0);
+  }
+
+  void Run() {
+    for (PassOrders& pass : schedule_.passes) {
+      for (Order& order : pass.orders) {
+        for (Use& use : order.uses) use.value = renamed_[use.value];
+        const int places = order.uses.size();
+        for (int result = 0; result < places; ++result) {
+          for (int source = 0; source < places; ++source) TryMerging(order, result, source);
         }
+        ++now_;
       }
-      ++now;
     }
   }
-}
+
+ private:
+  void TryMerging(Order& order, int result, int source) {
+    if (!MayOverwrite(problem_, order, result, source)) return;
+    const int earlier = order.uses[source].value, later = order.uses[result].value;
+    const Life before = lives_[earlier], after = lives_[later];
+    if (earlier == later || !before.is_exact || before.last != now_) return;
+    const Room from = schedule_.values[earlier].room, to = schedule_.values[later].room;
+    if (from == Room::kSlot || (to != Room::kSlot && after.first != now_)) return;
+    // A temporary can live wherever the result does.
+    const bool moves_in = before.first == now_ && (from == to || from == Room::kTile);
+    if (!moves_in && (from != to || !after.is_exact)) return;
+    // A value may be at several places, of which each must come before each of the other's.
+    for (int a = 0; a < std::ssize(order.uses); ++a) {
+      for (int b = 0; order.uses[a].value == earlier && b < std::ssize(order.uses); ++b) {
+        if (order.uses[b].value == later && !MayOverwrite(problem_, order, b, a)) return;
+      }
+    }
+    const int kept = moves_in ? later : earlier, dropped = moves_in ? earlier : later;
+    if (!moves_in) lives_[kept].last = after.last;
+    lives_[dropped] = {};
+    std::ranges::replace(renamed_, dropped, kept);
+    for (Use& use : order.uses) use.value = use.value == dropped ? kept : use.value;
+  }
+
+  const Problem& problem_;
+  Schedule& schedule_;
+  std::vector<Life>& lives_;
+  std::vector<int> renamed_;
+  int now_ = 0;
+};
 
 }  // namespace
 
 void ShareBuffers(const Problem& problem, Schedule& schedule) {
   std::vector<Life> lives = Lives(schedule);
-  WorkInPlace(problem, schedule, lives);
+  Merger(problem, schedule, lives).Run();
   std::vector<int> values(lives.size());
   std::iota(values.begin(), values.end(), 0);
   std::ranges::stable_sort(values, {}, [&](int value) { return lives[value].first; });

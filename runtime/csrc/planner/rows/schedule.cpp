@@ -21,8 +21,8 @@ namespace {
 
 using Pieces = Policy::Pieces;
 
-// SumExponentials has one more wire, for the maximum.
-constexpr int kMostWires = NPU_OPS_MAX_WIRES + NPU_OPS_MAX_ACTIONS;
+// An action that is taken apart has up to two more wires.
+constexpr int kMostWires = NPU_OPS_MAX_WIRES + 2 * NPU_OPS_MAX_ACTIONS;
 using Wires = std::bitset<kMostWires>;
 
 struct Wire {
@@ -32,20 +32,25 @@ struct Wire {
     kPosition,
     kReduction,  // `argument` is its Combiner
     kShift,
-    kTerms,    // exp(first source - second source)
-    kRunning,  // the maximum, or the sum of exponentials below it. `argument` is the maximum
+    kTerms,  // exp(first source - second source)
+    kMean,   // of a row with that sum
+    kDifference,
+    kSquare,
+    // For a row that would be read again, a group of reductions that one pass finds together:
+    kRunningExponentials,  // the maximum, and the sum of the exponentials below it
+    kRunningDeviations,    // the sum, the sum of the squared deviations, and the count
   } kind = kInput;
   std::vector<int> sources = {};
   int argument = 0;
   bool per_row = false;
   int pass = 0;  // the first that can have it
   bool is_needed = false;
-  int sum = 0;  // of a running maximum
+  std::vector<int> group = {};
 
-  bool reduces() const { return kind == kReduction || kind == kRunning; }
+  bool reduces() const { return kind == kReduction || !group.empty(); }
 };
 
-// The kernel's wires, with SumExponentials taken apart.
+// The kernel's wires, with SumExponentials and Deviations taken apart.
 class Graph {
  public:
   Graph(const Problem& problem, const Policy& policy)
@@ -120,24 +125,42 @@ class Graph {
         return Define(first, {Wire::kReduction, sources, kMin, true});
       case NPU_OPS_SUM_EXPONENTIALS:
         return AddExponentials(sources[0], first, runs_along);
+      case NPU_OPS_DEVIATIONS:
+        return AddDeviations(sources[0], first, runs_along);
       case NPU_OPS_STORE:
         return;
     }
   }
 
-  // A row that would be read again has its maximum and its sum found in one pass.
-  void AddExponentials(int source, int shift, bool runs_along) {
-    const int maximum = wires.size(), sum = shift + 1, terms = shift + 2;
-    const Wire running{.kind = Wire::kRunning,
-                       .sources = {source},
-                       .argument = maximum,
-                       .per_row = true,
-                       .sum = sum};
+  int AddWire() {
     wires.emplace_back();
-    Define(maximum, runs_along ? running : Wire{Wire::kReduction, {source}, kMax, true});
+    return wires.size() - 1;
+  }
+
+  void DefineGroup(Wire::Kind kind, int source, const std::vector<int>& group) {
+    for (const int wire : group) {
+      Define(wire, {.kind = kind, .sources = {source}, .per_row = true, .group = group});
+    }
+  }
+
+  void AddExponentials(int source, int shift, bool runs_along) {
+    const int maximum = AddWire(), sum = shift + 1, terms = shift + 2;
+    Define(maximum, {Wire::kReduction, {source}, kMax, true});
     Define(shift, {Wire::kShift, {maximum}, 0, true});
     Define(terms, {Wire::kTerms, {source, shift}});
-    Define(sum, runs_along ? running : Wire{Wire::kReduction, {terms}, kSum, true});
+    Define(sum, {Wire::kReduction, {terms}, kSum, true});
+    if (runs_along) DefineGroup(Wire::kRunningExponentials, source, {maximum, sum});
+  }
+
+  void AddDeviations(int source, int mean, bool runs_along) {
+    const int sum = AddWire(), squares = mean + 1, deviations = mean + 2;
+    Define(sum, {Wire::kReduction, {source}, kSum, true});
+    Define(mean, {Wire::kMean, {sum}, 0, true});
+    Define(deviations, {Wire::kDifference, {source, mean}});
+    if (runs_along) return DefineGroup(Wire::kRunningDeviations, source, {sum, squares, AddWire()});
+    const int squared = AddWire();
+    Define(squared, {Wire::kSquare, {deviations}});
+    Define(squares, {Wire::kReduction, {squared}, kSum, true});
   }
 
   void Define(int number, Wire wire) {
@@ -150,9 +173,7 @@ class Graph {
     Wire& wire = wires[number];
     if (std::exchange(wire.is_needed, true)) return;
     for (const int source : wire.sources) Need(source);
-    if (wire.kind != Wire::kRunning) return;
-    Need(wire.argument);
-    Need(wire.sum);
+    for (const int other : wire.group) Need(other);
   }
 
   const bool has_passes_;
@@ -283,9 +304,13 @@ class Writer {
       if (positions_ < 0) positions_ = Constant(kNumberLanes, Room::kTile);
       if (!has_pieces_) return positions_;
       Emit(kPosition, kAlways, kSlab, 0, {Destination(number), positions_});
+    } else if (wire.kind == Wire::kSquare) {
+      const Use source = Elements(wire.sources[0]);
+      Emit(kCombine, kAlways, kSlab, kTimes, {Destination(number), source, source});
     } else {
-      const Use shift = Rows(wire.sources[1]), source = Elements(wire.sources[0]);
-      Exponentials(Destination(number), source, shift);
+      const Use rows = Rows(wire.sources[1]), source = Elements(wire.sources[0]);
+      SpreadRows(Destination(number), rows, kAlways, source);
+      if (wire.kind == Wire::kTerms) Emit(kExponential, kAlways, kSlab, 0, {tiles_[number]});
     }
     return tiles_[number];
   }
@@ -301,6 +326,10 @@ class Writer {
     } else if (wire.kind == Wire::kShift) {
       const Use maximum = Rows(wire.sources[0]);
       Emit(kShift, row_when_, kOnePerRow, 0, {vectors_[number] = New(Room::kVector), maximum});
+    } else if (wire.kind == Wire::kMean) {
+      const Use sum = Rows(wire.sources[0]), length = Constant(kCount, Room::kVector, kOfRow);
+      Emit(kCombine, row_when_, kOnePerRow, kOver,
+           {vectors_[number] = New(Room::kVector), sum, length});
     } else if (in_parts_) {
       JoinParts(number);
     } else {
@@ -370,11 +399,6 @@ class Writer {
            form_.has_bands() ? kWholeSlab : kWholeSlabAsLine, minuend);
   }
 
-  void Exponentials(Use to, Use from, Use shift) {
-    SpreadRows(to, shift, kAlways, from);
-    Emit(kExponential, kAlways, kSlab, 0, {to});
-  }
-
   // The input's own elements as floats, which may be its slot.
   Use Floats(int input, int when) {
     const Access& access = form_.inputs[input];
@@ -441,43 +465,85 @@ class Writer {
     Emit(kReduceAcross, when, shape, how, {to, lines, New(Room::kStash)});
   }
 
-  // Each line has a maximum, and a sum of exponentials below it. A maximum that is infinite counts
-  // as the largest number, which gives the same sum as a shift of 0 does: 0 or infinity.
-  void JoinExponentials(Use maximum, Use sum, Use maxima, Use sums, int when, ShapeName shape) {
-    const int weights = New(Room::kStash), shift = New(Room::kVector);
-    Emit(kClamp, when, shape, 0, {weights, maxima});
-    Join(maximum, kMax, maxima, when, shape);
-    Emit(kClamp, when, kOnePerRow, 0, {shift, maximum});
-    Spread(weights, shift, kFromLine, when, shape, weights);
-    Emit(kExponential, when, shape, 0, {weights});
-    Emit(kMultiply, when, shape, 0, {weights, sums});
-    Join(sum, kSum, weights, when, shape);
+  // A reduction, or a group of them: each one's result, and a line of it for each piece or part.
+  // A result may be the first of its lines.
+  struct Joining {
+    std::vector<Use> results, lines;
+    int when;
+    ShapeName shape;
+  };
+
+  void JoinAll(const Wire& wire, const Joining& joining) {
+    if (wire.kind == Wire::kRunningExponentials) return JoinExponentials(joining);
+    if (wire.kind == Wire::kRunningDeviations) return JoinDeviations(joining);
+    Join(joining.results[0], wire.argument, joining.lines[0], joining.when, joining.shape);
   }
 
-  static Use NextLine(Use stash) {
-    stash.next_line = true;
-    return stash;
+  // A maximum that is infinite counts as the largest number, which gives the same sum as a shift of
+  // 0 does: 0 or infinity.
+  void JoinExponentials(const Joining& joining) {
+    const auto& [results, lines, when, shape] = joining;
+    const int weights = New(Room::kStash), shift = New(Room::kVector);
+    Emit(kClamp, when, shape, 0, {weights, lines[0]});
+    Join(results[0], kMax, lines[0], when, shape);
+    Emit(kClamp, when, kOnePerRow, 0, {shift, results[0]});
+    Spread(weights, shift, kFromLine, when, shape, weights);
+    Emit(kExponential, when, shape, 0, {weights});
+    Emit(kCombine, when, shape, kTimes, {weights, weights, lines[1]});
+    Join(results[1], kSum, weights, when, shape);
+  }
+
+  // Chan's formula: each line adds its count times the square of its mean's deviation.
+  void JoinDeviations(const Joining& joining) {
+    const auto& [results, lines, when, shape] = joining;
+    const int terms = New(Room::kStash), count = New(Room::kVector), mean = New(Room::kVector);
+    Emit(kCombine, when, shape, kOver, {terms, lines[0], lines[2]});
+    Join(results[0], kSum, lines[0], when, shape);
+    Join(count, kSum, lines[2], when, shape);
+    Emit(kCombine, when, kOnePerRow, kOver, {mean, results[0], count});
+    Spread(terms, mean, kFromLine, when, shape, terms);
+    Emit(kCombine, when, shape, kTimes, {terms, terms, terms});
+    Emit(kCombine, when, shape, kTimes, {terms, terms, lines[2]});
+    Emit(kCombine, when, shape, kPlus, {terms, terms, lines[1]});
+    Join(results[1], kSum, terms, when, shape);
+    Move(results[2], count, when, kOnePerRow);
+  }
+
+  std::vector<int> GroupOf(int number) const {
+    const std::vector<int>& group = graph_.wires[number].group;
+    return group.empty() ? std::vector{number} : group;
+  }
+
+  // `lines` get this piece's own reductions.
+  void ReducePiece(const Wire& wire, Use source, const std::vector<Use>& lines) {
+    if (wire.group.empty()) return ReduceSlab(lines[0], wire.argument, source);
+    const int centre = New(Room::kVector), terms = New(Room::kTile);
+    if (wire.kind == Wire::kRunningExponentials) {
+      ReduceSlab(lines[0], kMax, source);
+      Emit(kClamp, kAlways, kOnePerRow, 0, {centre, lines[0]});
+      SpreadRows(terms, centre, kAlways, source);
+      Emit(kExponential, kAlways, kSlab, 0, {terms});
+    } else {
+      ReduceSlab(lines[0], kSum, source);
+      Emit(kCount, kAlways, kOnePerRow, kOfPiece, {lines[2]});
+      Emit(kCombine, kAlways, kOnePerRow, kOver, {centre, lines[0], lines[2]});
+      SpreadRows(terms, centre, kAlways, source);
+      Emit(kCombine, kAlways, kSlab, kTimes, {terms, terms, terms});
+    }
+    ReduceSlab(lines[1], kSum, terms);
   }
 
   // Each piece leaves a line in a stash, whose first line ends up with the reduction of them all.
   void ReducePieces(int number) {
     const Wire& wire = graph_.wires[number];
     if (vectors_[number].value < 0) {
-      const Use source = Elements(wire.sources[0]);
-      if (wire.kind == Wire::kReduction) {
-        const Use stash = vectors_[number] = New(Room::kStash);
-        ReduceSlab(NextLine(stash), wire.argument, source);
-        Join(stash, wire.argument, stash, kStashCloses, kStash);
-      } else {
-        const Use maxima = vectors_[wire.argument] = New(Room::kStash);
-        const Use sums = vectors_[wire.sum] = New(Room::kStash);
-        const int shift = New(Room::kVector), terms = New(Room::kTile);
-        ReduceSlab(NextLine(maxima), kMax, source);
-        Emit(kClamp, kAlways, kOnePerRow, 0, {shift, NextLine(maxima)});
-        Exponentials(terms, source, shift);
-        ReduceSlab(NextLine(sums), kSum, terms);
-        JoinExponentials(maxima, sums, maxima, sums, kStashCloses, kStash);
+      std::vector<Use> stashes, lines;
+      for (const int each : GroupOf(number)) {
+        stashes.push_back(vectors_[each] = New(Room::kStash));
+        lines.emplace_back(stashes.back()).next_line = true;
       }
+      ReducePiece(wire, Elements(wire.sources[0]), lines);
+      JoinAll(wire, {stashes, stashes, kStashCloses, kStash});
     }
     if (!in_parts_) return;
     Use line = Copy(problem_.partials_out(), kLastPiece);
@@ -486,20 +552,13 @@ class Writer {
   }
 
   void JoinParts(int number) {
-    const auto parts = [&](int wire) {
-      Use lines = Copy(problem_.partials_in(), kFirstPiece);
-      lines.reduction = graph_.NumberOf(wire);
-      return lines;
-    };
-    const Wire& wire = graph_.wires[number];
-    if (wire.kind == Wire::kReduction) {
-      vectors_[number] = New(Room::kVector);
-      return Join(vectors_[number], wire.argument, parts(number), kFirstPiece, kParts);
+    Joining joining{{}, {}, kFirstPiece, kParts};
+    for (const int each : GroupOf(number)) {
+      joining.results.push_back(vectors_[each] = New(Room::kVector));
+      joining.lines.emplace_back(Copy(problem_.partials_in(), kFirstPiece)).reduction =
+          graph_.NumberOf(each);
     }
-    vectors_[wire.argument] = New(Room::kVector);
-    vectors_[wire.sum] = New(Room::kVector);
-    JoinExponentials(vectors_[wire.argument], vectors_[wire.sum], parts(wire.argument),
-                     parts(wire.sum), kFirstPiece, kParts);
+    JoinAll(graph_.wires[number], joining);
   }
 
   void Narrow(int output, Use from, int when) {
@@ -528,7 +587,7 @@ class Writer {
     if (!is_held) return Narrow(store.output, terms, kAlways);
     const int total = New(access.shape == kSlab ? Room::kKept : Room::kFolded);
     Move(total, terms, kFirstBand, access.shape);
-    Emit(kAdd, kLaterBand, access.shape, 0, {total, terms});
+    Emit(kCombine, kLaterBand, access.shape, kPlus, {total, total, terms});
     PassOrders* const pass = std::exchange(pass_, &flushes_.emplace_back(kLastBand));
     Narrow(store.output, total, kAlways);
     pass_ = pass;
@@ -584,7 +643,7 @@ std::vector<Schedule> Schedules(const Problem& problem, const Form& form, const 
   }
 
   const Kernel& kernel = problem.kernel();
-  const int room = ProgramRoom(kernel.inputs + kernel.outputs, kernel.actions.size(), kernel.wires);
+  const int room = ProgramRoom(kernel.outputs, kernel.actions.size(), kernel.wires);
   const int together = policy.pieces == Pieces::kInParts ? 1 : graph.passes;
   std::vector<Schedule> steps;
   for (int pass = 0; pass < graph.passes; pass += together) {

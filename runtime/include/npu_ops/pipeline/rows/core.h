@@ -12,8 +12,8 @@ struct CopyLines {
   int32_t lines, line_bytes;
   uint32_t global_gap = 0, local_gap = 0;  // in bytes, and in blocks
 
-  __aicore__ inline CopyLines(const Header& header, const Transfer& transfer, const Visit& visit) {
-    const Shape shape = visit.ShapeOf(header, transfer.shape);
+  __aicore__ inline CopyLines(const Transfer& transfer, const Shapes& shapes) {
+    const Shape& shape = shapes[transfer.shape];
     lines = transfer.lines != 0 ? transfer.lines : shape.lines;
     line_bytes = shape.width * transfer.element_bytes;
     if (lines == 1) return;
@@ -33,6 +33,7 @@ class Core {
         header_(step.header),
         inward_((2u << step.inputs) - 1),
         queues_(pipe, header_.in_bytes, header_.out_bytes, header_.work_bytes),
+        ahead_(step.header),
         executor_(step, queues_.work.Get<uint8_t>()) {}
 
   // As in any launch, the copies in are issued one visit ahead.
@@ -76,10 +77,11 @@ class Core {
   }
 
   __aicore__ inline void CopyIn(const Visit& visit, uint32_t copies) {
+    ahead_.Follow(visit);
     const Bytes in = queues_.in.AllocTensor<uint8_t>();
     for (const int32_t i : Members{copies}) {
       const Transfer& transfer = step_.transfers[i];
-      const CopyLines copy(header_, transfer, visit);
+      const CopyLines copy(transfer, ahead_);
       const AscendC::DataCopyExtParams lines{static_cast<uint16_t>(copy.lines),
                                              static_cast<uint32_t>(copy.line_bytes),
                                              copy.global_gap, copy.local_gap, 0};
@@ -95,7 +97,7 @@ class Core {
     Bytes out = queues_.out.DeQue<uint8_t>();
     for (const int32_t i : Members{copies}) {
       const Transfer& transfer = step_.transfers[i];
-      const CopyLines copy(header_, transfer, visit);
+      const CopyLines copy(transfer, executor_.shapes());
       const AscendC::DataCopyExtParams lines{static_cast<uint16_t>(copy.lines),
                                              static_cast<uint32_t>(copy.line_bytes), copy.local_gap,
                                              copy.global_gap, 0};
@@ -112,8 +114,10 @@ class Core {
     executor_.Enter(visit, in, out);
     [[maybe_unused]] int32_t skipped = 0, executed = 0, words = 0;
     Command command{visit.pass.words + Pass::kHeader};
-    for (; command.words != visit.pass.End(); command.words += command.Size()) {
-      if (!Holds(command.Condition(), visit.now)) {
+    const uint32_t now = visit.now;
+    for (const uint16_t* end = visit.pass.End(); command.words != end;
+         command.words += command.Size()) {
+      if (!Holds(command.Condition(), now)) {
         ++skipped;
         continue;
       }
@@ -134,6 +138,7 @@ class Core {
   const Header& header_;
   const uint32_t inward_;  // a bit for each transfer that copies in
   Queues queues_;
+  Shapes ahead_;  // of the visit that is being copied in
   Executor<Stages> executor_;
 };
 

@@ -35,9 +35,13 @@ __aicore__ inline bool Holds(uint32_t when, uint32_t now) { return (when & ~now)
 // The lanes that a command or a copy covers.
 struct Shape {
   int32_t lines, width, pitch;
+  int32_t lanes;  // up to the last, in whole repeats
 
-  __aicore__ inline int32_t Lanes() const {
-    return RoundUp((lines - 1) * pitch + width, kRepeatLanes);
+  __aicore__ static inline Shape Of(int32_t lines, int32_t width, int32_t pitch) {
+    return {lines, width, pitch, RoundUp((lines - 1) * pitch + width, kRepeatLanes)};
+  }
+  __aicore__ static inline Shape OfLine(int32_t width) {
+    return Of(1, width, RoundUp(width, kBlockLanes));
   }
 };
 
@@ -82,12 +86,14 @@ enum Code : uint8_t {
   kApply,         // action: a StageCounts, and then as many places as that says
   kReduceAlong,   // Combiner: to, from, scratch. Gives a value for each line
   kReduceAcross,  // Combiner: to, from, scratch. Gives one line
-  kAdd,           // to, which is also a source, and the other source
-  kMultiply,      // the same
+  kCombine,       // Arithmetic: to, and two sources
+  kCount,         // Counting: to, which gets the number of a row's elements
   kClamp,         // to, from: the nearest finite number
   kShift,         // to, from: 0 for an infinity
 };
 
+enum Arithmetic : uint8_t { kPlus, kTimes, kOver };
+enum Counting : uint8_t { kOfPiece, kOfRow };
 enum Spreading : uint8_t { kFromLine = 0, kFromValues = 1, kSubtracting = 2 };
 
 // The places of a stage are its inputs, its outputs, its temporaries and the tile of its guard.
@@ -167,6 +173,7 @@ struct alignas(8) Header {
   int32_t lane_step, line_step, piece_steps[kBand];
   int32_t in_bytes, out_bytes, work_bytes;
   int32_t mask_bytes;
+  float row_length;
   uint16_t words;  // that the program has
   Offset masks;    // the stages' own, and then the two of a guard
   uint8_t mask_count;
@@ -176,19 +183,17 @@ struct alignas(8) Header {
 };
 
 // Any one pass fits in so many words. A program of several passes that does not is cut into steps.
-__aicore__ constexpr int32_t ProgramRoom(int32_t operands, int32_t actions, int32_t wires) {
-  return 16 * operands + 40 * actions + 8 * wires;
+__aicore__ constexpr int32_t ProgramRoom(int32_t outputs, int32_t actions, int32_t wires) {
+  return 16 * (1 + outputs + actions) + 32 * wires;
 }
 
 template <typename Kernel>
 struct Parameter {
-  static constexpr int32_t kOperands = Kernel::kInputs + Kernel::kOutputs;
-
   Header header;
   float attributes[AttributeRoom(Kernel::kAttributes)];
-  Transfer transfers[kOperands + 2];
-  uint16_t
-      program[ProgramRoom(kOperands, kWiring<Kernel>.action_count, kWiring<Kernel>.wire_count)];
+  Transfer transfers[Kernel::kInputs + Kernel::kOutputs + 2];
+  uint16_t program[ProgramRoom(Kernel::kOutputs, kWiring<Kernel>.action_count,
+                               kWiring<Kernel>.wire_count)];
 };
 
 // A parameter, whatever its kernel.

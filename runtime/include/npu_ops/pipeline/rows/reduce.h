@@ -8,70 +8,66 @@
 
 namespace npu_ops::pipeline::rows {
 
-// Instructions that each reduce the blocks of some repeats. Strides are in lanes.
-struct BlockReductions {
-  uint64_t mask;
-  int32_t repeats, to_stride, from_stride;  // from one repeat to the next
-  int32_t count = 1, to_step = 0, from_step = 0;
+// Strides are in blocks, from one repeat to the next.
+__aicore__ inline void ReduceBlocks(int32_t how, const Floats& to, const Floats& from,
+                                    uint64_t mask, int32_t repeats, int32_t to_stride,
+                                    int32_t from_stride) {
+  const uint64_t masks[2] = {mask, 0};
+  if (how == kSum) {
+    AscendC::BlockReduceSum(to, from, repeats, masks, to_stride, 1, from_stride);
+  } else if (how == kMax) {
+    AscendC::BlockReduceMax(to, from, repeats, masks, to_stride, 1, from_stride);
+  } else {
+    AscendC::BlockReduceMin(to, from, repeats, masks, to_stride, 1, from_stride);
+  }
+}
 
-  __aicore__ inline void Issue(int32_t how, const Floats& to, const Floats& from) const {
-    const uint64_t masks[2] = {mask, 0};
-    const int32_t to_blocks = to_stride / kBlockLanes, from_blocks = from_stride / kBlockLanes;
-    for (int32_t i = 0; i < count; ++i) {
-      for (int32_t done = 0; done < repeats; done += kMostRepeats) {
-        const Floats target = to[i * to_step + done * to_stride];
-        const Floats source = from[i * from_step + done * from_stride];
-        const int32_t now = Smaller(kMostRepeats, repeats - done);
-        if (how == kSum) {
-          AscendC::BlockReduceSum(target, source, now, masks, to_blocks, 1, from_blocks);
-        } else if (how == kMax) {
-          AscendC::BlockReduceMax(target, source, now, masks, to_blocks, 1, from_blocks);
-        } else {
-          AscendC::BlockReduceMin(target, source, now, masks, to_blocks, 1, from_blocks);
-        }
-      }
+__aicore__ inline uint64_t FirstLanes(uint32_t count) { return ~uint64_t{0} >> (64 - count); }
+
+// Reduces the blocks of each line from its repeat `first` on, an instruction for each repeat.
+__aicore__ inline void ReduceDownLines(int32_t how, const Floats& to, uint32_t to_pitch,
+                                       const Floats& from, const Shape& shape, uint32_t first) {
+  for (int32_t lane = first * kRepeatLanes; lane < shape.width; lane += kRepeatLanes) {
+    const uint64_t mask = FirstLanes(Smaller(kRepeatLanes, shape.width - lane));
+    for (int32_t line = 0; line < shape.lines; line += kMostRepeats) {
+      ReduceBlocks(how, to[line * to_pitch + lane / kBlockLanes], from[line * shape.pitch + lane],
+                   mask, Smaller(kMostRepeats, shape.lines - line), to_pitch / kBlockLanes,
+                   shape.pitch / kBlockLanes);
     }
   }
-};
-
-__aicore__ inline uint64_t FirstLanes(int32_t count) { return (uint64_t{1} << count) - 1; }
+}
 
 // Gives `to` a value for each line. Each round leaves an eighth of every line, at one end of
-// `scratch` or the other, until the lines are single blocks side by side.
-__aicore__ inline void ReduceAlong(int32_t how, const Floats& to, Floats from, Shape shape,
+// `scratch` or the other, until the lines are single blocks side by side. If lines are whole
+// repeats apart, one instruction reduces them all, and a second mends a last block that is short.
+__aicore__ inline void ReduceAlong(int32_t how, const Floats& to, Floats from, const Shape& shape,
                                    const Floats& scratch) {
-  const int32_t lines = shape.lines;
-  for (int32_t free = 0;;) {
-    const int32_t whole = shape.width / kRepeatLanes, rest = shape.width % kRepeatLanes;
-    const int32_t pitch = (whole + (rest != 0)) * kBlockLanes;
-    const bool is_last = shape.pitch == kBlockLanes || (lines == 1 && shape.width <= kBlockLanes);
-    const Floats target = is_last ? to : scratch[free];
-    BlockReductions bulk{~uint64_t{0}, 0, kBlockLanes, kRepeatLanes};
-    bool has_tail = rest != 0;
-    if (is_last) {
-      bulk.mask = FirstLanes(shape.width) * 0x0101010101010101;
-      bulk.repeats = RoundUp(lines, kBlockLanes) / kBlockLanes;
-      has_tail = false;
-    } else if (rest % kBlockLanes == 0 && (lines == 1 || shape.pitch == pitch * kBlockLanes)) {
-      bulk.repeats = lines * pitch / kBlockLanes;
-      has_tail = false;
-    } else if (whole > 1 && shape.pitch == pitch * kBlockLanes) {
-      bulk.repeats = lines * pitch / kBlockLanes - 1;
-    } else if (lines < whole) {
-      bulk = {bulk.mask, whole, kBlockLanes, kRepeatLanes, lines, pitch, shape.pitch};
-    } else {
-      bulk = {bulk.mask, lines, pitch, shape.pitch, whole, kBlockLanes, kRepeatLanes};
+  const uint32_t lines = shape.lines;
+  uint32_t width = shape.width, pitch = shape.pitch;
+  for (uint32_t free = 0; pitch > kBlockLanes;) {
+    const bool is_flat = pitch % kRepeatLanes == 0 || lines == 1;
+    const uint32_t repeats =
+        ((lines > 1 && is_flat ? pitch : width) + kRepeatLanes - 1) / kRepeatLanes;
+    const uint32_t whole = width / kRepeatLanes;
+    const Floats target = scratch[free];
+    const bool has_tail = width % (is_flat ? kBlockLanes : kRepeatLanes) != 0;
+    const bool goes_along = is_flat ? whole > 0 || !has_tail : lines < whole;
+    for (uint32_t line = 0; goes_along && line < lines; line += is_flat ? lines : 1) {
+      ReduceBlocks(how, target[line * repeats * kBlockLanes], from[line * pitch], ~uint64_t{0},
+                   is_flat ? lines * repeats : whole, 1, kBlockLanes);
     }
-    bulk.Issue(how, target, from);
-    if (is_last) return;
-    if (has_tail) {
-      const BlockReductions tail{FirstLanes(rest), lines, pitch, shape.pitch};
-      tail.Issue(how, target[whole * kBlockLanes], from[whole * kRepeatLanes]);
+    if (!goes_along || has_tail) {
+      const Shape rest{static_cast<int32_t>(lines), static_cast<int32_t>(width),
+                       static_cast<int32_t>(pitch), 0};
+      ReduceDownLines(how, target, repeats * kBlockLanes, from, rest, goes_along ? whole : 0);
     }
     from = target;
-    shape = {lines, RoundUp(shape.width, kBlockLanes) / kBlockLanes, pitch};
+    width = (width + kBlockLanes - 1) / kBlockLanes;
+    pitch = repeats * kBlockLanes;
     free = free == 0 ? RoundUp(lines * pitch, kRepeatLanes) : 0;
   }
+  ReduceBlocks(how, to, from, FirstLanes(width) * 0x0101010101010101,
+               (lines + kBlockLanes - 1) / kBlockLanes, 1, kBlockLanes);
 }
 
 // Gives `to` one line. Each round combines the back half of the lines with the front half.

@@ -14,37 +14,43 @@ struct Visit {
   uint32_t now;     // the bits of When that hold
   int32_t piece;    // counted from the part's first
   int32_t stashed;  // the lines of each stash that earlier pieces have filled
-  int32_t lines, width, rows;
+  int32_t lines, width;
+};
 
-  __aicore__ inline Shape ShapeOf(const Header& header, int32_t name) const {
-    const int32_t whole_lines = header.extents[header.line_loop];
-    switch (name) {
-      case kSlab:
-        return {lines, width, header.pitch};
-      case kOneLine:
-        return Line(width);
-      case kOnePerLine:
-        return Line(lines);
-      case kOnePerRow:
-        return Line(rows);
-      case kOneValue:
-        return Line(1);
-      case kWholeSlab:
-        return {whole_lines, header.pitch, header.pitch};
-      case kWholeSlabAsLine:
-        return Line(whole_lines * header.pitch);
-      case kWholeBand:
-        return Line(header.row_pitch);
-      case kStash:
-        return {stashed + 1, rows, header.row_pitch};
-      default:
-        return {static_cast<int32_t>(header.counts[kPart]), rows, header.row_pitch};
-    }
+// Every shape of a visit, by its name. Most visits have the same ones as the visit before.
+class Shapes {
+ public:
+  __aicore__ inline explicit Shapes(const Header& header) : header_(header) {
+    const int32_t lines = header.extents[header.line_loop];
+    shapes_[kSlab] = {};
+    shapes_[kOneValue] = Shape::OfLine(1);
+    shapes_[kWholeSlab] = Shape::Of(lines, header.pitch, header.pitch);
+    shapes_[kWholeSlabAsLine] = Shape::OfLine(lines * header.pitch);
+    shapes_[kWholeBand] = Shape::OfLine(header.row_pitch);
   }
 
-  __aicore__ static inline Shape Line(int32_t lanes) {
-    return {1, lanes, RoundUp(lanes, kBlockLanes)};
+  __aicore__ inline const Shape& operator[](int32_t name) const { return shapes_[name]; }
+
+  __aicore__ inline void Follow(const Visit& visit) {
+    if (visit.lines == shapes_[kSlab].lines && visit.width == shapes_[kSlab].width) return;
+    shapes_[kSlab] = Shape::Of(visit.lines, visit.width, header_.pitch);
+    shapes_[kOneLine] = Shape::OfLine(visit.width);
+    shapes_[kOnePerLine] = Shape::OfLine(visit.lines);
+    const int32_t rows = header_.width_loop == kBand  ? visit.width
+                         : header_.line_loop == kBand ? visit.lines
+                                                      : 1;
+    shapes_[kOnePerRow] = Shape::OfLine(rows);
+    shapes_[kParts] =
+        Shape::Of(static_cast<int32_t>(header_.counts[kPart]), rows, header_.row_pitch);
   }
+
+  __aicore__ inline void CloseStash(const Visit& visit) {
+    shapes_[kStash] = Shape::Of(visit.stashed + 1, shapes_[kOnePerRow].width, header_.row_pitch);
+  }
+
+ private:
+  const Header& header_;
+  Shape shapes_[kShapes];
 };
 
 class Walk {
@@ -136,7 +142,6 @@ class Walk {
     if (visit_.stashed + 1 == header_.stash_lines) visit_.now |= kStashCloses;
     visit_.lines = ExtentAlong(header_.line_loop);
     visit_.width = ExtentAlong(header_.width_loop);
-    visit_.rows = ExtentAlong(kBand);
   }
 
   __aicore__ inline int32_t ExtentAlong(int32_t loop) const {
