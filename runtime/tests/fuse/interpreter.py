@@ -8,8 +8,10 @@ import operator
 import torch
 from npu_ops._fuse.graph import ops
 from npu_ops._fuse.graph.values import (
+    DEVIATIONS,
     EXPONENTIALS,
     MAXIMUM,
+    MEAN,
     MINIMUM,
     SHIFT,
     SUM,
@@ -60,6 +62,8 @@ COMBINERS = {
     SUM: lambda terms, axes: terms.sum(axes, keepdim=True, dtype=torch.float64).to(terms.dtype),
     MAXIMUM: lambda terms, axes: terms.amax(axes, keepdim=True),
     MINIMUM: lambda terms, axes: terms.amin(axes, keepdim=True),
+    MEAN: lambda terms, axes: terms.mean(axes, keepdim=True),
+    DEVIATIONS: lambda x, axes: (x - x.mean(axes, keepdim=True)).square().sum(axes, keepdim=True),
     SHIFT: _shift,
     EXPONENTIALS: lambda x, axes: (x - _shift(x, axes)).exp().sum(axes, keepdim=True),
 }

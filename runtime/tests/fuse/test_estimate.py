@@ -80,7 +80,7 @@ def test_a_card_has_no_float64():
 
 
 def test_bad_input():
-    with pytest.raises(ValueError, match="no chip '910'. Use one of: 910B2"):
+    with pytest.raises(ValueError, match=r"no chip '910'\. Use one of: 910B2"):
         estimate(torch.exp, torch.empty(2, device="meta"), chip="910")
     with pytest.raises(TypeError, match="takes a function"):
         estimate(3)

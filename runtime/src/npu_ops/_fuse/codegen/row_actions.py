@@ -14,8 +14,10 @@ from npu_ops._fuse.graph import ops
 from npu_ops._fuse.graph.frames import Frame
 from npu_ops._fuse.graph.launches import TooLarge
 from npu_ops._fuse.graph.values import (
+    DEVIATIONS,
     EXPONENTIALS,
     MAXIMUM,
+    MEAN,
     MINIMUM,
     SHIFT,
     SUM,
@@ -117,9 +119,14 @@ class Wiring:
             for each in self._values
             if isinstance(each, Reduction) and each.terms is reduction.terms
         }
-        shift = pair.get(SHIFT)
-        terms = shift and ops.exp(ops.sub(reduction.terms, shift))
-        self._add(f"SumExponentials<{wire}>", [shift, pair.get(EXPONENTIALS), terms])
+        if reduction.combiner in (SHIFT, EXPONENTIALS):
+            shift = pair.get(SHIFT)
+            terms = shift and ops.exp(ops.sub(reduction.terms, shift))
+            self._add(f"SumExponentials<{wire}>", [shift, pair.get(EXPONENTIALS), terms])
+        else:
+            mean = pair.get(MEAN)
+            terms = mean and ops.sub(reduction.terms, mean)
+            self._add(f"Deviations<{wire}>", [mean, pair.get(DEVIATIONS), terms])
 
     def _store(self) -> None:
         for index, each in enumerate(self._outputs):

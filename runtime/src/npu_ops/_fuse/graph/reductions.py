@@ -10,6 +10,7 @@ from npu_ops._fuse.graph import ops, stores, value_types, views
 from npu_ops._fuse.graph.buffers import Ramp
 from npu_ops._fuse.graph.value_types import LARGEST_COUNT, Kind, Type
 from npu_ops._fuse.graph.values import (
+    DEVIATIONS,
     EXPONENTIALS,
     MAXIMUM,
     MINIMUM,
@@ -118,6 +119,8 @@ class Rows(NamedTuple):
 
     def _reduce_repeats(self, combiner: Combiner, value: Value) -> Value:
         """Every element of a row is the same."""
+        if combiner == DEVIATIONS:
+            return ops.sub(value, value)
         if combiner in (SHIFT, EXPONENTIALS):
             shift = ops.where(ops.equal(ops.step(ops.ABS, value), math.inf), 0, value)
             if combiner == SHIFT:
@@ -201,7 +204,7 @@ class Rows(NamedTuple):
             most = min(max(terms.magnitude, 1), LARGEST_COUNT)
             if self.sizes.less(self.length * int(most), expression(LARGEST_COUNT)):
                 return value_types.whole(0 if terms.low >= 0 else -LARGEST_COUNT, LARGEST_COUNT)
-        is_positive = combiner == EXPONENTIALS or (combiner == SUM and terms.low >= 0)
+        is_positive = combiner in (EXPONENTIALS, DEVIATIONS) or (combiner == SUM and terms.low >= 0)
         return Type(low=0) if is_positive else value_types.REAL
 
 

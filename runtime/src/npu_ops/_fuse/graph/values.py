@@ -43,13 +43,15 @@ class Combiner(NamedTuple):
 
     name: str
     identity: float
-    """What it gives for no terms, and so a term that changes nothing."""
+    """A term that changes nothing, or NaN if there is none."""
 
 
 SUM, MAXIMUM, MINIMUM = Combiner("sum", 0), Combiner("max", -math.inf), Combiner("min", math.inf)
 # A kernel finds these two in one pass. The shift is the maximum, or 0 if that is infinite, and the
 # second is the sum of exp(term - shift).
 SHIFT, EXPONENTIALS = Combiner("shift", -math.inf), Combiner("exponentials", -math.inf)
+# These two are also found in one pass. The second is the sum of (term - mean)^2.
+MEAN, DEVIATIONS = Combiner("mean", math.nan), Combiner("deviations", math.nan)
 
 
 class Value:

@@ -14,8 +14,10 @@ from npu_ops._fuse.graph.ops import add, div, equal, exp, mul, step, sub, where
 from npu_ops._fuse.graph.reductions import Rows
 from npu_ops._fuse.graph.value_types import LARGEST_COUNT, Kind
 from npu_ops._fuse.graph.values import (
+    DEVIATIONS,
     EXPONENTIALS,
     MAXIMUM,
+    MEAN,
     MINIMUM,
     SHIFT,
     SUM,
@@ -94,26 +96,18 @@ def _dims(options: tuple[Any, ...]) -> Any:
     return options[0] if options and not isinstance(options[0], torch.dtype) else None
 
 
-def _mean_of(call: _Call, rows: Rows, x: Value) -> Value:
-    return call.each(div, rows.reduce(SUM, x), attribute(code(rows.length)))
-
-
 def _mean(call: _Call, x: fx.Node, *options: Any) -> Value:
     rows = call.rows(x, _dims(options))
-    return call.result(rows, _mean_of(call, rows, call.converted(x)))
+    total = rows.reduce(SUM, call.converted(x))
+    return call.result(rows, call.each(div, total, attribute(code(rows.length))))
 
 
 def _variance_and_mean(call: _Call, x: fx.Node, dims: Any, correction: Any, *_: Any) -> list[Value]:
-    """In two passes, since the mean of the squares would lose a small spread."""
     rows, value = call.rows(x, dims), call.value(x)
-    mean = _mean_of(call, rows, value)
-    squares = call.each(lambda x, mean: mul(sub(x, mean), sub(x, mean)), value, mean)
     taken = call.lowering.convert.code_of(call.value(1 if correction is None else correction))
     freedom = attribute(f"max(0, {code(rows.length)} - {taken})")
-    return [
-        call.result(rows, each)
-        for each in (call.each(div, rows.reduce(SUM, squares), freedom), mean)
-    ]
+    variance = call.each(div, rows.reduce(DEVIATIONS, value), freedom)
+    return [call.result(rows, each) for each in (variance, rows.reduce(MEAN, value))]
 
 
 def _index_of(call: _Call, rows: Rows, x: Value, extreme: Value) -> Value:
