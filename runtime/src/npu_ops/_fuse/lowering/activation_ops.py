@@ -92,7 +92,7 @@ _FOR_HALVES: dict[str, Rule] = {
     "softplus": lambda x, *_, **__: _coarse("Softplus", low=0)(x),
     "softplus_backward": lambda grad, x, *_: mul(grad, _coarse("Sigmoid", 0, 1)(x)),
 }
-# Beside a derivative's root, a float16 shows more of the exponential's bits than the coarse one has.
+# Beside a derivative's root, a float16 shows more bits of the exponential than a coarse one has.
 _QUOTIENT = _is(Op("coarse::Quotient", ops.DIV.infer))
 FOR_HALF_RESULTS = {
     torch.bfloat16: _FOR_HALVES | _Activations(_coarse("Exp", low=0), _QUOTIENT).rules(),
