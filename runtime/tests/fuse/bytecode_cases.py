@@ -19,6 +19,7 @@ for name, folder in ("npu_ops", sys.argv[1]), ("npu_ops._fuse", f"{sys.argv[1]}/
     sys.modules[name].__path__ = [folder]
 
 from npu_ops._fuse.capture.python.interpreter import Interpreter  # noqa: E402
+from npu_ops._fuse.models.call_sites import called_globals  # noqa: E402
 from npu_ops._fuse.python_source import MISS, Script, Untraceable  # noqa: E402
 
 Point = collections.namedtuple("Point", "x y")
@@ -234,3 +235,15 @@ for function in OTHERS:
     else:
         raise AssertionError(f"{function} was taken for a formula")
     assert repr((STATE, COUNT)) == before, function
+
+
+def calling(x, flag):
+    classes(x if flag else Base, [loops(each) for each in x], key=strings())
+    functools.reduce(*x, **flag)
+    closures(closures)
+    return errors.attribute, errors(), math.pi * math.sqrt(operator), operator.neg(x), library[0](x)
+
+
+expected = {("classes",), ("loops",), ("strings",), ("functools", "reduce"), ("math", "sqrt")}
+assert called_globals(calling.__code__) == expected, called_globals(calling.__code__)
+assert not called_globals(assigning_a_global.__code__)

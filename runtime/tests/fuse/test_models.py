@@ -249,6 +249,19 @@ def test_a_model_may_overwrite_what_torch_would_not_have_saved(reentrant):
     assert forward_kernels(follow(fused, eager, torch.randn(3, 4).npu(), steps=3))["Shifted"] >= 2
 
 
+class Classifier(nn.Linear):
+    def forward(self, x, labels):
+        self.logits = super().forward(x)
+        first = nn.CrossEntropyLoss(label_smoothing=0.1)(self.logits, labels)
+        return first + F.cross_entropy(self.logits, labels) + isinstance(self, nn.Linear)
+
+
+def test_a_loss_of_torchs_inside_a_forward_is_fused():
+    fused, eager = twins(lambda: Classifier(4, 300))
+    trace = follow(fused, eager, torch.randn(3, 4).npu(), torch.randint(300, (3,)).npu())
+    assert {"CrossEntropyLoss", "cross_entropy"} <= {each.kernel for each in trace.launches}
+
+
 def test_torch_compile_takes_a_fused_model():
     fused, eager = twins(Gated)
     follow(

@@ -20,6 +20,8 @@ from npu_ops._fuse.python_source import Untraceable
 from npu_ops._fuse.symbolic_sizes import expression
 from npu_ops._native import core
 from torch._subclasses import FakeTensor
+from torch._subclasses.fake_tensor import DataDependentOutputException, DynamicOutputShapeException
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 MOST_TENSORS = 500
@@ -35,6 +37,7 @@ _SYMBOLS = {torch.SymInt: int, torch.SymFloat: float, TracedFloat: float, torch.
 _TAKE_TENSORS = ("pow", "pow_", "__pow__", "__ipow__", "lerp", "lerp_")
 _SPLITS = ("unbind", "split", "chunk", "tensor_split", "split_with_sizes", "__iter__")
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+_NEEDS_VALUES = (DataDependentOutputException, DynamicOutputShapeException, GuardOnDataDependentSymNode)
 _MODULE = vars(torch.nn.Module)
 
 
@@ -121,9 +124,11 @@ class TensorInterpreter(Interpreter):
         return is_a_modules or super().has_usual_setattr(kind)
 
     def explain(self, error: Exception) -> str:
+        if not isinstance(error, _NEEDS_VALUES):
+            return super().explain(error)
         return (
-            f"{super().explain(error)}. Move outside it whatever reads a tensor's values, such as "
-            "`.item()`, an `if` on a tensor or indexing by a mask"
+            "reads a tensor's values. Move outside it any `.item()`, `if` on a tensor or indexing "
+            "by a mask, or use `torch.where`"
         )
 
     # Tensors from outside

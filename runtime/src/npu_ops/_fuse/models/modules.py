@@ -13,7 +13,8 @@ from typing import Any
 
 import torch
 from npu_ops._fuse.models import call_sites
-from npu_ops._fuse.models.candidates import Candidate, Helpers, is_library_code
+from npu_ops._fuse.models.candidates import Candidate
+from npu_ops._fuse.models.helpers import Helpers, is_library_code
 from npu_ops._native import core
 from torch import nn
 from torch.compiler import is_compiling
@@ -28,7 +29,7 @@ class _Finder:
     """Modules of one class share their candidates, and so their traces and kernels."""
 
     def __init__(self) -> None:
-        self._helpers = Helpers()
+        self._helpers = Helpers(self.adopt)
         self._candidates: dict[tuple[type, Any, bool], Candidate] = {}
         self._methods: dict[tuple[type, str, bool], Callable[..., Any]] = {}
 
@@ -44,7 +45,8 @@ class _Finder:
                     self._install(module, name, is_stack)
                 elif name == "loss_function" and getattr(found, "fset", None):
                     # A model of transformers looks its loss up in this property.
-                    setattr(module, name, self._helpers.fused(getattr(module, name)))
+                    if type(loss := getattr(module, name)) is types.FunctionType:
+                        setattr(module, name, self._helpers.fused(loss))
 
     def _install(self, module: nn.Module, name: str, is_stack: bool) -> None:
         kind, own = type(module), vars(module).get(name)
@@ -67,7 +69,7 @@ class _Finder:
                 return function(module, *args, **kwargs)
             if (candidate := self._candidates.get((kind, function, is_stack))) is None:
                 label = kind.__name__ if name == "forward" else f"{kind.__name__}_{name}"
-                candidate = Candidate(function, label, self._helpers, is_stack)
+                candidate = Candidate(function, label, self._helpers.redirected(function), is_stack)
                 self._candidates[kind, function, is_stack] = candidate
             for child in module._modules.values():  # such as an adapter that was added since
                 if _is_worth_a_try(type(child)) and "forward" not in child.__dict__:
