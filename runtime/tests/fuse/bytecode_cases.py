@@ -231,9 +231,10 @@ for function in OTHERS:
     try:
         interpret(function)
     except Untraceable as error:
-        assert str(error).startswith(f"{__file__}:"), error
+        said = str(error)
     else:
-        raise AssertionError(f"{function} was taken for a formula")
+        said = "it was taken for a formula"
+    assert said.startswith(f"{__file__}:"), (function, said)
     assert repr((STATE, COUNT)) == before, function
 
 

@@ -162,13 +162,19 @@ def test_a_copy_is_fused_and_a_pickle_needs_no_npu_ops():
     assert forward_kernels(follow(loaded, eager))["Norm"] == 3
 
 
-def test_layers_share_a_trace_and_a_new_length_needs_none(monkeypatch):
+@pytest.fixture
+def traced(monkeypatch):
+    """The name of each function that is traced from now on."""
     from npu_ops._fuse.functions import variant
 
     traced, original = [], variant.trace
     monkeypatch.setattr(
         variant, "trace", lambda name, call: traced.append(name) or original(name, call)
     )
+    return traced
+
+
+def test_layers_share_a_trace_and_a_new_length_needs_none(traced):
     fused, eager = twins()
     for length in 5, 7, 11:
         follow(fused, eager, torch.randint(WORDS, (2, length)).npu())
@@ -206,11 +212,12 @@ def test_autocast_and_frozen_weights():
     assert_close(*found, rtol=0.05, atol=0.02)
 
 
-def test_a_module_with_nothing_to_gain_is_left_alone(builds):
+def test_a_module_with_nothing_to_gain_is_left_alone(builds, traced):
     fused, eager = twins(lambda: nn.Sequential(nn.Linear(4, 4), nn.GELU(), nn.Linear(4, 4)))
     trace = follow(fused, eager, torch.randn(3, 4).npu())
     assert (trace.launches, builds()) == ([], [])
     assert "nothing to gain" in trace.reasons[0]
+    assert traced == ["Sequential"]
 
 
 class Shifted(nn.Module):

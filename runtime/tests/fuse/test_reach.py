@@ -100,6 +100,15 @@ def test_what_is_not_read_may_change():
     assert sum(map(len, fused._runners.values())) == 1
 
 
+def test_a_float_that_keeps_changing_is_traced_twice(monkeypatch):
+    fused, x = fuse(lambda x: x * (1 - SETTINGS["scale"])), torch.ones(1, device="npu")
+    with npu_ops.trace(strict=True):
+        for step in range(40):
+            monkeypatch.setitem(SETTINGS, "scale", step / 4)
+            assert fused(x).item() == 1 - step / 4
+    assert sum(map(len, fused._runners.values())) == 2
+
+
 class Gate(nn.Module):
     def __init__(self):
         super().__init__()

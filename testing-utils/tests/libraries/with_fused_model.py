@@ -1,7 +1,8 @@
 """Measures a bfloat16 training step with checkpointing, eager and after `npu_ops.fuse(model)`.
 
 Run it under `npu-ops run --profile`, with the name of a model and optionally `--small`. It prints
-one line of JSON, in which each figure is the fused model's over eager's.
+one line of JSON, in which each figure is the fused model's over eager's, except the seconds that
+the first step takes beyond a later one.
 """
 
 import copy
@@ -90,15 +91,20 @@ def totals():
     return found["launches"], found["bytes"]
 
 
+def seconds():
+    """On the clock, and of CPU time with the compiler's, which a busy machine does not inflate."""
+    return time.perf_counter(), sum(os.times()[:4])
+
+
 def step(model, loss):
     """Gives the step's launches, bytes, peak of memory above the weights, and seconds."""
     model.zero_grad()
     gc.collect()
     torch.manual_seed(0)
     torch.npu.reset_peak_memory_stats()
-    before = *totals(), torch.npu.memory_allocated(), time.perf_counter()
+    before = *totals(), torch.npu.memory_allocated(), *seconds()
     loss(model).backward()
-    after = *totals(), torch.npu.max_memory_allocated(), time.perf_counter()
+    after = *totals(), torch.npu.max_memory_allocated(), *seconds()
     return torch.tensor(after, dtype=torch.float64) - torch.tensor(before, dtype=torch.float64)
 
 
@@ -119,6 +125,8 @@ step(exact, loss)
 errors = [(gradients(each) - gradients(exact)).norm().item() for each in (fused, eager)]
 figures = dict(zip(("launches", "bytes", "memory"), (ours / theirs).tolist(), strict=False))
 figures |= {"first_memory": (first / theirs)[2].item(), "error": errors[0] / errors[1]}
-figures |= {"first_seconds_more": (first - ours)[3].item()}
+figures |= dict(
+    zip(("first_seconds", "first_cpu_seconds"), (first - ours)[3:].tolist(), strict=True)
+)
 print(trace, file=sys.stderr)
 print(json.dumps({"model": NAME, **{name: round(x, 3) for name, x in figures.items()}}))

@@ -60,8 +60,8 @@ class _Refusal(NamedTuple):
     """Why calls of one kind run as they are written."""
 
     reason: str
-    check: Callable[[Sequence[Any]], Any] | None
-    """It gives MISS for a call's values if that call might take another path."""
+    check: Callable[..., Any] | None
+    """It gives MISS for a call's values and sizes if that call might take another path."""
 
 
 class Fused(Generic[P, R]):
@@ -92,6 +92,7 @@ class Fused(Generic[P, R]):
         self._runners: dict[Any, list[Callable[..., Any]]] = {}
         self._refusals: dict[Any, list[_Refusal]] = {}
         self._warned: set[str] = set()
+        self._floats_read: dict[str, float | None] = {}
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         if torch.compiler.is_compiling():
@@ -107,7 +108,7 @@ class Fused(Generic[P, R]):
                     break
             else:
                 for reason, check in self._refusals.get(key, ()):
-                    if check is None or check(values) is not MISS:
+                    if check is None or check(values, sizes) is not MISS:
                         if reason:
                             core.trace_refusal(self._name, reason)
                         return self._as_written(*args, **kwargs)
@@ -159,7 +160,7 @@ class Fused(Generic[P, R]):
                 pass
         return (*args, *kwargs.values()), tuple(kwargs)
 
-    def _trace(self, values: Sequence[Any], keywords: Sequence[str], **options: bool) -> Any:
+    def _trace(self, values: Sequence[Any], keywords: Sequence[str], **options: Any) -> Any:
         from npu_ops._fuse.functions import variant
 
         return variant.trace(self._name, self._invocation(values, keywords)._replace(**options))
@@ -190,7 +191,9 @@ class Fused(Generic[P, R]):
         return made
 
     def _runner(self, values: Sequence[Any], keywords: Sequence[str]) -> Any:
-        return self._trace(values, keywords, meta_is_npu=False).runner()
+        return self._trace(
+            values, keywords, meta_is_npu=False, floats_read=self._floats_read
+        ).runner()
 
     def _warn(self, reason: str) -> None:
         if reason not in self._warned:
@@ -206,7 +209,9 @@ class Fused(Generic[P, R]):
             outcome = self._new_runner(key, values, keywords, tried)
         except Untraceable as error:
             script = error.holds_while
-            refusal = _Refusal(str(error), script and script.function(["values"], ["return None"]))
+            refusal = _Refusal(
+                str(error), script.function(["values", "sizes"], ["pass"]) if script else None
+            )
             outcome = refusal.reason
         count = len(values) - len(keywords)
         args: Any = values[:count]
@@ -222,7 +227,7 @@ class Fused(Generic[P, R]):
         # If the call itself is at fault, this raises eager's error and nothing is remembered.
         result = self._as_written(*args, **kwargs)
         if refusal is not None:
-            self._refusals.setdefault(key, []).append(refusal)
+            self._refusals[key] = [refusal, *self._refusals.get(key, ())]
             if outcome:
                 self._warn(outcome)
         return result

@@ -97,7 +97,7 @@ class Inputs:
         number: Any = self._shapes.create_symfloatnode(symbol, hint=hint(value), source=source)
         self.sizes.values[str(symbol)] = value
         self.script.define(str(symbol), text)
-        if "**" in text:
+        if " ** " in text:
             self.script.require(f"isinstance({symbol}, float)")
         self.introduce(number, None)
         return TracedFloat(self, number, str(symbol))

@@ -1,11 +1,10 @@
 """The interpreter's rules for tensors, symbolic numbers, modules and torch's functions."""
 
-import contextlib
 import functools
 import operator
 import sys
 import types
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,6 @@ from npu_ops._fuse.capture.python.guards import ABSENT, find_in_classes
 from npu_ops._fuse.capture.python.interpreter import OPERATORS, Interpreter, Rule, describe
 from npu_ops._fuse.capture.replay import TorchCall
 from npu_ops._fuse.capture.traced_floats import TracedFloat
-from npu_ops._fuse.python_source import Untraceable
 from npu_ops._fuse.symbolic_sizes import expression
 from npu_ops._native import core
 from torch._subclasses import FakeTensor
@@ -37,14 +35,20 @@ _SYMBOLS = {torch.SymInt: int, torch.SymFloat: float, TracedFloat: float, torch.
 _TAKE_TENSORS = ("pow", "pow_", "__pow__", "__ipow__", "lerp", "lerp_")
 _SPLITS = ("unbind", "split", "chunk", "tensor_split", "split_with_sizes", "__iter__")
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
-_NEEDS_VALUES = (DataDependentOutputException, DynamicOutputShapeException, GuardOnDataDependentSymNode)
+_NEEDS_VALUES = (
+    DataDependentOutputException,
+    DynamicOutputShapeException,
+    GuardOnDataDependentSymNode,
+)
 _MODULE = vars(torch.nn.Module)
 
 
 class TensorInterpreter(Interpreter):
     """Runs a function on fake tensors. Each real tensor that it reads becomes one of `inputs`."""
 
-    def __init__(self, inputs: Inputs, leaves_attention: bool) -> None:
+    def __init__(
+        self, inputs: Inputs, leaves_attention: bool, floats_read: dict[str, float | None] | None
+    ) -> None:
         super().__init__(inputs.script.sibling())
         self.inputs = inputs
         self.calls: list[TorchCall] = []
@@ -53,6 +57,7 @@ class TensorInterpreter(Interpreter):
         self.custom_contexts: list[Any] = []
         """For each custom autograd Function that is running, its `ctx`."""
         self._leaves_attention = leaves_attention
+        self._floats_read = floats_read
         self._tensor_count = 0
         self._entered: list[Any] = []
         self._name = "reached"
@@ -137,6 +142,9 @@ class TensorInterpreter(Interpreter):
         is_tensor = torch.Tensor in type(value).__mro__
         if self.custom_contexts:
             custom_functions.check_read(self, source, value)
+        elif type(value) is float and self._has_changed(source, value):
+            self.guards.require(f"type({source}) is float")
+            return self.inputs.new_float(source, value)
         if not is_tensor:
             return ABSENT
         if known := self.inputs.arguments.get(id(value)):
@@ -152,6 +160,13 @@ class TensorInterpreter(Interpreter):
         argument = self.add_tensor(value, None, self._name)
         self.guards.script.define(argument.variable, source)
         return argument.fake
+
+    def _has_changed(self, source: str, value: float) -> bool:
+        """A float such as a learning rate would otherwise need a trace for each of its values."""
+        if self._floats_read is None or self._floats_read.setdefault(source, value) == value:
+            return False
+        self._floats_read[source] = None
+        return True
 
     def add_tensor(self, real: torch.Tensor, place: int | None, name: str) -> Argument:
         self._check_size(real.dim(), 1)
@@ -285,7 +300,7 @@ class TensorInterpreter(Interpreter):
         if function is vars(torch.autograd.Function)["apply"].__func__:
             return custom_functions.apply(self, args[0], args[1:], kwargs)
         if function is torch.compiler.is_compiling:
-            # Our own wrappers then call what they wrap, so one trace covers a nested fused function.
+            # Our wrappers then call what they wrap, so one trace covers a nested fused function.
             return self.frames[-1].function.__globals__["__name__"].startswith("npu_ops._fuse")
         if function is torch.is_autocast_enabled or function is torch.get_autocast_dtype:
             return self._autocast_setting(function, *map(self.constant, args))

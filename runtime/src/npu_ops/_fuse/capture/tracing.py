@@ -45,6 +45,9 @@ class Invocation(NamedTuple):
     """Whether `fuse(model)` found the function, rather than the user naming it."""
     prebuilt: Path | None = None
     """The folder of the function's kernels, if they come from a package."""
+    floats_read: dict[str, float | None] | None = None
+    """The floats that earlier traces read from outside, by their code. Each trace adds to it, with
+    None for one that has changed, which is then traced as a symbol."""
 
     def run(self, values: Sequence[Any]) -> Any:
         """Calls the function as it is written."""
@@ -104,7 +107,7 @@ class TracedFunction:
         self.saved_in_eager: set[Argument | int] = set()
         """The arguments and results whose memory torch's own backward would read."""
         self._results: list[torch.Tensor] = []
-        python = TensorInterpreter(inputs, leaves_attention=call.in_model)
+        python = TensorInterpreter(inputs, call.in_model, None if pins_floats else call.floats_read)
         self.calls, self.guards = python.calls, python.guards
         try:
             with inputs.mode, enable_python_dispatcher():
@@ -242,7 +245,8 @@ class TracedFunction:
             )
         operands = (x.meta.get("val") for node in backward for x in node.all_input_nodes)
         read = {_memory(each) for each in operands if isinstance(each, torch.Tensor)}
-        owners = [*((each, each.fake) for each in arguments), *enumerate(self._results)]
+        owners: list[tuple[Argument | int, torch.Tensor]] = [(x, x.fake) for x in arguments]
+        owners += enumerate(self._results)
         self.saved_in_eager = {owner for owner, tensor in owners if _memory(tensor) in read}
         return found
 
@@ -300,7 +304,7 @@ def _is_through_plain_views(update: fx.Node) -> bool:
 
 
 def _memory(tensor: torch.Tensor) -> int:
-    return tensor.untyped_storage()._cdata
+    return int(tensor.untyped_storage()._cdata)
 
 
 def _overlaps_in_part(sizes: Sizes, update: fx.Node) -> bool:

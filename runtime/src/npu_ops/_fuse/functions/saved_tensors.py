@@ -2,8 +2,8 @@
 
 Backward computes again from arguments that torch's own backward would not have saved, and which a
 program is therefore free to overwrite. Such a tensor is *exposed*. A small one that is broadcast is
-saved as a copy. For any other, an overwrite makes backward raise, except in a fused model, where the
-user did not choose the function: there `Overwrites` finds out which tensors to copy.
+saved as a copy. For any other, an overwrite makes backward raise, except in a fused model, where
+the user did not choose the function: there `Overwrites` finds out which tensors to copy.
 """
 
 import math

@@ -25,7 +25,8 @@ def trace(name: str, call: Invocation, on_host: bool = kernel_cache.ON_HOST) -> 
     try:
         return _trace(name, call, on_host, pins_floats=False)
     except Untraceable:
-        if not any(isinstance(each, float) for each in call.values):
+        has_changed = None in (call.floats_read or {}).values()
+        if not has_changed and not any(isinstance(each, float) for each in call.values):
             raise
     return _trace(name, call, on_host, pins_floats=True)
 

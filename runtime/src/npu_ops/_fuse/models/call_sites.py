@@ -16,7 +16,6 @@ _ATTRIBUTES = ("LOAD_ATTR", "LOAD_METHOD")
 _COMPREHENSIONS = ("<listcomp>", "<dictcomp>", "<setcomp>", "<genexpr>")
 
 
-
 def place(function: Any) -> str:
     """The file and line of a function, or of a module's `forward`."""
     code = getattr(inspect.unwrap(getattr(function, "forward", function)), "__code__", None)

@@ -16,7 +16,9 @@ class Candidate(Fused[..., Any]):
     It then runs as `as_written`, a copy whose calls of helpers go to their candidates.
     """
 
-    def __init__(self, function: Any, name: str, as_written: Callable[..., Any], is_stack: bool = False) -> None:
+    def __init__(
+        self, function: Any, name: str, as_written: Callable[..., Any], is_stack: bool = False
+    ) -> None:
         super().__init__(function, name)
         self._as_written = as_written
         self._binds, self._is_stack = False, is_stack
@@ -40,7 +42,9 @@ class Candidate(Fused[..., Any]):
         from npu_ops._fuse.models import gain
 
         try:
-            variant = self._trace(values, keywords, meta_is_npu=False, in_model=True)
+            variant = self._trace(
+                values, keywords, meta_is_npu=False, floats_read=self._floats_read, in_model=True
+            )
         except Untraceable as error:
             if str(error).startswith(("it ", "its ", "torch ", "backward ")):
                 error.args = (f"at {place}, {error}",)

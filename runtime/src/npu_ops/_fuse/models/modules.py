@@ -1,7 +1,7 @@
 """Gives each module of a model methods of its own, which try to fuse the methods of its class.
 
-Nothing is traced here. The outermost method that turns out to be a formula covers all that it calls.
-One that is not runs as it is written, so each module and helper that it calls gets its own try.
+Nothing is traced here. The outermost method that turns out to be a formula covers all that it
+calls. One that is not runs as it is written, so each module and helper that it calls gets a try.
 """
 
 import functools
@@ -35,7 +35,7 @@ class _Finder:
 
     def adopt(self, model: nn.Module) -> None:
         for module in model.modules():
-            if not _is_worth_a_try(type(module)):
+            if not _is_worth_a_try(module):
                 continue
             forward, is_stack = inspect.unwrap(type(module).forward), _holds_a_stack(module)
             self._install(module, "forward", is_stack)
@@ -44,9 +44,12 @@ class _Finder:
                 if type(found) is types.FunctionType and not is_library_code(found):
                     self._install(module, name, is_stack)
                 elif name == "loss_function" and getattr(found, "fset", None):
-                    # A model of transformers looks its loss up in this property.
-                    if type(loss := getattr(module, name)) is types.FunctionType:
-                        setattr(module, name, self._helpers.fused(loss))
+                    self._fuse_loss(module)
+
+    def _fuse_loss(self, module: Any) -> None:
+        """A model of transformers looks its loss up in this property."""
+        if type(loss := module.loss_function) is types.FunctionType:
+            module.loss_function = self._helpers.fused(loss)
 
     def _install(self, module: nn.Module, name: str, is_stack: bool) -> None:
         kind, own = type(module), vars(module).get(name)
@@ -72,7 +75,7 @@ class _Finder:
                 candidate = Candidate(function, label, self._helpers.redirected(function), is_stack)
                 self._candidates[kind, function, is_stack] = candidate
             for child in module._modules.values():  # such as an adapter that was added since
-                if _is_worth_a_try(type(child)) and "forward" not in child.__dict__:
+                if _is_worth_a_try(child) and "forward" not in child.__dict__:
                     self.adopt(child)
             return candidate(module, *args, **kwargs)
 
@@ -80,8 +83,13 @@ class _Finder:
         return method
 
 
+def _is_worth_a_try(module: Any) -> bool:
+    kind: Any = type(module)
+    return _may_be_several_ops(kind)
+
+
 @functools.lru_cache(maxsize=1024)
-def _is_worth_a_try(kind: type) -> bool:
+def _may_be_several_ops(kind: type) -> bool:
     """Most of torch's own modules are one op. Its containers, losses and RMSNorm are several."""
     forward = inspect.getattr_static(kind, "forward", None)
     if type(forward) is not types.FunctionType or issubclass(kind, torch.jit.ScriptModule):

@@ -19,7 +19,7 @@ _MAPPINGS: list[Any] = [{}, OrderedDict()]
 _VIEWS = {type(getattr(x, name)()) for x in _MAPPINGS for name in ("keys", "values", "items")}
 _SEQUENCES: list[Any] = [[], (), "", "é", b"", range(0), {}.keys(), {}.values(), {}.items()]
 _ITERATORS = {
-    *(type(make(each)) for each in [*_SEQUENCES, OrderedDict()] for make in (iter, reversed)),
+    *(type(make(each)) for each in _SEQUENCES + _MAPPINGS for make in (iter, reversed)),
     *(type(iter(set())), types.GeneratorType, zip, enumerate),
     *(itertools.chain, itertools.product, itertools.zip_longest, itertools.pairwise),
     *(itertools.islice, itertools.repeat),

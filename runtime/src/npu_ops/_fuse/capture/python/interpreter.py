@@ -205,7 +205,8 @@ class Interpreter:
         return value
 
     def hashes_by_identity(self, value: Any) -> bool:
-        return type(value).__hash__ is object.__hash__ and type(value).__eq__ is object.__eq__
+        names = "__hash__", "__eq__"
+        return all(find_in_classes(type(value).__mro__, x) is vars(object)[x] for x in names)
 
     def natively(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         try:
@@ -221,7 +222,7 @@ class Interpreter:
         return self.read(f"{variable}.cell_contents", value) if variable else value
 
     def global_value(self, function: types.FunctionType, name: str) -> Any:
-        for namespace in function.__globals__, function.__builtins__:  # type: ignore[attr-defined]
+        for namespace in function.__globals__, function.__builtins__:
             if type(namespace) is not dict:
                 self.refuse("has globals that are not a plain dict")
             if name in namespace:

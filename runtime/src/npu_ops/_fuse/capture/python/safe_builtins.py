@@ -162,10 +162,9 @@ def _dict(function: Any, python: "Interpreter", source: Any = (), /, **kwargs: A
 
 @_family(slice, functools.partial, types.SimpleNamespace)
 def _holder(function: Any, python: "Interpreter", /, *args: Any, **kwargs: Any) -> Any:
-    if args and function is not slice and type(args[0]) is not types.FunctionType:
-        # These would copy from a dict or another partial natively.
-        if function is not functools.partial or isinstance(args[0], functools.partial):
-            python.refuse_call(function)
+    # Natively, a namespace would copy from a dict that it is given, and a partial from a partial.
+    if args and (function is types.SimpleNamespace or isinstance(args[0], functools.partial)):
+        python.refuse_call(function)
     return function(*args, **kwargs)
 
 
