@@ -2,9 +2,11 @@
 
 import copy
 import functools
+import gc
 import inspect
 import io
 import pickle
+import weakref
 from collections import Counter
 
 import npu_ops
@@ -267,6 +269,20 @@ def test_a_loss_of_torchs_inside_a_forward_is_fused():
     fused, eager = twins(lambda: Classifier(4, 300))
     trace = follow(fused, eager, torch.randn(3, 4).npu(), torch.randint(300, (3,)).npu())
     assert {"CrossEntropyLoss", "cross_entropy"} <= {each.kernel for each in trace.launches}
+
+
+@pytest.mark.parametrize("make", [Norm, Layer, lambda: nn.Sequential(nn.GELU())])
+def test_a_first_call_leaves_no_tensor_to_the_garbage_collector(make):
+    model, x = fuse(make().npu()), torch.randn(3, WIDTH).npu()
+    reference = weakref.ref(x)
+    gc.disable()
+    try:
+        with torch.no_grad():
+            model(*[x, x][: 1 + (make is Layer)])
+        del x
+        assert reference() is None
+    finally:
+        gc.enable()
 
 
 def test_torch_compile_takes_a_fused_model():

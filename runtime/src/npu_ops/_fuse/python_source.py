@@ -25,8 +25,10 @@ OVERLAP = object()
 class Untraceable(Exception):
     """A function has to run unfused. The argument says what to change, if anything is amiss."""
 
-    holds_while: "Script | None" = None
-    """Checks on a call's `values`. A call that fails one may yet be a formula."""
+    def __init__(self, reason: str, holds_while: "Script | None" = None) -> None:
+        super().__init__(reason)
+        self.holds_while = holds_while
+        """Checks on a call's `values` and `sizes`. A call that fails one may yet be a formula."""
 
 
 class Script:

@@ -119,7 +119,7 @@ class TracedFunction:
             error.holds_while = self.guards.same_path()
             raise
         finally:
-            self.guards.forget_objects()
+            python.close()
         # These checks come first, since they find the tensors whose sizes the others use.
         inputs.script.checks = self.guards.script.checks | inputs.script.checks
         inputs.varying |= self.guards.has_floats

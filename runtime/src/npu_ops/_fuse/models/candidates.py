@@ -50,7 +50,6 @@ class Candidate(Fused[..., Any]):
                 error.args = (f"at {place}, {error}",)
             raise
         if not gain.saves_work(variant):
-            refusal = Untraceable(f"{place} has nothing to gain: no two of its ops share a kernel")
-            refusal.holds_while = variant.traced.guards.same_path()
-            raise refusal
+            reason = f"{place} has nothing to gain: no two of its ops share a kernel"
+            raise Untraceable(reason, variant.traced.guards.same_path())
         return variant.runner()

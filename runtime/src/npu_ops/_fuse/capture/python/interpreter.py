@@ -79,6 +79,11 @@ class Interpreter:
         self._instructions = 0
         self._expected: list[BaseException] = []
 
+    def close(self) -> None:
+        """Lets go of the call's objects. An error's traceback would hold them in a cycle."""
+        self._expected.clear()
+        self.guards.forget_objects()
+
     # What a subclass may extend
 
     def is_constant(self, value: Any) -> bool:
