@@ -124,14 +124,25 @@ int FurtherInstructions(const Instruction& instruction) {
 
 int Size(const NpuOpsLocal& tensor) { return ElementSize(NpuOpsDType(tensor.dtype)); }
 
+// On a 950 these take 32 lanes a cycle.
+bool IsSlowOnIntegers(const Instruction& instruction) {
+  constexpr int kSlow[] = {NPU_OPS_OP_ADD, NPU_OPS_OP_SUB, NPU_OPS_OP_MUL, NPU_OPS_OP_ADDS,
+                           NPU_OPS_OP_MULS};
+  return instruction.data().dtype == NPU_OPS_INT32 &&
+         std::ranges::count(kSlow, instruction.opcode) != 0;
+}
+
 double RepeatCycles(const Chip& chip, const Instruction& instruction) {
   const Row& row = instruction.row();
   const int32_t opcode = instruction.opcode;
   if (chip.computes_in_registers) {
     const int ports = (instruction.tensor_count() + instruction.reads_destination() + 1) / 2;
-    const int arithmetic = row.precision == Precision::kExact ? 1 : 4;
-    if (opcode == NPU_OPS_OP_GATHER || instruction.strides(1).block != 1) return ports + 1;
-    return std::max(ports, arithmetic) + FurtherInstructions(instruction);
+    const int arithmetic = row.precision != Precision::kExact ? 4
+                           : IsSlowOnIntegers(instruction)    ? 2
+                                                              : 1;
+    const bool scatters = opcode == NPU_OPS_OP_GATHER || instruction.strides(1).block != 1 ||
+                          (instruction.tensor_count() == 3 && instruction.strides(2).block != 1);
+    return std::max(ports + scatters, arithmetic) + FurtherInstructions(instruction);
   }
   if (opcode == NPU_OPS_OP_GATHER) return 64.0 / kGatheredPerCycle;
   // A Cast's operands advance at different rates, so no conflict lasts.

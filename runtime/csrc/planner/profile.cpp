@@ -56,6 +56,8 @@ struct Recorder {
   bool saw_empty = false, saw_guarded = false;
   bool guards_only_inputs = true;
   std::vector<Clash> clashes = {};
+  int instructions = 0;
+  std::optional<std::array<int, 3>> only_instruction = {};
   uint64_t written = 0;  // a bit for each tensor, on the path at hand
   std::array<uint64_t, kStageTensors> used_later = {};  // than each tensor's first write
 
@@ -73,6 +75,12 @@ struct Recorder {
     const Row& row = instruction.row();
     const bool guarded = row.precision == Precision::kUlp0 && instruction.scalar == 0;
     saw_guarded |= guarded;
+    const int a = RangeOf(instruction.tensors[1]), b = RangeOf(instruction.tensors[2]);
+    const bool is_plain = row.signature == Signature::kBinary && !instruction.repeated &&
+                          instruction.data().dtype == NPU_OPS_FLOAT32 && std::max(a, b) < inputs &&
+                          !(chip_guards && row.precision != Precision::kExact);
+    only_instruction.reset();
+    if (++instructions == 1 && is_plain) only_instruction = {instruction.opcode, a, b};
     // The guard has to divide twice in place, and a Cast's operands may differ in size.
     FollowWrites(instruction, !(guarded && chip_guards) && !instruction.repeated &&
                                   (row.signature != Signature::kOwn || instruction.selects()));
@@ -145,6 +153,8 @@ Profile Measure(const Launch& launch, const Chip& chip) {
   profile.staggered_operands = staggered % (1 << kFirstTemporary);
   profile.staggered_temporaries = staggered >> kFirstTemporary;
   profile.clashes = std::make_shared<std::vector<Clash>>(std::move(ordinary.clashes));
+  if (asked == 0 && launch.outputs.size() == 1)
+    profile.only_instruction = ordinary.only_instruction;
   // With more questions than were tried, some path may not have been seen.
   for (int i = 0; asked <= kMostBranches && i < kStageTensors; ++i) {
     profile.overwritable[i] = ~any.used_later[i];

@@ -3,6 +3,7 @@
 
 #include <array>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "launch/launch.h"
@@ -35,6 +36,10 @@ struct Profile {
   // For each output and temporary, a bit for each tensor whose memory it may take over: on no path
   // is that tensor used once this one has been written.
   std::array<uint64_t, kStageTensors> overwritable = {};
+
+  // If all that it does is one instruction from two inputs to its one output, on which the chip
+  // flushes nothing: the opcode, and those inputs.
+  std::optional<std::array<int, 3>> only_instruction = {};
 
   // With ordinary data and those starts.
   double tile_cycles = 0, repeat_cycles = 0;

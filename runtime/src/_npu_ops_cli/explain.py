@@ -35,7 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help=f"for each operand: sizes as 64,128, sizes and strides as 64,128:1,64, or '{_NUMBER}'",
     )
     parser.add_argument("--dtype", choices=("float32", "float16", "bfloat16"), default="float32")
-    parser.add_argument("--chip", help="910B1 (the default), 910B2, 910B3, 910B4, 910B4-1 or 950")
+    parser.add_argument("--chip", help="910B2 (the default), 910B1, 910B3, 910B4, 910B4-1 or 950")
     parser.add_argument(
         "--verbose", action="store_true", help="show the tiling and each instruction"
     )

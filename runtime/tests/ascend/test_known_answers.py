@@ -22,16 +22,34 @@ extern "C" const NpuOpsTable* npu_ops_table() { return TableOf(kKernels); }
 """
 
 
+ROW_SOURCE = HERE.parent / "bridge" / "row_kernels.h"
+ROW_TABLE = f"""
+#define NPU_OPS_ONLY_STAGE
+#include "{ROW_SOURCE}"
+#include "npu_ops/bindings.h"
+NPU_OPS_EXPORT(NPU_OPS_KERNEL("loss", row_kernels::CrossEntropy))
+"""
+
+
 @pytest.fixture(scope="module")
 def library(tmp_path_factory):
-    """It belongs to no op, and has no host loops."""
+    return build(tmp_path_factory, TABLE)
+
+
+@pytest.fixture(scope="module")
+def row_library(tmp_path_factory):
+    return build(tmp_path_factory, ROW_TABLE)
+
+
+def build(tmp_path_factory, table):
+    """The library belongs to no op, and has no host loops."""
     path, include = (
         tmp_path_factory.mktemp("built") / "formulas.so",
         Path(npu_ops.__file__).with_name("include"),
     )
     flags = ["-std=c++17", "-shared", "-fPIC", f"-I{include}", f"-I{include}/npu_ops/checked"]
     command = [os.environ.get("CXX", "c++"), *flags, "-x", "c++", "-", "-o", path]
-    subprocess.run(command, input=TABLE, text=True, cwd=HERE, check=True)
+    subprocess.run(command, input=table, text=True, cwd=HERE, check=True)
     return str(path)
 
 
@@ -41,9 +59,9 @@ def on_a_950(monkeypatch):
     monkeypatch.setenv("NPU_OPS_CANN_VERSION", "9.1.0")
 
 
-def refusal(library):
+def refusal(library, source=HERE / "formulas.h"):
     torch.ones(1).npu()
-    (kernel,) = core.load_kernels(library, (HERE / "formulas.h").read_text())
+    (kernel,) = core.load_kernels(library, source.read_text())
     return core.ascend.warm(kernel, 0)
 
 
@@ -63,6 +81,34 @@ def test_they_pass_in_a_rounding_that_the_checker_lacks(library, monkeypatch):
 def test_they_pass_on_a_950(library, on_a_950, monkeypatch):
     monkeypatch.setenv("NPU_OPS_CHECKED_ROUNDING", "mixed")
     assert refusal(library) is None
+
+
+def test_a_row_kernel_passes_on_a_950(row_library, on_a_950, monkeypatch):
+    monkeypatch.setenv("NPU_OPS_CHECKED_ROUNDING", "mixed")
+    assert refusal(row_library, ROW_SOURCE) is None
+    assert cann.calls("npu_ops_loss_rows") > 12  # some cases take a step for each pass
+    assert cann.calls("npu_ops_loss_wide") > 0
+
+
+def test_a_fault_that_only_long_rows_meet_is_caught(row_library, monkeypatch):
+    monkeypatch.setenv("NPU_OPS_CANN_REWRITE", "visit.stashed * header_.row_pitch=>0")
+    monkeypatch.setenv("NPU_OPS_COMPILER_OPTIONS", "-DNPU_OPS_NO_L2_HINT")  # one build, not two
+    with pytest.warns(RuntimeWarning, match="loss failed its known-answer check"):
+        assert refusal(row_library, ROW_SOURCE)
+
+
+def test_a_kernel_that_jumps_too_far_is_built_again_with_long_jumps(library, monkeypatch):
+    compile_source, asked = core.ascend.compile, []
+
+    def with_short_jumps(source, name, options):
+        asked.append(options)
+        if options[-1] != "-cce-aicore-jump-expand=true":
+            return None, b"error: out of jump/jumpc imm range"
+        return compile_source(source, name, options[:-2])
+
+    monkeypatch.setattr(core.ascend, "compile", with_short_jumps)
+    assert refusal(library) is None
+    assert ["-mllvm" in options for options in asked] == [False, True]
 
 
 def test_a_constant_that_is_off_by_a_hundredth_is_caught(library, monkeypatch):

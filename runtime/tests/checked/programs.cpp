@@ -124,8 +124,10 @@ PROGRAM(compares_in_place) { Compare(As<uint8_t>(c.a), c.a, c.a, CMPMODE::EQ, 64
 PROGRAM(repeats_overlap_in_part) { Add(c.a, c.a, c.a[8], 64, 1, {}); }  // overlap
 PROGRAM(reads_an_earlier_repeat) { Adds(c.a[8], c.a, 1.0f, 8, 2, {1, 1, 1, 1}); }  // overlap
 PROGRAM(sums_into_the_first_source) { Add(c.a, c.a, c.b, 8, 2, {1, 1, 1, 0, 0, 1}); }  // overlap
+PROGRAM(reduces_in_place) { BlockReduceMin(c.a, c.a, 1, 64, 1, 1, 8); }  // overlap
 PROGRAM(spreads_in_place) { Brcb(c.a, c.a, 1, {}); }  // overlap
 
+PROGRAM(reduces_no_lanes) { BlockReduceSum(c.b, c.a, 1, uint64_t{0}, 1, 1, 8); }  // parameter-range
 PROGRAM(masks_65_floats) { Abs(c.a, c.a, 65, 1, {}); }  // parameter-range
 PROGRAM(spreads_onto_one_block) { Brcb(c.b, c.a, 1, {0, 8}); }  // parameter-range
 PROGRAM(repeats_256_times) {
@@ -365,6 +367,14 @@ PROGRAM(adds_a_row) {
 }
 PROGRAM(folds_each_row) { Add(c.a, c.a, c.a[8], 8, 8, {1, 1, 1, 2, 2, 2}); c.Store(); }
 PROGRAM(sums_the_rows) { Add(c.a, c.a[16], c.a, 16, 7, {1, 1, 1, 0, 2, 0}); c.Store(); }
+PROGRAM(takes_the_largest_of_some_lanes) {
+  Duplicate(c.b, 7.0f, kCount);
+  PipeBarrier<PIPE_V>();
+  BlockReduceMax(c.b, c.a, 2, 11, 1, 1, 8);
+  PipeBarrier<PIPE_V>();
+  Muls(c.a, c.b, 1.0f, kCount);
+  c.Store();
+}
 PROGRAM(negates_odd_lanes_of_even_blocks) {
   uint64_t odd[2] = {0xaaaaaaaaaaaaaaaa, 0};
   Muls(c.a, c.a, -1.0f, odd, 1, {2, 2, 8, 8});

@@ -24,6 +24,10 @@ struct Moments : RowKernel {
   using Actions = ActionList<Deviations<0>, Store<1, 0>, Store<2, 1>, Store<3, 2>>;
 };
 
+struct Copy : RowKernel {
+  using Actions = ActionList<Store<0, 0>>;
+};
+
 struct Total : RowKernel {
   static constexpr int kOutputs = 2;
   using Actions = ActionList<Reduce<kSum, 0>, Reduce<kMax, 0>, Store<1, 0>, Store<2, 1>>;
@@ -43,5 +47,6 @@ NPU_OPS_EXPORT(NPU_OPS_KERNEL("everything", row_kernels::Everything),
                NPU_OPS_KERNEL("cross_entropy", row_kernels::CrossEntropy),
                NPU_OPS_KERNEL("rms_norm", row_kernels::RmsNorm),
                NPU_OPS_KERNEL("moments", row_kernels::Moments),
+               NPU_OPS_KERNEL("copy", row_kernels::Copy),
                NPU_OPS_KERNEL("total", row_kernels::Total),
                NPU_OPS_KERNEL("chain", row_kernels::Chain))

@@ -192,13 +192,24 @@ def test_millions_of_terms_add_up_accurately(run, cores, columns):
     torch.testing.assert_close(total.double(), x.double().sum(1, keepdim=True), rtol=1e-6, atol=0)
 
 
+@pytest.mark.parametrize("dtype", [torch.int8, torch.uint8])
+def test_bytes_are_rounded_once_and_saturate(run, dtype):
+    ties = torch.arange(-300, 300) + 0.5
+    extremes = torch.tensor([0, 1e-40, 7e4, 3e38, math.inf])
+    x = torch.cat([ties, ties.nextafter(ties + 1), ties.nextafter(ties - 1), extremes, -extremes])
+    result = torch.empty(len(x), dtype=dtype)
+    run("copy", [x], [result])
+    assert result.equal(x.round().clamp(torch.iinfo(dtype).min, torch.iinfo(dtype).max).to(dtype))
+
+
 def meta(*shape, dtype=torch.bfloat16):
     return torch.empty(shape, dtype=dtype, device="meta")
 
 
-@pytest.mark.parametrize("chip", [A2, A5], ids=lambda chip: chip.name)
-@pytest.mark.parametrize("length", [128, 1023, 4096, 8192])
-def test_a_row_that_fits_is_read_once(run, chip, length):
+@pytest.mark.parametrize(("name", "longest"), [("910B2", 8192), ("950", 16384)])
+@pytest.mark.parametrize("length", [128, 1023, 4096, None])
+def test_a_row_that_fits_is_read_once(run, name, longest, length):
+    chip, length = CHIPS[name], length or longest
     x, weight = meta(2**24 // length, length), meta(length)
     model = run("rms_norm", [x, weight], [torch.empty_like(x)], chip)
     assert len(model.steps) == 1

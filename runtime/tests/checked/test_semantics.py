@@ -65,6 +65,16 @@ def test_repeat_forms_broadcast_and_fold_by_their_strides(run_program):
     assert summed.equal(torch.cat([x.sum(0, keepdim=True), x[1:]]))
 
 
+def test_only_an_a2_sums_from_one_repeat_to_the_next(run_program):
+    assert "'overlap'" in run_program("sums_the_rows", chip=ASCEND_950)[1]
+
+
+def test_a_950_alone_writes_the_identity_for_a_masked_block(run_program):
+    for chip, unused in (None, 7), (ASCEND_950, -torch.inf):
+        results = run(run_program, "takes_the_largest_of_some_lanes", None, chip)
+        assert results[:16].tolist() == [7, 10, *[unused] * 6, 71, 74, *[unused] * 6]
+
+
 def test_a_mask_of_bits_picks_lanes_of_strided_blocks(run_program):
     expected = torch.arange(128.0).view(8, 16)
     expected[:, 1:8:2] *= -1

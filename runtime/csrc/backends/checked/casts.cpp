@@ -46,7 +46,8 @@ constexpr Conversion kConversions[] = {
     {NPU_OPS_FLOAT32, NPU_OPS_INT16, kRounded, kRounded},
     {NPU_OPS_FLOAT32, NPU_OPS_INT32, kRounded, kRounded},
     {NPU_OPS_FLOAT32, NPU_OPS_INT64, kRounded, kRounded},
-    {NPU_OPS_FLOAT32, NPU_OPS_FLOAT16, kNone | kRounded | kOdd, kNone | kNearest | kTruncated},
+    {NPU_OPS_FLOAT32, NPU_OPS_FLOAT16, kNone | kRounded | kOdd,
+     kNone | kNearest | kTruncated | kOdd},
     {NPU_OPS_FLOAT32, NPU_OPS_BFLOAT16, kRounded, kNearest},
     {NPU_OPS_FLOAT32, NPU_OPS_FLOAT32, kRounded, 0},
 };
@@ -70,6 +71,8 @@ double RoundToWhole(double value, RoundMode mode) {
       return std::round(value);
     case RoundMode::CAST_TRUNC:
       return std::trunc(value);
+    case RoundMode::CAST_ODD:
+      return value == std::trunc(value) ? value : 2 * std::floor(value / 2) + 1;
     default:
       return std::rint(value);
   }
@@ -184,7 +187,7 @@ void Cast(const Lanes& lanes, NpuOpsDType from, const Arithmetic& arithmetic) {
     if (lanes.dtype == NPU_OPS_INT32) WriteIntegers<int32_t>(values, target, count, mode);
     if (lanes.dtype == NPU_OPS_INT64) WriteIntegers<int64_t>(values, target, count, mode);
     if (lanes.dtype == NPU_OPS_FLOAT16 || lanes.dtype == NPU_OPS_BFLOAT16) {
-      // Only float16 has a mode other than nearest here, and truncating never overflows.
+      // Only float16 has a mode other than nearest here, and those never overflow.
       constexpr float kLargestHalf = 65504;
       for (int64_t i = 0; !is_nearest && i < count; ++i) {
         if (!std::isfinite(values[i])) continue;

@@ -39,7 +39,8 @@ struct Masked {
   int lanes, blocks;  // up to the last that takes part
 };
 
-// Huawei allows these to sum into their second source.
+// An A2 allows these to sum into their second source. A 950 would need the barrier between repeats
+// that our source turns off.
 bool Accumulates(const Instruction& instruction, int source) {
   constexpr int kAllowed[] = {NPU_OPS_OP_ADD, NPU_OPS_OP_SUB, NPU_OPS_OP_MUL, NPU_OPS_OP_MAX,
                               NPU_OPS_OP_MIN};
@@ -51,7 +52,7 @@ bool Accumulates(const Instruction& instruction, int source) {
 // Block by block, since operands may interleave. Within a repeat a source is the destination or is
 // apart from it, and no repeat reads what an earlier one wrote.
 void RequireNoOverlap(const Instruction& instruction, const Masked& masked, int source,
-                      int64_t written_bytes) {
+                      int64_t written_bytes, bool may_accumulate) {
   const Strides to = instruction.strides(0), from = instruction.strides(source);
   const int64_t shift =
       (instruction.tensors[source].address - instruction.tensors[0].address) / kBlock;
@@ -68,7 +69,8 @@ void RequireNoOverlap(const Instruction& instruction, const Masked& masked, int 
     for (int block = 0; block < masked.blocks; ++block) {
       const size_t read = first_read + block * from.block;
       if (read >= writer.size() || writer[read] < 0) continue;
-      if (writer[read] == repeat ? in_place : Accumulates(instruction, source)) continue;
+      if (writer[read] == repeat ? in_place : may_accumulate && Accumulates(instruction, source))
+        continue;
       Violate(rule::kOverlap, instruction.row().name,
               writer[read] == repeat ? "'s destination overlaps a source in part"
                                      : " reads in one repeat what it wrote in an earlier one");
@@ -116,7 +118,7 @@ void VectorUnit::RunRepeated(const Instruction& instruction) {
   Touch(instruction, {bytes, size_t(tensors)});
   for (int i = 1; i < tensors; ++i) {
     if (Overlap(instruction.tensors[0], bytes[0], instruction.tensors[i], bytes[i])) {
-      RequireNoOverlap(instruction, masked, i, bytes[0]);
+      RequireNoOverlap(instruction, masked, i, bytes[0], !chip_.computes_in_registers);
     }
   }
   if (!memory_.has_values()) return;

@@ -54,7 +54,8 @@ std::vector<Life> Lives(const Schedule& schedule) {
 
 // Whether the value at one of the command's places may take over the memory of that at another.
 bool MayOverwrite(const Problem& problem, const Order& order, int result, int source) {
-  if (order.code == kSpread) return (order.argument & kSubtracting) && result == 0 && source == 3;
+  if (order.code == kSpread)
+    return (order.argument & ~kFromValues) != kCopy && result == 0 && source == 3;
   if (order.code == kCombine) return result == 0 && source > 0;
   if (order.code == kNarrow) return result == 2 && source == 1;
   if (order.code != kApply) return false;

@@ -11,6 +11,7 @@
 
 #include <algorithm>
 #include <bitset>
+#include <optional>
 #include <utility>
 
 #include "npu_ops/pipeline/convert.h"
@@ -32,9 +33,9 @@ struct Wire {
     kPosition,
     kReduction,  // `argument` is its Combiner
     kShift,
-    kTerms,  // exp(first source - second source)
-    kMean,   // of a row with that sum
-    kDifference,
+    kTerms,     // exp(first source - second source)
+    kMean,      // of a row with that sum
+    kWithRows,  // an element and a value of its row. `argument` is the Arithmetic
     kSquare,
     // For a row that would be read again, a group of reductions that one pass finds together:
     kRunningExponentials,  // the maximum, and the sum of the exponentials below it
@@ -58,7 +59,7 @@ class Graph {
     const Kernel& kernel = problem.kernel();
     for (int i = 0; i < kernel.inputs; ++i) wires[i].per_row = kernel.IsPerRow(i);
     for (int index = 0; const Action& action : kernel.actions) {
-      Add(kernel, action, index++, has_passes_ && policy.keeping == Keeping::kNothing);
+      Add(problem, action, index++, has_passes_ && policy.keeping == Keeping::kNothing);
     }
     for (const Action& action : kernel.actions) {
       if (action.kind != NPU_OPS_STORE) continue;
@@ -106,11 +107,14 @@ class Graph {
   bool ends_without_pieces = false;
 
  private:
-  void Add(const Kernel& kernel, const Action& action, int index, bool runs_along) {
+  void Add(const Problem& problem, const Action& action, int index, bool runs_along) {
+    const Kernel& kernel = problem.kernel();
     const std::vector<int> sources(action.sources, action.sources + action.source_count);
     const int first = action.first_result;
     switch (action.kind) {
       case NPU_OPS_APPLY:
+        if (const auto wire = AsWithRows(problem.profiles[index], sources))
+          return Define(first, *wire);
         for (int wire = first; wire < first + action.result_count; ++wire) {
           Define(wire, {Wire::kStage, sources, index, kernel.IsPerRow(wire)});
         }
@@ -132,6 +136,22 @@ class Graph {
     }
   }
 
+  // One instruction on an element and a value of its row can read that value with a stride of 0,
+  // which spares the tile that a stage would need it spread over.
+  std::optional<Wire> AsWithRows(const Profile& profile, const std::vector<int>& sources) const {
+    if (!profile.only_instruction) return std::nullopt;
+    const auto [opcode, a, b] = *profile.only_instruction;
+    const Arithmetic how = opcode == NPU_OPS_OP_ADD   ? kPlus
+                           : opcode == NPU_OPS_OP_SUB ? kMinus
+                           : opcode == NPU_OPS_OP_MUL ? kTimes
+                           : opcode == NPU_OPS_OP_DIV ? kOver
+                                                      : kCopy;
+    int left = sources[a], right = sources[b];
+    if (wires[left].per_row && (how == kPlus || how == kTimes)) std::swap(left, right);
+    if (how == kCopy || wires[left].per_row || !wires[right].per_row) return std::nullopt;
+    return Wire{Wire::kWithRows, {left, right}, how};
+  }
+
   int AddWire() {
     wires.emplace_back();
     return wires.size() - 1;
@@ -147,7 +167,7 @@ class Graph {
     const int maximum = AddWire(), sum = shift + 1, terms = shift + 2;
     Define(maximum, {Wire::kReduction, {source}, kMax, true});
     Define(shift, {Wire::kShift, {maximum}, 0, true});
-    Define(terms, {Wire::kTerms, {source, shift}});
+    Define(terms, {Wire::kTerms, {source, shift}, kMinus});
     Define(sum, {Wire::kReduction, {terms}, kSum, true});
     if (runs_along) DefineGroup(Wire::kRunningExponentials, source, {maximum, sum});
   }
@@ -156,7 +176,7 @@ class Graph {
     const int sum = AddWire(), squares = mean + 1, deviations = mean + 2;
     Define(sum, {Wire::kReduction, {source}, kSum, true});
     Define(mean, {Wire::kMean, {sum}, 0, true});
-    Define(deviations, {Wire::kDifference, {source, mean}});
+    Define(deviations, {Wire::kWithRows, {source, mean}, kMinus});
     if (runs_along) return DefineGroup(Wire::kRunningDeviations, source, {sum, squares, AddWire()});
     const int squared = AddWire();
     Define(squared, {Wire::kSquare, {deviations}});
@@ -309,7 +329,7 @@ class Writer {
       Emit(kCombine, kAlways, kSlab, kTimes, {Destination(number), source, source});
     } else {
       const Use rows = Rows(wire.sources[1]), source = Elements(wire.sources[0]);
-      SpreadRows(Destination(number), rows, kAlways, source);
+      SpreadRows(Destination(number), rows, kAlways, Arithmetic(wire.argument), source);
       if (wire.kind == Wire::kTerms) Emit(kExponential, kAlways, kSlab, 0, {tiles_[number]});
     }
     return tiles_[number];
@@ -387,16 +407,16 @@ class Writer {
     return shape == kOnePerRow || shape == kOneValue ? Room::kVector : Room::kTile;
   }
 
-  void Spread(Use to, Use from, int spreading, int when, ShapeName shape, Use minuend = {}) {
-    const Use scratch = spreading & kFromValues ? New(Room::kEighth) : to;
-    if (minuend.value >= 0) spreading |= kSubtracting;
-    Emit(kSpread, when, shape, spreading, {to, from, scratch, minuend.value >= 0 ? minuend : to});
+  void Spread(Use to, Use from, Spreading spreading, int when, ShapeName shape,
+              Arithmetic how = kCopy, Use left = {}) {
+    const Use scratch = spreading == kFromValues ? New(Room::kEighth) : to;
+    Emit(kSpread, when, shape, spreading + int{how}, {to, from, scratch, how == kCopy ? to : left});
   }
 
-  void SpreadRows(Use to, Use rows, int when, Use minuend = {}) {
+  void SpreadRows(Use to, Use rows, int when, Arithmetic how = kCopy, Use left = {}) {
     const bool is_line = form_.orientation == Orientation::kAcross;
     Spread(to, rows, is_line ? kFromLine : kFromValues, when,
-           form_.has_bands() ? kWholeSlab : kWholeSlabAsLine, minuend);
+           form_.has_bands() ? kWholeSlab : kWholeSlabAsLine, how, left);
   }
 
   // The input's own elements as floats, which may be its slot.
@@ -487,7 +507,7 @@ class Writer {
     Emit(kClamp, when, shape, 0, {weights, lines[0]});
     Join(results[0], kMax, lines[0], when, shape);
     Emit(kClamp, when, kOnePerRow, 0, {shift, results[0]});
-    Spread(weights, shift, kFromLine, when, shape, weights);
+    Spread(weights, shift, kFromLine, when, shape, kMinus, weights);
     Emit(kExponential, when, shape, 0, {weights});
     Emit(kCombine, when, shape, kTimes, {weights, weights, lines[1]});
     Join(results[1], kSum, weights, when, shape);
@@ -501,7 +521,7 @@ class Writer {
     Join(results[0], kSum, lines[0], when, shape);
     Join(count, kSum, lines[2], when, shape);
     Emit(kCombine, when, kOnePerRow, kOver, {mean, results[0], count});
-    Spread(terms, mean, kFromLine, when, shape, terms);
+    Spread(terms, mean, kFromLine, when, shape, kMinus, terms);
     Emit(kCombine, when, shape, kTimes, {terms, terms, terms});
     Emit(kCombine, when, shape, kTimes, {terms, terms, lines[2]});
     Emit(kCombine, when, shape, kPlus, {terms, terms, lines[1]});
@@ -521,13 +541,13 @@ class Writer {
     if (wire.kind == Wire::kRunningExponentials) {
       ReduceSlab(lines[0], kMax, source);
       Emit(kClamp, kAlways, kOnePerRow, 0, {centre, lines[0]});
-      SpreadRows(terms, centre, kAlways, source);
+      SpreadRows(terms, centre, kAlways, kMinus, source);
       Emit(kExponential, kAlways, kSlab, 0, {terms});
     } else {
       ReduceSlab(lines[0], kSum, source);
       Emit(kCount, kAlways, kOnePerRow, kOfPiece, {lines[2]});
       Emit(kCombine, kAlways, kOnePerRow, kOver, {centre, lines[0], lines[2]});
-      SpreadRows(terms, centre, kAlways, source);
+      SpreadRows(terms, centre, kAlways, kMinus, source);
       Emit(kCombine, kAlways, kSlab, kTimes, {terms, terms, terms});
     }
     ReduceSlab(lines[1], kSum, terms);

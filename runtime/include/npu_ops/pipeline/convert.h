@@ -117,7 +117,8 @@ __aicore__ inline int32_t NarrowingScratch(int32_t dtype) {
   return dtype == NPU_OPS_BOOL || dtype == NPU_OPS_UINT8 || dtype == NPU_OPS_INT8 ? 1 : 0;
 }
 
-// Integers are truncated.
+// Bytes are rounded to the nearest and saturate: rounding to odd on the way keeps that one
+// rounding. Wider integers are truncated.
 template <typename Lender>
 __aicore__ inline void Narrow(const Lender& work, const Bytes& to, const Floats& from,
                               int32_t dtype, int32_t count) {
@@ -136,11 +137,11 @@ __aicore__ inline void Narrow(const Lender& work, const Bytes& to, const Floats&
     case NPU_OPS_INT64:
       return AscendC::Cast(As<int64_t>(to), from, RoundMode::CAST_TRUNC, count);
     default:
-      AscendC::Cast(As<half>(work.Scratch(0)), from, RoundMode::CAST_TRUNC, count);
+      AscendC::Cast(As<half>(work.Scratch(0)), from, RoundMode::CAST_ODD, count);
       if (dtype == NPU_OPS_UINT8) {
-        return AscendC::Cast(to, As<half>(work.Scratch(0)), RoundMode::CAST_TRUNC, count);
+        return AscendC::Cast(to, As<half>(work.Scratch(0)), RoundMode::CAST_RINT, count);
       }
-      return AscendC::Cast(As<int8_t>(to), As<half>(work.Scratch(0)), RoundMode::CAST_TRUNC, count);
+      return AscendC::Cast(As<int8_t>(to), As<half>(work.Scratch(0)), RoundMode::CAST_RINT, count);
   }
 }
 

@@ -10,6 +10,10 @@ from npu_ops._ascend import cache, first_run, target
 from npu_ops._native import core
 
 _NO_L2_HINT = "-DNPU_OPS_NO_L2_HINT"
+# A large kernel may jump further than one instruction can say. Huawei's remedy is a flag that the
+# run-time compiler is not documented to take, so only a kernel that needs the flag gets it.
+_JUMP_TOO_FAR = b"out of jump/jumpc imm range"
+_LONG_JUMPS = ("-mllvm", "-cce-aicore-jump-expand=true")
 _NO_HEADERS = (
     "because CANN's compiler finds no C++ standard headers. Install g++ (`apt-get install g++` or "
     "`yum install gcc-c++`), or name their folders with -I in NPU_OPS_COMPILER_OPTIONS"
@@ -155,6 +159,8 @@ def _compile(kernel: Any, l2_hint: bool) -> _Build:
     source = _source.for_card(core.device_source(kernel))
     try:
         binary, log = core.ascend.compile(source, "kernel.asc", options)
+        if binary is None and _JUMP_TOO_FAR in log:
+            binary, log = core.ascend.compile(source, "kernel.asc", [*options, *_LONG_JUMPS])
     except core.ascend.CannError as error:
         binary, log = None, str(error).encode()
     fault = "" if binary is not None else "did not compile"

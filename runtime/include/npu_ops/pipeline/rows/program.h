@@ -81,7 +81,7 @@ enum Code : uint8_t {
   kPosition,      // to, those positions
   kWiden,         // dtype: to, from, its scratch, and the ramp if it needs one
   kNarrow,        // dtype: to, from, its scratch
-  kSpread,        // Spreading: to, from, scratch, and what `from` is subtracted from
+  kSpread,        // a Spreading plus an Arithmetic: to, from, scratch, and the left operand
   kExponential,   // to, which is also the source
   kApply,         // action: a StageCounts, and then as many places as that says
   kReduceAlong,   // Combiner: to, from, scratch. Gives a value for each line
@@ -92,9 +92,9 @@ enum Code : uint8_t {
   kShift,         // to, from: 0 for an infinity
 };
 
-enum Arithmetic : uint8_t { kPlus, kTimes, kOver };
+enum Arithmetic : uint8_t { kCopy, kPlus, kMinus, kTimes, kOver };
 enum Counting : uint8_t { kOfPiece, kOfRow };
-enum Spreading : uint8_t { kFromLine = 0, kFromValues = 1, kSubtracting = 2 };
+enum Spreading : uint8_t { kFromLine = 0, kFromValues = 8 };
 
 // The places of a stage are its inputs, its outputs, its temporaries and the tile of its guard.
 struct StageCounts {

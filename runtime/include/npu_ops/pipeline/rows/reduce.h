@@ -90,13 +90,13 @@ __aicore__ inline void ReduceAcross(int32_t how, const Floats& to, Floats from, 
   }
 }
 
-// Fills every line of `to` with the line `from`, or with its own value of `from`. With
-// kSubtracting, writes `minuend` less that. Lines that are not whole repeats apart are at most
-// kWidestPitch apart.
+// Fills every line of `to` with the line `from`, or with its own value of `from`. With an
+// Arithmetic, `to` gets `left` combined with that. Lines that are not whole repeats apart are at
+// most kWidestPitch apart.
 __aicore__ inline void SpreadOver(int32_t spreading, const Floats& to, Floats from,
-                                  const Shape& shape, const Floats& scratch,
-                                  const Floats& minuend) {
+                                  const Shape& shape, const Floats& scratch, const Floats& left) {
   const bool from_values = (spreading & kFromValues) != 0;
+  const int32_t how = spreading & ~kFromValues;
   if (from_values) {
     const bool is_done = spreading == kFromValues && shape.pitch == kBlockLanes;
     ToBlocks(is_done ? to : scratch, from, shape.lines);
@@ -122,9 +122,17 @@ __aicore__ inline void SpreadOver(int32_t spreading, const Floats& to, Floats fr
       const auto now = static_cast<uint8_t>(Smaller(kMostRepeats, repeats - done));
       const int32_t lane = i * step + done * stride;
       const Floats source = from[i * from_step + done * from_stride];
-      if ((spreading & kSubtracting) != 0) {
-        AscendC::Sub(to[lane], minuend[lane], source, lanes, now,
-                     AscendC::BinaryRepeatParams(1, 1, !from_values, blocks, blocks, from_blocks));
+      const AscendC::BinaryRepeatParams strides(1, 1, !from_values, blocks, blocks, from_blocks);
+      if (how == kTimes) {
+        AscendC::Mul(to[lane], left[lane], source, lanes, now, strides);
+      } else if (how == kMinus) {
+        AscendC::Sub(to[lane], left[lane], source, lanes, now, strides);
+#if !defined(__NPU_ARCH__) || __NPU_ARCH__ != 3510  // whose Div needs guard.h
+      } else if (how == kOver) {
+        AscendC::Div(to[lane], left[lane], source, lanes, now, strides);
+#endif
+      } else if (how == kPlus) {
+        AscendC::Add(to[lane], left[lane], source, lanes, now, strides);
       } else {  // Adding an integer 0 keeps every bit.
         AscendC::Adds(As<int32_t>(to[lane]), As<int32_t>(source), int32_t{0}, lanes, now,
                       AscendC::UnaryRepeatParams(1, !from_values, blocks, from_blocks));
