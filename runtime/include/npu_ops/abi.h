@@ -30,8 +30,8 @@ typedef enum NpuOpsKernelKind {
 typedef struct NpuOpsSpanOperand {
   void* data;     // null for an output that is not wanted, or an input that is not read
   int32_t dtype;  // NpuOpsDType
-  // If set for an input, a row is one value of the compute type that stands for all. For an output
-  // of a kernel with several, the row holds float64 sums to which the results are added.
+  // If set for an input, a row is one value of the compute type that stands for all. For an output,
+  // the row holds sums of the compute type, to which the results are added.
   int32_t repeats;
   int64_t pitch;  // bytes from one row to the next
 } NpuOpsSpanOperand;
@@ -49,7 +49,7 @@ typedef struct NpuOpsSpan {
 typedef void (*NpuOpsHostLoop)(const NpuOpsSpan* span);
 
 // One tile of a row kernel's launch: `span.rows` lines of `span.count` lanes. An output that
-// repeats is of the compute type, has room for whole blocks, and has its lines added to it.
+// repeats has room for whole blocks.
 typedef struct NpuOpsRowSpan {
   NpuOpsSpan span;
   int32_t across;    // each lane is a row, and otherwise each line is

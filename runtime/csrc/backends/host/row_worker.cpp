@@ -1,7 +1,6 @@
 #include "backends/host/row_worker.h"
 
 #include <algorithm>
-#include <cstring>
 #include <utility>
 
 #include "backends/host/worker.h"
@@ -10,7 +9,6 @@ namespace npu_ops::host {
 namespace {
 
 constexpr int64_t kLine = 64;
-constexpr int64_t kMostPendingLines = 32;
 
 std::byte* ThreadMemory(int64_t bytes) {
   struct alignas(kLine) Line {
@@ -49,7 +47,7 @@ RowWorker::RowWorker(const RowJob& job)
     inputs[i] = stages ? take(padded * size) : 0;
   }
   for (int i = 0; i < launch_.outputs.size(); ++i) {
-    outputs[i] = tiling_.outputs[i].direct ? 0 : take(padded * size);
+    outputs[i] = tiling_.outputs[i].direct ? 0 : take((padded + 64) * size);
   }
   std::byte* const memory = ThreadMemory(used);
   values_ = memory + values, held_ = memory + held, spare_ = memory + spare;
@@ -244,16 +242,12 @@ NpuOpsSpanOperand RowWorker::PrepareOutput(int index, int64_t lanes, int64_t lin
     return {outputs_[index], access.dtype, false, lanes * ElementSize(access.dtype)};
   }
   const RowSums& sums = *job_.sums[index];
-  Pending& pending = pending_[index];
-  double* const target = sums.At(task_, start_);
-  if (pending.sums != target || pending.lanes != lanes || pending.lines >= kMostPendingLines) {
-    Flush(index);
-    pending.sums = target, pending.lanes = lanes, pending.box = Box();
-    AddAxes(pending.box, tiling_.lanes(), sums.strides(), 1);
-    const int64_t block = job_.loops.block;
-    std::memset(outputs_[index], 0, CeilDiv(lanes, block) * block * ElementSize(compute_));
-  }
-  pending.lines += lines;
+  subtotals_[index].Expect(job_.movers, {outputs_[index], compute_, lanes}, lines,
+                           sums.At(task_, start_), [&] {
+                             Box box;
+                             AddAxes(box, tiling_.lanes(), sums.strides(), 1);
+                             return box;
+                           });
   return {outputs_[index], compute_, true, 0};
 }
 
@@ -274,15 +268,8 @@ void RowWorker::Deliver(int index, const Packed& results, const Axes& inner, con
   Unpack(job_.movers, results, box, Origin(output), output.dtype, spare_);
 }
 
-void RowWorker::Flush(int index) {
-  Pending& pending = pending_[index];
-  if (pending.sums == nullptr) return;
-  AddToSums(job_.movers, {outputs_[index], compute_, pending.lanes}, pending.box, pending.sums);
-  pending.sums = nullptr, pending.lines = 0;
-}
-
 void RowWorker::FlushSums() {
-  for (int i = 0; i < launch_.outputs.size(); ++i) Flush(i);
+  for (int i = 0; i < launch_.outputs.size(); ++i) subtotals_[i].Flush(job_.movers);
 }
 
 }  // namespace npu_ops::host

@@ -52,12 +52,6 @@ class RowWorker {
     const std::byte* origin = nullptr;
     int64_t lanes = 0, lines = 0;
   };
-  // Lines that a pass has added up in an output's buffer, and that the float64 sums still lack.
-  struct Pending {
-    double* sums = nullptr;
-    int64_t lines = 0, lanes = 0;
-    Box box;
-  };
 
   int64_t Extent(int axis) const;
   int64_t Elements(const Axes& axes) const;
@@ -70,7 +64,6 @@ class RowWorker {
   NpuOpsSpanOperand PrepareOutput(int index, int64_t lanes, int64_t lines);
   void FinishOutput(int index, int64_t count);
   void Deliver(int index, const Packed& results, const Axes& inner, const Axes& outer);
-  void Flush(int index);
 
   const RowJob& job_;
   const Launch& launch_;
@@ -84,7 +77,7 @@ class RowWorker {
   std::byte *inputs_[NPU_OPS_MAX_INPUTS], *outputs_[NPU_OPS_MAX_OUTPUTS];
   std::byte *spare_, *held_, *values_;
   Staged staged_[NPU_OPS_MAX_INPUTS];
-  Pending pending_[NPU_OPS_MAX_OUTPUTS];
+  Subtotals subtotals_[NPU_OPS_MAX_OUTPUTS];
 };
 
 }  // namespace npu_ops::host

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstring>
 
 #include "backends/host/box.h"
 #include "backends/host/movers.h"
@@ -50,5 +51,35 @@ inline void AddToSums(const Movers& movers, const Packed& terms, const Box& box,
                       plane);
   });
 }
+
+// A loop adds a few lines of terms up in the compute type, which is much quicker than widening each
+// term. This follows one such buffer, and moves its subtotals on to the float64 sums.
+class Subtotals {
+ public:
+  // Prepares for `lines` more lines, each of which has the terms of the box at `sums`.
+  template <typename MakeBox>
+  void Expect(const Movers& movers, const Packed& buffer, int64_t lines, double* sums,
+              MakeBox box) {
+    constexpr int64_t kMostLines = 32, kWidestBlock = 64;
+    if (sums != sums_ || buffer.count != buffer_.count || lines_ >= kMostLines) {
+      Flush(movers);
+      buffer_ = buffer, sums_ = sums, box_ = box();
+      const int64_t lanes = CeilDiv(buffer.count, kWidestBlock) * kWidestBlock;
+      std::memset(buffer.data, 0, lanes * ElementSize(buffer.dtype));
+    }
+    lines_ += lines;
+  }
+
+  void Flush(const Movers& movers) {
+    if (sums_ != nullptr) AddToSums(movers, buffer_, box_, sums_);
+    sums_ = nullptr, lines_ = 0;
+  }
+
+ private:
+  Packed buffer_;
+  double* sums_ = nullptr;
+  int64_t lines_ = 0;
+  Box box_;
+};
 
 }  // namespace npu_ops::host

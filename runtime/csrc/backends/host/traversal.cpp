@@ -179,11 +179,9 @@ void Traversal::LayOutSums(const Launch& launch, int output, uint64_t swept) {
     layout.strides[axis] = kept ? layout.size : 0;
     if (kept) layout.size *= (layout.spanned >> axis & 1) ? launch.sizes[axis] : extents[axis];
   }
-  layout.in_loop = launch.outputs.size() > 1;
-  int64_t columns = 1;
-  for (int axis = 0; axis <= last_column_axis; columns *= launch.sizes[axis++]) {
-    layout.in_loop &= layout.strides[axis] == columns;
-  }
+  const bool has_rows = row_axis >= 0 && extents[row_axis] > 1;
+  const int next = has_rows ? row_axis : order_size > 0 ? order[0] : -1;
+  layout.in_loop = next >= 0 && layout.strides[next] == 0;
 }
 
 }  // namespace npu_ops::host

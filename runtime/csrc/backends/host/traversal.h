@@ -24,7 +24,7 @@ struct SumLayout {
   enum class Scope { kTile, kInnerSweep, kTask };
 
   Scope scope;
-  bool in_loop;  // each column has a sum of its own, to which the op's loop adds from its registers
+  bool in_loop;      // consecutive rows go to the same sums, so the op's loop keeps their subtotals
   uint64_t spanned;  // a bit for each axis that they cover whole, and not just for one tile
   int64_t strides[kMaxRank];
   int64_t size;

@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <memory>
 
-#include "backends/host/staging.h"
-
 namespace npu_ops::host {
 
 struct Buffers {
@@ -62,6 +60,7 @@ void Worker::RunTasks(int64_t begin, int64_t end) {
       if ((tile + 1) % traversal_.inner_sweep == 0) WriteSums(SumLayout::Scope::kInnerSweep);
       if (tile + 1 == last && traversal_.segments == 1) WriteSums(SumLayout::Scope::kTask);
     }
+    for (int i = 0; i < launch_.outputs.size(); ++i) subtotals_[i].Flush(job_.movers);
   }
 }
 
@@ -106,13 +105,14 @@ std::byte* Worker::Origin(const Operand& operand) const {
   return static_cast<std::byte*>(operand.data) + offset * ElementSize(operand.dtype);
 }
 
-Box Worker::TileBox(const int64_t* strides) const {
+Box Worker::TileBox(const int64_t* strides, bool with_rows) const {
   Box box;
   int64_t packed = 1;
   for (int axis = 0; axis <= traversal_.last_column_axis; packed *= Extent(axis++)) {
     box.Add(Extent(axis), strides[axis], packed);
   }
-  if (const int axis = traversal_.row_axis; axis >= 0) box.Add(Extent(axis), strides[axis], packed);
+  if (const int axis = traversal_.row_axis; with_rows && axis >= 0)
+    box.Add(Extent(axis), strides[axis], packed);
   return box;
 }
 
@@ -154,10 +154,12 @@ void Worker::RunTile() {
     if (traversal_.outputs[i] < Reach::kStaged) continue;
     const bool summed = traversal_.outputs[i] == Reach::kSummed;
     outputs[i] = in_buffer(buffers_.outputs[i], summed ? compute_ : output.dtype);
-    span.streaming = false;
     if (const SumLayout& sums = traversal_.sums[i]; summed && sums.in_loop) {
-      const int64_t stride = rows > 1 ? sums.strides[traversal_.row_axis] : 0;
-      outputs[i] = {TileSums(i), NPU_OPS_FLOAT64, true, stride * ElementSize(NPU_OPS_FLOAT64)};
+      subtotals_[i].Expect(job_.movers, {buffers_.outputs[i], compute_, columns}, rows, TileSums(i),
+                           [&] { return TileBox(sums.strides, false); });
+      outputs[i].repeats = true, outputs[i].pitch = 0;
+    } else {
+      span.streaming = false;
     }
   }
   job_.loop(&span);
@@ -229,6 +231,7 @@ void Worker::WriteSums(SumLayout::Scope scope) {
 
 // Leaves the sums zeroed for the next scope.
 void Worker::WriteSums(int index, double* sums) {
+  subtotals_[index].Flush(job_.movers);
   const Operand& output = launch_.outputs[index];
   const SumLayout& layout = traversal_.sums[index];
   Box box;

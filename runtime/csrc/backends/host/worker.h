@@ -4,8 +4,7 @@
 #include <cstddef>
 #include <vector>
 
-#include "backends/host/box.h"
-#include "backends/host/movers.h"
+#include "backends/host/staging.h"
 #include "backends/host/traversal.h"
 
 namespace npu_ops::host {
@@ -56,7 +55,7 @@ class Worker {
   void Advance();
   int64_t Extent(int axis) const;
   std::byte* Origin(const Operand& operand) const;
-  Box TileBox(const int64_t* strides) const;
+  Box TileBox(const int64_t* strides, bool with_rows = true) const;
   NpuOpsDType SeenAs(NpuOpsDType dtype) const;
 
   void RunTile();
@@ -77,6 +76,7 @@ class Worker {
   Staged staged_[NPU_OPS_MAX_INPUTS];
   std::vector<double> own_sums_[NPU_OPS_MAX_OUTPUTS];
   double* sums_[NPU_OPS_MAX_OUTPUTS];
+  Subtotals subtotals_[NPU_OPS_MAX_OUTPUTS];
   struct Buffers& buffers_;
 };
 

@@ -63,6 +63,14 @@ NPU_OPS_INLINE void StoreBlock(void* to, const simd::Register (&registers)[N],
   }
 }
 
+template <typename T>
+NPU_OPS_INLINE void AddBlock(char* sums, const Block& terms) {
+  NPU_OPS_UNROLL
+  for (int v = 0; v < kVectors; ++v, sums += simd::kBytes) {
+    simd::Store(sums, simd::Load<simd::Vec<T>>(sums) + (simd::Vec<T>)terms[v]);
+  }
+}
+
 template <NpuOpsDType Format>
 NPU_OPS_INLINE void NarrowBlock(void* to, const Block& block, bool streams) {
   using V = simd::Vec<float>;

@@ -19,11 +19,11 @@ struct ExpSeries {
   T highest_first[N];
 };
 
-template <int N>
-NPU_OPS_INLINE Vec<float> Horner(Vec<float> x, const float (&highest_first)[N]) {
-  Vec<float> sum = Splat(highest_first[0]);
+template <typename V, int N>
+NPU_OPS_INLINE V Horner(V x, const float (&highest_first)[N], Lane<V> factor = 1) {
+  V sum = Splat(highest_first[0] * factor);
   NPU_OPS_UNROLL
-  for (int i = 1; i < N; ++i) sum = MulAdd(sum, x, Splat(highest_first[i]));
+  for (int i = 1; i < N; ++i) sum = MulAdd(sum, x, Splat(highest_first[i] * factor));
   return sum;
 }
 

@@ -26,27 +26,6 @@ NPU_OPS_INLINE Words LoadUpperHalves(const void* from) {
 #endif
 }
 
-// Two vectors hold consecutive elements, and then the even and the odd ones; or the other way.
-NPU_OPS_INLINE void Unzip(Register& first, Register& second) {
-  const Register even = 2 * LaneNumbers<int32_t>(), low = first;
-  first = Shuffle(low, second, even);
-  second = Shuffle(low, second, even + 1);
-}
-
-NPU_OPS_INLINE void Zip(Register& first, Register& second) {
-  constexpr int kCount = kLanes<int32_t>;
-  const Register lanes = LaneNumbers<int32_t>(), even = first;
-  const Register order = (lanes >> 1) + (lanes & 1) * kCount;
-  first = Shuffle(even, second, order);
-  second = Shuffle(even, second, order + kCount / 2);
-}
-
-// A bfloat16 is the top half of a float32, so even and odd elements part and join with no shuffle.
-NPU_OPS_INLINE void SplitBfloat16(Words pairs, Register& even, Register& odd) {
-  even = (Register)(pairs << 16);
-  odd = (Register)(pairs & 0xffff0000);
-}
-
 NPU_OPS_INLINE bool HasNan(Vec<float> a, Vec<float> b) {
 #if defined(NPU_OPS_IS_avx512)
   const __mmask16 marks = _mm512_cmp_ps_mask(a, b, _CMP_UNORD_Q);
@@ -72,12 +51,6 @@ NPU_OPS_INLINE Register RoundUpperHalves(Words kept, Words dropped) {
   // The lowest kept bit breaks a tie.
   const auto rounds_up = (Vec<uint16_t>)(dropped | (kept & 0x00010001)) > 0x8000;
   return (Register)(rounds_up ? (Vec<uint16_t>)kept + 1 : (Vec<uint16_t>)kept);
-}
-
-NPU_OPS_INLINE Register JoinBfloat16(Vec<float> even, Vec<float> odd) {
-  ClearNanTails(even, odd);
-  return RoundUpperHalves((Words)even >> 16 | ((Words)odd & 0xffff0000),
-                          (Words)odd << 16 | ((Words)even & ~0xffff0000));
 }
 
 NPU_OPS_INLINE Register NarrowToBfloat16(Vec<float> low, Vec<float> high) {

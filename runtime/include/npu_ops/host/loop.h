@@ -69,8 +69,6 @@ class Loop {
 
   static constexpr int kInputs = Kernel::kInputs, kOutputs = Kernel::kOutputs;
   static constexpr bool kHalf = ResultType == NPU_OPS_FLOAT16 || ResultType == NPU_OPS_BFLOAT16;
-  // Then each pair of registers holds the even elements and the odd ones.
-  static constexpr bool kUnzipped = ResultType == NPU_OPS_BFLOAT16;
   static constexpr int kCount = kBlockLanes<T>;
 
   struct Cursor {
@@ -97,8 +95,8 @@ class Loop {
   };
 
   static NPU_OPS_INLINE Cursors Start(const NpuOpsSpan& span, int64_t row) {
-    const auto start = [row](const NpuOpsSpanOperand& operand, int64_t ahead) {
-      const int64_t size = operand.repeats                        ? 0
+    const auto start = [row](const NpuOpsSpanOperand& operand, int64_t ahead, bool is_output) {
+      const int64_t size = operand.repeats && !is_output          ? 0
                            : kHalf && operand.dtype == ResultType ? 2
                                                                   : sizeof(T);
       return Cursor{static_cast<char*>(operand.data) + row * operand.pitch,
@@ -106,19 +104,16 @@ class Loop {
                     operand.pitch,
                     false,
                     ahead,
-                    false};
+                    operand.repeats && is_output};
     };
     const int64_t write_ahead = span.count >= kLongRow ? kWriteAhead : 0;
     Cursors cursors;
     cursors.attributes = span.attributes;
     cursors.span_wants = WantedBy(span, kOutputs);
     for (int i = 0; i < kInputs; ++i)
-      cursors.input[i] = cursors.Reads(i) ? start(span.inputs[i], span.ahead[i]) : Cursor{};
+      cursors.input[i] = cursors.Reads(i) ? start(span.inputs[i], span.ahead[i], false) : Cursor{};
     for (int i = 0; i < kOutputs; ++i) {
-      Cursor& output = cursors.output[i];
-      output = cursors.Writes(i) ? start(span.outputs[i], write_ahead) : Cursor{};
-      output.sums = kOutputs > 1 && cursors.Writes(i) && span.outputs[i].repeats;
-      if (output.sums) output.size = sizeof(double);
+      cursors.output[i] = cursors.Writes(i) ? start(span.outputs[i], write_ahead, true) : Cursor{};
     }
     return cursors;
   }
@@ -147,59 +142,22 @@ class Loop {
 
   static NPU_OPS_INLINE void Read(Block& block, Cursor& from) {
     Prefetch<kHalf ? kCount * 2 : sizeof block, false>(from.at, from.ahead);
-    const bool narrow = kHalf && __builtin_expect(from.size == 2, 1);
-    NPU_OPS_UNROLL
-    for (int v = 0; v < kVectors; v += 2) {
-      if (narrow && kUnzipped) {
-        simd::SplitBfloat16(simd::Load<simd::Words>(from.at + v * simd::kBytes / 2), block[v],
-                            block[v + 1]);
-      } else if (narrow) {
-        block[v] = (Register)simd::Widen<ResultType>(from.at + v * simd::kBytes / 2);
-        block[v + 1] = (Register)simd::Widen<ResultType>(from.at + (v + 1) * simd::kBytes / 2);
-      } else {
-        block[v] = simd::Load<Register>(from.at + v * simd::kBytes);
-        block[v + 1] = simd::Load<Register>(from.at + (v + 1) * simd::kBytes);
-        if (kUnzipped && from.size != 0) simd::Unzip(block[v], block[v + 1]);
-      }
-    }
+    kHalf&& NPU_OPS_LIKELY(from.size == 2) ? WidenBlock<ResultType>(block, from.at)
+                                           : LoadBlock(block, from.at);
     from.at += from.size * kCount;
   }
 
-  static NPU_OPS_INLINE void Write(Block& block, Cursor& to) {
-    if (kHalf && __builtin_expect(to.size == 2, 1)) {
-      Register narrow[kVectors / 2];
-      NPU_OPS_UNROLL
-      for (int v = 0; v < kVectors; v += 2) {
-        const auto first = (simd::Vec<float>)block[v], second = (simd::Vec<float>)block[v + 1];
-        narrow[v / 2] =
-            kUnzipped ? simd::JoinBfloat16(first, second) : simd::Narrow<ResultType>(first, second);
-      }
-      return Put(narrow, to);
-    }
-    NPU_OPS_UNROLL
-    for (int v = 0; kUnzipped && v < kVectors; v += 2) simd::Zip(block[v], block[v + 1]);
-    if (kOutputs == 1 || !to.sums) return Put(block, to);
-    NPU_OPS_UNROLL
-    for (int v = 0; v < kVectors; ++v) {
-      NPU_OPS_UNROLL
-      for (int part = 0; part < int{sizeof(double) / sizeof(T)}; ++part, to.at += simd::kBytes) {
-        const auto terms = simd::AsDoubles((simd::Vec<T>)block[v], part);
-        simd::Store(to.at, simd::Load<simd::Vec<double>>(to.at) + terms);
-      }
-    }
-  }
-
-  template <int N>
-  static NPU_OPS_INLINE void Put(const Register (&registers)[N], Cursor& to) {
-    if (to.streams) {
-      NPU_OPS_UNROLL
-      for (int v = 0; v < N; ++v) simd::Stream(to.at + v * simd::kBytes, registers[v]);
+  static NPU_OPS_INLINE void Write(const Block& block, Cursor& to) {
+    if (kHalf && NPU_OPS_LIKELY(to.size == 2)) {
+      if (!to.streams) Prefetch<sizeof block / 2, true>(to.at, to.ahead);
+      NarrowBlock<ResultType>(to.at, block, to.streams);
+    } else if (NPU_OPS_LIKELY(!to.sums)) {
+      if (!to.streams) Prefetch<sizeof block, true>(to.at, to.ahead);
+      StoreBlock(to.at, block, to.streams);
     } else {
-      Prefetch<sizeof registers, true>(to.at, to.ahead);
-      NPU_OPS_UNROLL
-      for (int v = 0; v < N; ++v) simd::Store(to.at + v * simd::kBytes, registers[v]);
+      AddBlock<T>(to.at, block);
     }
-    to.at += sizeof registers;
+    to.at += to.size * kCount;
   }
 
   template <int N, typename U>
@@ -298,9 +256,9 @@ class Loop {
     }
     RunBlocks(cursors, 1, 1);
     for (int i = 0; i < kOutputs; ++i) {
-      if (kOutputs > 1 && sums[i]) {
+      if (sums[i]) {
         for (int lane = 0; lane < count; ++lane) {
-          reinterpret_cast<double*>(targets[i])[lane] +=
+          reinterpret_cast<T*>(targets[i])[lane] +=
               simd::Load<T>(reinterpret_cast<T*>(output[i]) + lane);
         }
       } else if (cursors.Writes(i)) {

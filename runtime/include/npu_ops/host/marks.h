@@ -60,7 +60,7 @@ NPU_OPS_INLINE Marks MarksOf(V a, V b, AscendC::CMPMODE mode) {
 template <typename T>
 NPU_OPS_INLINE Register Choose(const Register& mask, Register chosen, Register otherwise) {
   using V = simd::Vec<T>;
-  return (Register)((simd::Vec<simd::Int<T>>)mask != 0 ? (V)chosen : (V)otherwise);
+  return (Register)((simd::Vec<simd::Int<T>>)mask < 0 ? (V)chosen : (V)otherwise);
 }
 
 NPU_OPS_INLINE bool AllMarked(Marks marks, int) {

@@ -116,10 +116,7 @@ class RowLoop {
     } else if (!to.adds) {
       StoreBlock(to.at, block, to.streams);
     } else {
-      Block sums;
-      LoadBlock(sums, to.at);
-      Combining<NPU_OPS_SUM, T>::Blocks(sums, block);
-      StoreBlock(to.at, sums);
+      AddBlock<T>(to.at, block);
     }
   }
 

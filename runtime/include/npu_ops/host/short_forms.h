@@ -3,18 +3,10 @@
 #ifndef NPU_OPS_HOST_SHORT_FORMS_H_
 #define NPU_OPS_HOST_SHORT_FORMS_H_
 
-#include "npu_ops/host/ln.h"
+#include "npu_ops/host/exp.h"
 
 namespace npu_ops::simd {
 inline namespace NPU_OPS_HOST_ISA {
-
-template <typename V, int N>
-NPU_OPS_INLINE V Horner(V x, const float (&highest_first)[N], Lane<V> factor = 1) {
-  V sum = Splat(highest_first[0] * factor);
-  NPU_OPS_UNROLL
-  for (int i = 1; i < N; ++i) sum = MulAdd(sum, x, Splat(highest_first[i] * factor));
-  return sum;
-}
 
 // For |x| below 2^22.
 NPU_OPS_INLINE Vec<float> FloorOfModerate(Vec<float> x) {
@@ -54,9 +46,10 @@ NPU_OPS_INLINE Vec<float> ShortExp2(Vec<float> x) {
 #endif
 }
 
-// ln(mantissa 2^exponent) to 16 bits, for a mantissa from 3/4 to 3/2.
+// ln(mantissa 2^exponent) to 19 bits, for a mantissa from 3/4 to 3/2.
 NPU_OPS_INLINE Vec<float> ShortLnOfParts(Vec<float> mantissa, Vec<float> exponent) {
-  constexpr float kFit[] = {-0.10654788f, 0.20493089f, -0.2558819f, 0.3334999f, -0.4998895f, 1.0f};
+  constexpr float kFit[] = {0.08324465f, -0.16764878f, 0.20626342f, -0.25059304f,
+                            0.33318737f, -0.49998915f, 1.0f};
   const Vec<float> f = mantissa - 1;
   return MulAdd(f, Horner(f, kFit), exponent * 0.6931472f);
 }
