@@ -1,13 +1,16 @@
 """Builds generated kernels into libraries in the kernel cache, and loads them."""
 
 import atexit
+import collections
+import contextlib
 import functools
 import hashlib
+import itertools
 import os
 import shutil
 import tempfile
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
@@ -28,6 +31,8 @@ _ISA_FLAGS = {"avx2": _AVX2, "avx512": [*_AVX2, *(f"-mavx512{x}" for x in ("f", 
 
 _loaded: dict["Order", _kernels.Kernel] = {}
 _lock = threading.Lock()
+_BUILDS_BEFORE_A_HEADER = 3
+_builds: dict[tuple[int, str], Iterator[int]] = collections.defaultdict(itertools.count)
 
 
 class Order(NamedTuple):
@@ -133,8 +138,33 @@ def _compile(wanted: Order) -> bytes:
         )
         includes = [f"-I{_INCLUDE}", f"-I{_INCLUDE}/npu_ops/checked"]
         files = [f"{folder}/bindings.cpp", "-o", f"{folder}/kernel.so"]
-        _compiler.run(*_FLAGS, *_options(wanted), *includes, *files)
+        options = [*_FLAGS, *_options(wanted), *includes]
+        _compiler.run(*options, *_precompiled(wanted, options), *files)
         return Path(folder, "kernel.so").read_bytes()
+
+
+def _precompiled(wanted: Order, options: Sequence[str]) -> list[str]:
+    """The options that use a precompiled header, once this process has needed several kernels.
+
+    Parsing x86's intrinsics is up to half of a build. The header takes 30 MB and as long as two
+    builds, so each process makes its own. A compiler that cannot use it reads the text instead.
+    """
+    if wanted.loop is None or wanted.loop[0] == "neon":
+        return []
+    owner, isa = os.getpid(), wanted.loop[0]
+    builds = next(_builds[owner, isa])
+    if builds < _BUILDS_BEFORE_A_HEADER:
+        return []
+    header = _scratch(owner) / f"{isa}.h"
+    precompiled = header.with_suffix(".h.gch")
+    if builds == _BUILDS_BEFORE_A_HEADER:
+        with contextlib.suppress(OSError, _compiler.CompilerError):
+            header.write_text('#include "npu_ops/formula.h"\n')
+            partial = header.with_suffix(".partial")
+            shared = [each for each in options if not each.startswith("-DNPU_OPS_ONLY_TYPE")]
+            _compiler.run(*shared, "-c", "-xc++-header", header, "-o", partial)
+            partial.replace(precompiled)
+    return ["-include", str(header)] if precompiled.exists() else []
 
 
 @functools.cache
@@ -149,7 +179,10 @@ def _headers() -> str:
 
 @functools.cache
 def _scratch(owner: int) -> Path:
-    """For libraries that the cache cannot take. A card's first-use check opens them again."""
+    """For precompiled headers, and for libraries that the cache cannot take.
+
+    A card's first-use check opens those libraries again.
+    """
     folder = tempfile.mkdtemp(prefix="npu-ops-")
 
     @atexit.register
