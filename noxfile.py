@@ -10,6 +10,7 @@ sys.path.insert(0, str(Path(__file__).with_name(".ci")))
 from environments import (
     OPS,
     PACKAGES,
+    QUICK,
     TWO_WORKERS,
     files,
     install,
@@ -64,7 +65,7 @@ def typecheck(session: nox.Session) -> None:
 def _add_op_session(package: str) -> None:
     def test(session: nox.Session) -> None:
         install(session, ["runtime", "testing-utils", package])
-        pytest_on_both(session, f"{package}/tests", *session.posargs)
+        pytest_on_both(session, f"{package}/tests", *QUICK, *session.posargs)
 
     test.__doc__ = f"Test {package}'s wheel, with no other op installed, on host and checked."
     nox.session(name=package.replace("ops-", "test-", 1))(test)
@@ -82,7 +83,7 @@ def test_runtime(session: nox.Session) -> None:
     ignored = [f"--ignore=runtime/tests/{folder}" for folder in apart]
     ignored.append("--ignore=testing-utils/tests/libraries")
     tests = ["runtime/tests", "testing-utils/tests", *ignored]
-    pytest(session, "host", *tests, *TWO_WORKERS, *session.posargs)
+    pytest(session, "host", *tests, *QUICK, *TWO_WORKERS, *session.posargs)
 
 
 @nox.session(name="test-checked")

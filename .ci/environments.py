@@ -43,6 +43,16 @@ VARIANTS = {
 TORCH_NPU = ["--no-deps", "torch-npu==2.13.0", "pyyaml"]
 OVER_CANN = ["-m", "npu_ops_testing.cann"]
 TWO_WORKERS = ["--numprocesses=2", "--dist=worksteal"]
+# The tests that `test-slow` runs in place of the everyday sessions, as pytest's -k selects them.
+SLOW = " or ".join(
+    [
+        "more_than_2_to_the",
+        "(opinfo_reference and not (float32 or bfloat16 or int64))",
+        "builds_on_the_installed_runtime",
+        "sdist_that_builds_alone",
+    ]
+)
+QUICK = ["-k", f"not ({SLOW})"]
 
 
 def _is_current(stamp: Path, state: str) -> bool:

@@ -13,6 +13,7 @@ from environments import (
     OVER_CANN,
     PACKAGES,
     ROOT,
+    SLOW,
     TOOLS,
     TORCH_NPU,
     install,
@@ -35,6 +36,22 @@ def acceptance(session: nox.Session) -> None:
     session.env["PYTHONDONTWRITEBYTECODE"] = "1"  # the folder is not ours to write to
     options = ["-p", "npu_ops_testing.acceptance", "-p", "no:cacheprovider"]
     pytest_on_both(session, tests, *options, *session.posargs[1:])
+
+
+@nox.session(name="test-slow", default=False)
+def test_slow(session: nox.Session) -> None:
+    """Run what plain nox leaves out: huge tensors, more dtypes, and the tutorial's builds."""
+    install(session, PACKAGES)
+    pytest_on_both(session, *OP_TESTS, "-k", SLOW, *session.posargs)
+    pytest(
+        session,
+        "host",
+        "runtime/tests/packaging",
+        "runtime/tests/bridge",
+        "-k",
+        SLOW,
+        *session.posargs,
+    )
 
 
 @nox.session(name="contract-ascend", default=False)
@@ -106,9 +123,10 @@ def test_torch(session: nox.Session) -> None:
 
 @nox.session(default=False)
 def opinfo(session: nox.Session) -> None:
-    """Run torch's OpInfo samples on the embedded device and on the CPU, and compare. Slow."""
-    install(session, ["runtime"])
-    pytest(session, "host", "runtime/tests/opinfo", *session.posargs)
+    """Run torch's OpInfo samples on the embedded device and through fuse, against the CPU."""
+    install(session, PACKAGES)
+    tests = ["runtime/tests/opinfo", "runtime/tests/fuse/test_opinfo.py"]
+    pytest(session, "host", *tests, *session.posargs, env={"NPU_OPS_TEST_OPINFO": "1"})
 
 
 @nox.session(default=False)
@@ -120,6 +138,8 @@ def libraries(session: nox.Session) -> None:
         "transformers",
         "accelerate",
         "diffusers",
+        "peft",
+        "kernels",
         "mmengine-lite",
         "opencv-python-headless",
     ]
@@ -182,8 +202,7 @@ def arm(session: nox.Session) -> None:
             session.error(f"{name} is missing: apt-get install g++-aarch64-linux-gnu qemu-user")
     install(session, PACKAGES)
     _use_wheel_tools(session)
-    folder = "runtime/tests/arm" + "/test_kernels.py" * (session.name == "neon")
-    pytest(session, "host", folder, *session.posargs)
+    pytest(session, "host", "runtime/tests/arm", *session.posargs)
 
 
 @nox.session(default=False)
@@ -192,15 +211,3 @@ def release(session: nox.Session) -> None:
     install(session, [])
     _use_wheel_tools(session)
     session.run("python", "-m", "manylinux.wheels", *session.posargs)
-
-
-@nox.session(default=False)
-def build(session: nox.Session) -> None:
-    """An older name for `release`."""
-    release(session)
-
-
-@nox.session(default=False)
-def neon(session: nox.Session) -> None:
-    """An older name for `arm -- -k kernels`."""
-    arm(session)

@@ -263,6 +263,17 @@ def test_threads_do_not_change_the_bits(launch, shape, in_columns):
     assert all(map(torch.equal, *results))
 
 
+@pytest.mark.parametrize("launch", BUILDS[:1], indirect=True, ids="-".join)
+@pytest.mark.parametrize("shape", [(2**15 + 1, 2**16), (1, 2**31 + 2**16)], ids=str)
+def test_more_than_2_to_the_31_elements(launch, shape):
+    x = torch.zeros(shape, dtype=torch.int8, device="npu")
+    x[-1, -(2**15) :] = 2
+    outputs = [torch.empty(shape[0], 1, device="npu") for _ in range(3)]
+    mean, squares, _ = launch("Spread", shape, [x], outputs)
+    assert mean.flatten().tolist() == [0] * (shape[0] - 1) + [pytest.approx(2**16 / shape[1])]
+    assert squares[-1].item() == pytest.approx(2**17 - 2**32 / shape[1])
+
+
 def test_no_rows_sum_to_zero(launch):
     assert run_everything(launch, torch.ones(0, 5))[2].tolist() == [0] * 5
 

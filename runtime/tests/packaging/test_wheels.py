@@ -29,10 +29,15 @@ def test_it_has_types_a_licence_a_readme_and_a_changelog(wheel, repository):
     assert f"## {wheel.version}" in (repository / folder / "CHANGELOG.md").read_text()
 
 
+def this_minor_version():
+    major, minor = map(int, metadata.version("npu-ops-runtime").split(".")[:2])
+    return {f">={major}.{minor}", f"<{major}.{minor + 1}"}
+
+
 @each(OPS)
-def test_an_op_is_small_and_needs_only_a_range_of_runtimes(wheel):
+def test_an_op_is_small_and_needs_only_a_runtime_with_its_abi(wheel):
     (requirement,) = wheel.requires
-    assert re.fullmatch(r"npu-ops-runtime(?=.*>=)(?=.*<).*", requirement)
+    assert set(requirement.removeprefix("npu-ops-runtime").split(",")) == this_minor_version()
     assert "Tag: py3-none-" in wheel.read_text("WHEEL")
     assert "kernel.h" in {file.name for file in wheel.files}
     assert sum(file.size or 0 for file in wheel.files) < 1_000_000
