@@ -57,7 +57,7 @@ def test_launches_and_bytes_match_a_count_by_hand_and_fusing_shows_its_gain(prof
     assert re.search(r"in all \d+ us, 37 launches, and a peak of [\d.]+ KiB\n", done.stderr)
 
     fused, fused_done = profile(PROGRAM, "--fuse")
-    assert counts(fused) == {**unchanged, "activate": total(formula[:2])}
+    assert counts(fused) == {**unchanged, "formula": total(formula[:2])}
     assert fused["seconds"] < found["seconds"]
     assert fused_done.stdout == done.stdout
 

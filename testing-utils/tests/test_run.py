@@ -195,7 +195,7 @@ def test_the_report_lists_each_finding_once_for_all_processes(command, tmp_path)
     (tmp_path / "train.py").write_text(FINDINGS)
     done = command(*RUN, sys.executable, "train.py")
     assert done.returncode == 0, done.stderr
-    assert [re.split(" {2,}", line.strip()) for line in done.stderr.splitlines()[-5:-1]] == [
+    assert [re.split(" {2,}", line.strip()) for line in done.stderr.splitlines()[-6:-1]] == [
         ["npu-ops: on an Atlas A2 with torch_npu 2.13.0, this program would"],
         [
             "fail",
@@ -204,6 +204,7 @@ def test_the_report_lists_each_finding_once_for_all_processes(command, tmp_path)
         ],
         ["differ", "float64 becomes float32 (Tensor.double) [float64]", "train.py:9", "2 times"],
         ["use the CPU", "aten::lgamma, float32, 12.0 KiB copied", "train.py:8", "2 times"],
+        ["npu_ops.fuse would keep it on the card"],
     ]
 
     options = ["--strict", "--allow=visible-devices", "--allow=cpu-fallback"]

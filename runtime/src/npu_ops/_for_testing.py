@@ -23,6 +23,7 @@ from npu_ops._ops.description import (
     type_of,
 )
 from npu_ops._torch_compat import hide_from_dynamo
+from npu_ops._traffic import moved as bytes_moved
 
 __all__ = [
     "CHIPS",
@@ -33,6 +34,7 @@ __all__ = [
     "active_isa",
     "as_tuple",
     "available_isas",
+    "bytes_moved",
     "can_lower",
     "describe_aten_op",
     "describe_custom_op",

@@ -35,8 +35,7 @@ __aicore__ inline void SignBit(const Tile<T>& tile, const AscendC::LocalTensor<T
   X(Exp, x) X(Exp2, x) X(Expm1, x) X(Ln, x) X(Log2, x) X(Log10, x) X(Log1p, x)          \
   X(Reciprocal, x) X(Pow, x, y) X(Tanh, x) X(Sin, x) X(Cos, x)                          \
   X(Erf, x) X(Erfc, x) X(NormalCdf, x) X(Gelu, x)                                       \
-  X(Sigmoid, x) X(Silu, x) X(GeluTanh, x) X(Mish, x) X(Softplus, x)               \
-  X(SiluSlope, x) X(GeluTanhSlope, x) X(MishSlope, x)
+  X(Sigmoid, x) X(Silu, x) X(GeluTanh, x) X(Mish, x) X(Softplus, x)
 #elif defined(SPECIAL)
 #define SPACE
 #define FUNCTIONS(X)                                                                    \
@@ -47,7 +46,7 @@ __aicore__ inline void SignBit(const Tile<T>& tile, const AscendC::LocalTensor<T
 #define FUNCTIONS(X)                                                                    \
   X(Exp, x) X(Sigmoid, x) X(Expm1, x) X(Log1p, x) X(Tanh, x) X(Sinh, x) X(Cosh, x)      \
   X(Exp2, x) X(Log2, x) X(Log10, x) X(Pow, x, y) X(Erf, x) X(Erfc, x)                   \
-  X(Sin, x) X(Cos, x) X(Tan, x) X(Atan, x) X(Atan2, x, y)                               \
+  X(Sin, x) X(Cos, x) X(Tan, x) X(Atan, x) X(Atan2, x, y) X(Gelu, x)                    \
   X(Floor, x) X(Ceil, x) X(Trunc, x) X(Round, x) X(Fmod, x, y) X(CopySign, x, y) X(SignBit, x)
 #endif
 // clang-format on

@@ -36,8 +36,8 @@ def normal_cdf(x):
     return torch.erfc(-x * 0.5**0.5) / 2
 
 
-def cubic(x, weight=1):
-    return (8 / torch.pi) ** 0.5 * (x + weight * 0.044715 * x**3)
+def cubic(x):
+    return (8 / torch.pi) ** 0.5 * (x + 0.044715 * x**3)
 
 
 TABLE = read_table("Coarse functions", Row)
@@ -51,15 +51,6 @@ EXACT = {
     "Mish": lambda x: x * softplus(x).tanh(),
     "Softplus": softplus,
 }
-# The two terms of each derivative. They cancel near its root, so the bound is of their sizes.
-SLOPES = {
-    "SiluSlope": lambda x: (sigmoid(x), x * sigmoid(x) * sigmoid(-x)),
-    "GeluTanhSlope": lambda x: (
-        sigmoid(cubic(x)),
-        cubic(x, 3) * sigmoid(cubic(x)) * sigmoid(-cubic(x)),
-    ),
-    "MishSlope": lambda x: (softplus(x).tanh(), x * sigmoid(x) / softplus(x).cosh() ** 2),
-}
 OVERFLOWING = ("GeluTanh", "Silu")
 # Below this a result may be 0, on a 950 or where torch's own exponential overflows too.
 NEGLIGIBLE = 2.0**-118
@@ -67,8 +58,6 @@ each_function = pytest.mark.parametrize("name", TABLE)
 
 
 def exactly(name, x, y):
-    if name in SLOPES:
-        return sum(SLOPES[name](x.double()))
     function = EXACT.get(name) or getattr(torch, name.lower())
     return function(*[x.double(), y.double()][: 1 + (name == "Pow")])
 
@@ -96,15 +85,11 @@ def good_bits(name, x, y, actual, flushes=False):
     torch.testing.assert_close(
         actual[special], exact[special].float(), rtol=0, atol=0, equal_nan=True
     )
-    size = exact.abs()
-    if name in SLOPES:
-        size = sum(term.abs() for term in SLOPES[name](x.double()))
-    else:
-        assert actual[~exact.isnan()].signbit().equal(exact[~exact.isnan()].signbit())
+    assert actual[~exact.isnan()].signbit().equal(exact[~exact.isnan()].signbit())
     error = (actual.double() - exact).abs() - 2.0**-149
     excused = (exact.abs() < NEGLIGIBLE) & (actual == 0) & (flushes or name in OVERFLOWING)
     # Subnormal results have fewer digits, and so may have a factor of theirs.
-    relative = error / size.clamp(min=2.0**-126)
+    relative = error / exact.abs().clamp(min=2.0**-126)
     return -relative[~special & ~borderline & ~excused].max().log2().item()
 
 
@@ -163,13 +148,6 @@ def test_instructions_temporaries_and_masks_are_as_stated(checker, name):
         counts = checker.last_model.instructions
         assert sum(count for count, _ in counts.values()) == TABLE[name].instructions
     checker.assert_needs_its_room(name)
-
-
-@pytest.mark.parametrize("name", SLOPES)
-def test_a_slope_is_its_functions_derivative(name):
-    x = torch.linspace(-8, 8, 101, dtype=torch.float64, requires_grad=True)
-    (derivative,) = torch.autograd.grad(exactly(name.removesuffix("Slope"), x, x).sum(), x)
-    torch.testing.assert_close(exactly(name, x, x), derivative)
 
 
 def test_the_ends_are_exact_since_formulas_subtract_them(build, checker):

@@ -219,3 +219,9 @@ def test_a_padded_transformer_runs_in_inference():
 def test_forward_mode_works():
     x, y = (torch.rand(3, dtype=torch.float64, device="npu", requires_grad=True) for _ in "xy")
     assert torch.autograd.gradcheck(torch.mul, (x, y), check_forward_ad=True)
+
+
+@pytest.mark.parametrize("dtype", [torch.int32, torch.int64, torch.float32], ids=str)
+def test_a_histogram_takes_integers_as_on_a_card(dtype):
+    counts = torch.histc(torch.tensor([0, 2, 2, 3, 9], dtype=dtype, device="npu"), 4, 0, 3)
+    assert (counts.tolist(), counts.dtype) == ([1, 0, 2, 1], dtype)

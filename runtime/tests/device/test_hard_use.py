@@ -185,8 +185,8 @@ def test_the_cache_gives_way_under_an_address_space_cap(run_python):
         used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
         resource.setrlimit(resource.RLIMIT_AS, (used + 300 * 2**20, resource.RLIM_INFINITY))
 
-        floats(160)  # now cached, and in the way of the next
-        print(outcome(lambda: floats(200)), torch.npu.memory_stats()["num_alloc_retries"])
+        floats(56)  # small enough to stay cached, and in the way of the next
+        print(outcome(lambda: floats(256)), torch.npu.memory_stats()["num_alloc_retries"])
         # flip allocates its result in torch's CPU code.
         print(outcome(lambda: one.expand(160 * 2**18).flip(0)))
         large = one.expand(400 * 2**18)

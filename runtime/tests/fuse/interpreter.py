@@ -44,13 +44,15 @@ FUNCTIONS = {
     "pownumber": lambda x, exponent: x ** exponent.item(),
     "geluslope": lambda x: torch.ops.aten.gelu_backward(torch.ones_like(x), x),
     "gelu": lambda x: x * torch.erfc(-x * 0.5**0.5) / 2,
+    "trigamma": lambda x: torch.polygamma(1, x),
+    "logndtr": torch.special.log_ndtr,
     "softplus": torch.nn.functional.softplus,
 }
 
 
 def _function(name):
     name = name.removeprefix("coarse::").partition("<")[0].lower()
-    return FUNCTIONS.get(name) or getattr(torch, name)
+    return FUNCTIONS.get(name) or getattr(torch, name, None) or getattr(torch.special, name)
 
 
 def _shift(terms, axes):

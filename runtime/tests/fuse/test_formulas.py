@@ -272,4 +272,4 @@ def test_which_ops_can_be_lowered():
     assert all(
         map(can_lower, [aten.copysign.Tensor, aten.special_xlog1py.default, aten.logit.default])
     )
-    assert not any(map(can_lower, [aten.lgamma.default, aten.mm.default, aten.cumsum.default]))
+    assert not any(map(can_lower, [aten.igamma.default, aten.mm.default, aten.cumsum.default]))

@@ -68,7 +68,9 @@ def test_a_fallback_has_its_line_count_bytes_and_advice():
     assert (lgamma["file"], lgamma["line"]) == (__file__, call.__code__.co_firstlineno + 2)
     # The operand, and the result both ways.
     assert (lgamma["count"], lgamma["bytes_copied"]) == (3, 3 * 3 * 20)
-    assert (lgamma["message"], lgamma["advice"]) == ("aten::lgamma, float16", None)
+    assert lgamma["message"] == "aten::lgamma, float16"
+    assert "npu_ops.fuse" in lgamma["advice"]
+    assert findings(torch.mode, ones(1))[0]["advice"] is None
     assert "npu-ops-hypot" in hypot["advice"]
     assert "npu_ops.fuse" in findings(torch.fmax, ones(1), ones(1))[0]["advice"]
 

@@ -1,8 +1,8 @@
-// The error function and its complement.
+// The error function, its complement, and GELU.
 #ifndef NPU_OPS_FUNCTIONS_ERF_H_
 #define NPU_OPS_FUNCTIONS_ERF_H_
 
-#include "npu_ops/functions/parts.h"
+#include "npu_ops/functions/coarse/parts.h"
 
 namespace npu_ops {
 
@@ -59,6 +59,37 @@ __aicore__ inline void Erfc(const Tile<T>& tile, const AscendC::LocalTensor<T>& 
   Muls(sum, dst, -1.0f, n);
   Adds(sum, sum, 2.0f, n);
   Select(dst, negative, sum, dst, kFromTensors, n);
+}
+
+// x (1 + erf(x / sqrt 2)) / 2, as max(x, 0) - |x| e^P(|x|). Like torch's, its error is a share of
+// |x|, and so is not small beside the result in the negative tail. P is fitted to that error.
+template <typename T>
+__aicore__ inline void Gelu(const Tile<T>& tile, const AscendC::LocalTensor<T>& dst,
+                            const AscendC::LocalTensor<T>& x) {
+  namespace parts = coarse::parts;
+  constexpr float kFit[] = {-1.9188403e-06f, 2.6738453e-05f, -0.00012638085f,
+                            -0.0001014845f,  0.0049048536f,  -0.036394093f,
+                            -0.31829643f,    -0.7978857f,    -0.6931472f};
+  const int32_t n = tile.count;
+  const Temporary<T> size(tile), tail(tile);
+  if constexpr (sizeof(T) == 8) {
+    AscendC::Muls(size, x, -0.7071067811865476, n);
+    Erfc(tile, tail, size);
+    AscendC::Muls(tail, tail, 0.5, n);
+    AscendC::Mul(dst, x, tail, n);
+  } else {
+    const Temporary<T> square(tile);
+    AscendC::Mins(size, x, 8.0f, n);  // the result is already x. As in torch, -inf gives NaN
+    AscendC::Abs(size, size, n);
+    AscendC::Mul(square, size, size, n);
+    parts::Evaluate(tail, size, square, kFit, n);
+    if constexpr (parts::kOnHost) {
+      AscendC::Exp(tail, tail, n);
+    } else {
+      parts::ExpOfMultiple<parts::Range::kWhole>(tail, tail, 1.0f, n);
+    }
+    parts::RampPlusProduct(dst, x, -1.0f, tail, size, n);
+  }
 }
 
 }  // namespace npu_ops

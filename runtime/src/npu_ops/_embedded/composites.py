@@ -33,6 +33,14 @@ def _dropout(x: Tensor, p: float, train: bool | None) -> tuple[Tensor, Tensor]:
     return (x * keep).mul_(0.0 if p == 1 else 1 / (1 - p)), keep
 
 
+@_kernel("histc")
+def _histogram(x: Tensor, bins: int = 100, min: float = 0, max: float = 0) -> Tensor:
+    """A card takes integers too, with which a mixture of experts counts its tokens."""
+    wide = x if x.is_floating_point() or x.dtype == torch.bool else x.to(x.device, torch.float64)
+    counts = torch.histc(wide, bins, min, max, out=wide.new_empty(0))
+    return counts.to(x.dtype)
+
+
 @_kernel("_nested_tensor_from_mask_left_aligned")
 def _may_nest(source: Tensor, mask: Tensor) -> bool:
     """Keep nn.TransformerEncoder off its nested-tensor path: the device has no such tensors."""

@@ -42,7 +42,7 @@ def _shared_memory(storage: torch.UntypedStorage) -> torch.UntypedStorage:
     with _sharing:
         host: torch.UntypedStorage | None = native.adopted_by(storage)
         if host is None or not host.is_shared():
-            host = torch.UntypedStorage._new_shared(storage.nbytes())  # type: ignore[no-untyped-call]
+            host = torch.UntypedStorage._new_shared(storage.nbytes())
             host.copy_(storage)
             native.move_into(storage, host)
     return host

@@ -1,15 +1,17 @@
 """Charges each piece of work on the embedded device to a line of source, at a card's prices."""
 
 import functools
+import inspect
 import os
 import sys
 import threading
-from types import FrameType
+from types import CodeType, FrameType
 from typing import NamedTuple
 
 import torch
 from npu_ops._for_testing import (
     CHIPS,
+    bytes_moved,
     embedded_devices,
     hide_from_dynamo,
     stock_seconds,
@@ -34,18 +36,6 @@ _LEFT_OUT_BY_PART = {
     "_conv": profile.CONVOLUTIONS,
     "attention": profile.ATTENTION,
     "_transformer_encoder": profile.ATTENTION,
-}
-# Of their first argument, these ops use the shape and not the values.
-_OVERWRITERS = {
-    *("copy", "fill", "zero", "_foreach_zero", "nll_loss_backward", "nll_loss2d_backward"),
-    *("normal", "uniform", "bernoulli", "random", "exponential"),
-}
-# These read from their first argument only the elements that they return.
-_GATHERS = {"index", "index_select", "gather", "take"}
-# In place, these touch only as much of their first argument as they are given values.
-_SCATTERS = {
-    *("_index_put_impl", "index_add", "index_copy"),
-    *("scatter", "scatter_add", "scatter_reduce"),
 }
 # The parts of torch that are worth a row of their own.
 _TORCHS_OWN_ROWS = ("/torch/optim/", "/torch/nn/utils/clip_grad", "/torch/amp/grad_scaler")
@@ -85,25 +75,39 @@ def _has_rows(file: str) -> bool:
     return distance_of(file) < 2 or any(part in file for part in _TORCHS_OWN_ROWS)
 
 
+def _place_in(code: CodeType, line: int) -> _Place:
+    name = getattr(code, "co_qualname", code.co_name)  # Python 3.10 has only the short one
+    return _Place(name, code.co_filename, code.co_firstlineno, line)
+
+
+def _fused_place(frame: FrameType | None) -> _Place | None:
+    """The function whose generated program `frame` runs. Its own code is not on the stack."""
+    while frame and not _has_rows(frame.f_code.co_filename):
+        if frame.f_code.co_name == "__call__" and "/npu_ops/" in frame.f_code.co_filename:
+            function = inspect.unwrap(frame.f_locals["self"])
+            if code := getattr(function, "__code__", None):
+                return _place_in(code, code.co_firstlineno)
+        frame = frame.f_back
+    return None
+
+
 def _place() -> _Place:
     """The innermost line outside torch. In backward, the line that made the running node."""
     if _native.is_within_attention():
         return _ATTENTION
     frame: FrameType | None = sys._getframe()
+    program = None
     is_forward_code = torch.is_grad_enabled()  # as when a checkpoint runs its forward again
-    while frame and not _has_rows(frame.f_code.co_filename):
-        if frame.f_code.co_filename.endswith("stand_ins/torch_npu/_attention.py"):
+    while frame and not _has_rows(file := frame.f_code.co_filename):
+        if file.endswith("stand_ins/torch_npu/_attention.py"):
             return _ATTENTION
+        program = program or (frame if file == "<npu_ops.fuse>" else None)
         is_forward_code &= frame.f_code.co_name != "_engine_run_backward"
         frame = frame.f_back
     node = None if is_forward_code else torch._C._current_autograd_node()
     if node is not None and (maker := _thread.makers.get(node._sequence_nr())):
         return maker
-    if frame is None:
-        return _NOWHERE
-    code = frame.f_code
-    name = getattr(code, "co_qualname", code.co_name)  # Python 3.10 has only the short one
-    return _Place(name, code.co_filename, code.co_firstlineno, frame.f_lineno)
+    return _fused_place(program) or (_place_in(frame.f_code, frame.f_lineno) if frame else _NOWHERE)
 
 
 def _note_nodes(next_node: int, within_call: bool) -> None:
@@ -141,18 +145,9 @@ def _note_work(name: str, read: dict[str, int], written: int, writes_first: bool
         _note_memory()
         profile.counters.add((kind,), 1)
         return
-    if "self" in read:
-        if op in _OVERWRITERS and (writes_first or op.endswith("backward")):
-            del read["self"]
-        elif op in _GATHERS:
-            read["self"] = written
-        elif op in ("nll_loss_forward", "nll_loss2d_forward"):
-            read["self"] = min(read["self"], read.get("target", 0))
-        elif op in _SCATTERS and writes_first:
-            written = min(written, max((read[each] for each in read if each != "self"), default=0))
-            read["self"] = written
-    if size := sum(read.values()) + written:
-        _charge(size, stock_seconds(size - written, written, _chip))
+    moved = bytes_moved(op, read, written, writes_first)
+    if sum(moved):
+        _charge(sum(moved), stock_seconds(*moved, _chip))
 
 
 def _forget_peak() -> None:

@@ -17,16 +17,6 @@ __aicore__ inline void Gate(const Tensor<T>& dst, const Tensor<T>& x, const Tens
   DivInRange(dst, x, divisor, n);
 }
 
-// dst = above / below^2, or NaN for an infinite x, as in torch's derivatives. It overwrites
-// `below`.
-template <typename T>
-__aicore__ inline void OverSquare(const Tensor<T>& dst, const Tensor<T>& above,
-                                  const Tensor<T>& below, const Tensor<T>& x, int32_t n) {
-  AscendC::Mul(below, below, below, n);
-  AscendC::Axpy(above, x, T{0}, n);
-  DivInRange(dst, above, below, n);
-}
-
 // GELU's approximation by tanh is x times the sigmoid of kLinear x + kCubic x^3.
 constexpr float kLinear = 1.5957691216f, kCubic = kLinear * 0.044715f;
 
@@ -104,58 +94,6 @@ __aicore__ inline void Softplus(const Tile<T>& tile, const AscendC::LocalTensor<
     AscendC::Add(sum, sum, power, n);
     AscendC::Max(dst, sum, x, n);
   }
-}
-
-// The derivative of Silu: u (1 + u + x) / (1 + u)^2 with u = e^x.
-template <typename T>
-__aicore__ inline void SiluSlope(const Tile<T>& tile, const AscendC::LocalTensor<T>& dst,
-                                 const AscendC::LocalTensor<T>& x) {
-  const int32_t n = tile.count;
-  const Temporary<T> above(tile), power(tile), below(tile);
-  AscendC::Mins(above, x, T{20}, n);  // the result is already 1
-  parts::ExpOfMultiple<parts::Range::kSmallArguments>(power, above, 1.0f, n);
-  AscendC::Adds(below, power, T{1}, n);
-  AscendC::Add(above, above, below, n);
-  AscendC::Mul(above, above, power, n);
-  parts::OverSquare<T>(dst, above, below, x, n);
-}
-
-// The derivative of GeluTanh: u (1 + u + x g') / (1 + u)^2 with u = e^g, where g is its cubic.
-template <typename T>
-__aicore__ inline void GeluTanhSlope(const Tile<T>& tile, const AscendC::LocalTensor<T>& dst,
-                                     const AscendC::LocalTensor<T>& x) {
-  const int32_t n = tile.count;
-  const Temporary<T> above(tile), power(tile), below(tile);
-  AscendC::Mins(power, x, T{5}, n);  // beyond these, the result is already 1 or 0
-  AscendC::Maxs(power, power, T{-12}, n);
-  AscendC::Mul(below, power, power, n);
-  AscendC::Mul(below, below, power, n);
-  AscendC::Muls(above, power, T{parts::kLinear}, n);
-  AscendC::Axpy(above, below, T{parts::kCubic}, n);
-  parts::ExpOfMultiple<parts::Range::kSmallArguments>(power, above, 1.0f, n);
-  AscendC::Axpy(above, below, T{2 * parts::kCubic}, n);
-  AscendC::Adds(below, power, T{1}, n);
-  AscendC::Add(above, above, below, n);
-  AscendC::Mul(above, above, power, n);
-  parts::OverSquare<T>(dst, above, below, x, n);
-}
-
-// The derivative of Mish: (m (m + 2) + 4 x (m - e^x)) / (m + 2)^2, with Mish's m.
-template <typename T>
-__aicore__ inline void MishSlope(const Tile<T>& tile, const AscendC::LocalTensor<T>& dst,
-                                 const AscendC::LocalTensor<T>& x) {
-  const int32_t n = tile.count;
-  const Temporary<T> above(tile), term(tile), below(tile), limited(tile);
-  AscendC::Mins(limited, x, T{12}, n);  // the result is already 1
-  parts::ExpOfMultiple<parts::Range::kSmallArguments>(term, limited, 1.0f, n);
-  AscendC::Adds(above, term, T{2}, n);
-  AscendC::Mul(above, above, term, n);
-  AscendC::Sub(term, above, term, n);
-  AscendC::Mul(term, term, limited, n);
-  AscendC::Adds(below, above, T{2}, n);
-  AscendC::Mul(above, above, below, n);
-  AscendC::Axpy(above, term, T{4}, n);
-  parts::OverSquare<T>(dst, above, below, x, n);
 }
 
 }  // namespace npu_ops::coarse

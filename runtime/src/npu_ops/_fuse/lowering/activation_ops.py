@@ -80,6 +80,7 @@ def _coarse(name: str, low: float = -math.inf, high: float = math.inf) -> Rule:
 
 
 RULES = _Activations(ops.exp, ops.div).rules()
+RULES["gelu"] = _is(Op("Gelu"))
 RULES["sigmoid"] = lambda x: ops.div(1, add(ops.exp(mul(x, -1)), 1))
 
 _FOR_HALVES: dict[str, Rule] = {

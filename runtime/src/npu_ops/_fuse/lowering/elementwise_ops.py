@@ -147,6 +147,9 @@ _FUNCTIONS: dict[str, Rule] = {
     **{name.lower(): _is(between(name, -1, 1)) for name in ("Tanh", "Erf", "Sin", "Cos")},
     **{name.lower(): _is(between(name, -4, 4)) for name in ("Erfc", "Atan", "Atan2")},
     **{op.name.lower(): _is(op) for op in (ops.FLOOR, ops.CEIL, ops.TRUNC, ops.ROUND)},
+    **{name.lower(): _is(Op(name)) for name in ("Lgamma", "Digamma", "I0", "Erfinv")},
+    **{f"special_{name.lower()}": _is(Op(name)) for name in ("I0e", "I1", "I1e", "Ndtri", "Erfcx")},
+    "special_log_ndtr": _is(Op("LogNdtr")),
     "special_spherical_bessel_j0": _sin_over_x,
     "frac": lambda x: sub(x, _trunc(x)),
     "fmod": _fmod,
@@ -208,6 +211,8 @@ def rule_for(node: fx.Node, half: torch.dtype | None) -> Rule | None:
         return lambda a, b, **_: _trunc(
             ops.rounded(div(a, b), result.dtype) if narrow else div(a, b)
         )
+    if name == "polygamma" and node.args[0] in (0, 1):
+        return lambda _, x: step(Op("Trigamma" if node.args[0] else "Digamma"), x)
     if name == "pow" and half:
         return functools.partial(_power_of_number, coarse=True)
     rules = _ALL | activation_ops.FOR_HALF_RESULTS[half] if half else _ALL
