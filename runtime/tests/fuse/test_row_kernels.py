@@ -187,6 +187,12 @@ def test_a_frozen_weight_costs_nothing(interpreted, host_only, compare, leaf):
     assert [len(launch.outputs) for launch in interpreted] == [2, 1]
 
 
+def test_a_square_tensor_is_read_one_way(interpreted, host_only, compare, leaf):
+    compare(fuse(lambda x, w: F.layer_norm(x, [9], w)), leaf(9, 9), leaf(9), launches=None)
+    full = [[each for each in x.kernel.inputs if len(each.axes) == 2] for x in interpreted]
+    assert list(map(len, full)) == [1, 2]
+
+
 def test_only_a_row_that_is_read_anyway_is_searched_for_one_element(interpreted, host_only):
     x, index = torch.randn(3, 5000).npu(), torch.tensor([[1], [2], [4999]]).npu()
     with npu_ops.trace() as trace:

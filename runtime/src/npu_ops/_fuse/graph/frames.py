@@ -5,7 +5,7 @@ computed inside the launch. Any other reduction has to be in memory before the l
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from npu_ops._fuse.graph import ops, stores, value_types, views
@@ -16,8 +16,10 @@ from npu_ops._fuse.graph.values import (
     Load,
     Reduction,
     Value,
+    post_order,
     reduction,
     rewritten,
+    sources_of,
     values_under,
 )
 from npu_ops._fuse.graph.windows import Window, dense_strides, long_axes, numbered
@@ -65,16 +67,19 @@ class Frame(NamedTuple):
             and self.sizes.same_shape(tuple(by for _, _, by in moves), dense_strides(self.row))
         )
 
-    def place(self, write: Write, recall: Callable[[Value, Shape], Value]) -> Write | None:
+    def place(
+        self, write: Write, recall: Callable[[Value, Shape], Value], beside: Sequence[Load] = ()
+    ) -> Write | None:
         """The write over this space, or None if it has another shape. Raises Blocked.
 
-        `recall` puts loads in the place of whatever earlier launches have left in memory.
+        `recall` puts loads in the place of whatever earlier launches have left in memory. `beside`
+        are the loads that the launch has already.
         """
         blocked = None
         for each in filter(None, [write, write.as_terms(self.sizes)]):
             each = each._replace(value=recall(each.value, each.space))
             try:
-                if placed := self._place(each, recall):
+                if (placed := self._place(each, recall)) and not _transposes(placed.value, beside):
                     return placed
             except Blocked as error:
                 blocked = error
@@ -163,6 +168,20 @@ class Frame(NamedTuple):
             "is_gradient": False,
             "device": None,
         }
+
+
+def _transposes(value: Value, beside: Sequence[Load]) -> bool:
+    """Whether the value reads a tensor across the way that the launch reads it. Two axes of one
+    size let a write fit a frame the wrong way round."""
+
+    def axes(load: Load) -> dict[int, int]:
+        return {source: axis for axis, source, _ in load.window.moves}
+
+    for load in (each for each in post_order([value], sources_of) if isinstance(each, Load)):
+        own, others = axes(load), [axes(each) for each in beside if each.buffer is load.buffer]
+        if others and all(any(own.get(x, y) != y for x, y in each.items()) for each in others):
+            return True
+    return False
 
 
 def reductions_in(value: Value) -> list[Reduction]:

@@ -201,7 +201,7 @@ class Schedule:
     def _join(self, draft: _Draft, output: _Output) -> bool:
         frame, launch = draft.launch.frame, draft.launch
         try:
-            placed = frame.place(self._unrounded(output), self._stored.recall)
+            placed = frame.place(self._unrounded(output), self._stored.recall, launch.kernel.inputs)
             if placed is None:
                 return False
             draft.launch = Launch.of(self._target, frame, [*launch.outputs, (output.store, placed)])
