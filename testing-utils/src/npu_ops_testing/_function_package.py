@@ -25,7 +25,7 @@ def write(
         coverage.add_example(each)
     if guess:
         try:
-            coverage.add_guesses(guesses.layouts(users.function, coverage.plan))
+            coverage.add_guesses(guesses.layouts(users.function, coverage.check_whole))
         except ValueError:
             if not given:
                 raise
@@ -70,7 +70,6 @@ def _fields(name: str, package: Package, coverage: Coverage) -> Fields:
         types = " ".join(sorted(str(x).removeprefix("torch.") for x in kernel.result_types))
         targets.append(f"npu_ops_add_fused_kernel({module} {kernel.name} {digest} {types})")
     targets.append(f"install(FILES csrc/{packaged.RECORD} DESTINATION {module}/kernels)")
-    untested = "".join(f"        {json.dumps(each)},\n" for each in coverage.traced_only)
     return {
         "name": name,
         "function": name,
@@ -81,5 +80,11 @@ def _fields(name: str, package: Package, coverage: Coverage) -> Fields:
         "launches": "".join(
             f"        {json.dumps(call)}: {counts},\n" for call, counts in coverage.tested.items()
         ),
-        "traced_only": untested and f"    traced_only = (\n{untested}    )",
+        "more": _attribute("partly_fused", coverage.partly_fused)
+        + _attribute("traced_only", coverage.traced_only),
     }
+
+
+def _attribute(name: str, written: Sequence[str]) -> str:
+    lines = "".join(f"        {json.dumps(each)},\n" for each in written)
+    return lines and f"    {name} = (\n{lines}    )\n"

@@ -89,10 +89,12 @@ class Plan(NamedTuple):
     """Forward and backward."""
     kind: list[Any]
     """The call's entry in the record."""
+    unfused: list[str]
+    """For each op that stays torch's, why."""
 
 
 def plan(reference: Callable[..., Any], name: str, args: Sequence[Any], kwargs: Any) -> Plan:
-    """Meta tensors stand for npu ones. Raises ValueError unless the call fuses whole."""
+    """Meta tensors stand for npu ones. Raises ValueError if the call would launch no kernel."""
     from npu_ops._fuse.graph.buffers import Call
 
     if not core.has_device():
@@ -103,15 +105,14 @@ def plan(reference: Callable[..., Any], name: str, args: Sequence[Any], kwargs: 
         programs = function._trace(values, keywords).programs
     except Untraceable as error:
         raise ValueError(str(error)) from None
-    for task in (task for each in programs for task in each.schedule.tasks):
-        if isinstance(task, Call) and task.reason:
-            raise ValueError(f"{task.target.name()} is not fused, as {task.reason}")
+    calls = (task for each in programs for task in each.schedule.tasks if isinstance(task, Call))
+    unfused = [f"{x.target.name()} is not fused, as {x.reason}" for x in calls if x.reason]
     forward, backward, *_ = *(len(each.launches) for each in programs), 0
     if not forward:
-        raise ValueError("it computes nothing that needs a kernel")
+        raise ValueError(unfused[0] if unfused else "it computes nothing that needs a kernel")
     orders = [order for each in programs for order in each.orders(on_host=True)]
     names = function._invocation(values, keywords).names
-    return Plan(orders, (forward, backward), _kind(_tensors(names, values)))
+    return Plan(orders, (forward, backward), _kind(_tensors(names, values)), unfused)
 
 
 def has_kernels(function: Packaged[..., Any], args: Sequence[Any], kwargs: Any) -> bool:

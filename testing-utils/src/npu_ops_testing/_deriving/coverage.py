@@ -37,6 +37,8 @@ class Coverage:
         """For the package's record."""
         self.tested: dict[str, tuple[int, int]] = {}
         """Calls for the tests to run, with their launches."""
+        self.partly_fused: list[str] = []
+        """Those of them in which some ops stay torch's."""
         self.traced_only: list[str] = []
         """Calls that the tests cannot run, mostly for their size."""
         self.listed: list[Call] = []
@@ -48,8 +50,13 @@ class Coverage:
     def loops(self) -> int:
         return sum(len(each.result_types) for each in self.kernels.values())
 
-    def plan(self, call: Call) -> Any:
+    def check_whole(self, call: Call) -> None:
         """Raises ValueError unless the call fuses whole."""
+        if unfused := self.plan(call).unfused:
+            raise ValueError(unfused[0])
+
+    def plan(self, call: Call) -> Any:
+        """Raises ValueError if the call would launch no kernel."""
         if (written := calls.text(call)) not in self._plans:
             args, kwargs = calls.arguments(self._function, call, calls.on_meta(call))
             with torch.enable_grad():
@@ -62,14 +69,15 @@ class Coverage:
         try:
             if unknown := [name for name in call if name not in parameters]:
                 raise ValueError(f"there is no argument `{unknown[0]}`")
-            self.plan(call)
+            self.check_whole(call)
         except ValueError as error:
             raise ValueError(f"{error} (for {calls.text(call)})") from None
         call = {name: call[name] for name in parameters if name in call}
         runnable = (each for each in _smaller(call) if self._has_the_kernels_of(each, call))
         for each in (*itertools.islice(runnable, 1), call):
             for typed in _in_each_dtype(each):
-                self._add_gradients(typed, tests_all=True)
+                for wanting in _with_usual_gradients(typed):
+                    self._add(wanting, is_tested=True)
         self.listed.append(call)
 
     def add_guesses(self, layouts: Sequence[Layout]) -> None:
@@ -83,23 +91,20 @@ class Coverage:
                 self._add_guess(layout.call(resize(SMALL[layout.rank])), trains=trains)
 
     def _add_guess(self, call: Call, *, tests_all: bool = False, trains: bool = True) -> bool:
-        """Whether the call is served. If one dtype needs nothing new, the others are not traced."""
+        """Whether the call is served. An op that cannot be fused at these dtypes or sizes, such as
+        the sum of an integer mask, stays torch's as it would under `fuse`."""
         if self.loops >= _MOST_LOOPS and not tests_all:
             note = "Some less likely calls were left out, to keep the build short."
             self.notes += [note] * (note not in self.notes)
             return False
-        before, is_served = (self.loops, len(self.kinds)), False
+        before, served = (self.loops, len(self.kinds)), 0
         for typed in _in_each_dtype(call):
-            is_served |= (
-                self._add_gradients(typed, tests_all) if trains else self._add(typed, False)
-            )
-            if is_served and before == (self.loops, len(self.kinds)):
-                break
-        return is_served
-
-    def _add_gradients(self, call: Call, tests_all: bool) -> bool:
-        added = [self._add(each, tests_all) for each in _with_usual_gradients(call)]
-        return any(added)
+            for each in _with_usual_gradients(typed) if trains else [typed]:
+                served += self._add(each, tests_all)
+                # Tracing is slow, so it stops if the likeliest forms of the call need nothing new.
+                if served == 1 + trains and before == (self.loops, len(self.kinds)):
+                    return True
+        return served > 0
 
     def _add(self, call: Call, is_tested: bool) -> bool:
         try:
@@ -116,6 +121,7 @@ class Coverage:
         if is_tested or self.loops > before:
             if self._can_be_run(call):
                 self.tested[calls.text(call)] = plan.launches
+                self.partly_fused += [calls.text(call)] * bool(plan.unfused)
             elif self.loops > before:
                 self.traced_only.append(calls.text(call))
         return True

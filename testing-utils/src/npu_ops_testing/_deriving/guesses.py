@@ -17,23 +17,26 @@ Shape = tuple[int, ...]
 # A guess gives each tensor's shape in terms of a main shape. These main shapes have sizes that all
 # differ, so that a wrong guess fails to broadcast.
 SMALL = {3: (4, 6, 288), 2: (6, 288), 4: (4, 5, 6, 288), 1: (288,)}
+# Each of these raises IndexError for a main shape with too few axes.
 _SHAPES: dict[str, Callable[[Shape], Shape]] = {
     "same": lambda main: main,
-    "last": lambda main: main[-1:],
-    "rows": lambda main: main[:-1],
-    "column": lambda main: (*main[:-1], 1),
-    "table": lambda main: main[-2:],
-    "table for each batch": lambda main: (*main[:-2][:1], *main[-2:]),
-    "table before heads": lambda main: (*main[-3:-2], 1, main[-1]),
-    "table without heads": lambda main: (*main[-3:-2], main[-1]),
-    "half table": lambda main: (*main[-2:-1], main[-1] // 2),
-    "half table before heads": lambda main: (*main[-3:-2], 1, main[-1] // 2),
-    "half table without heads": lambda main: (*main[-3:-2], main[-1] // 2),
-    "batch": lambda main: main[:-1][:1],
-    "channels": lambda main: main[1:2],
-    "rows of channels": lambda main: (*main[:1], *main[2:]),
-    "fewer heads": lambda main: tuple(2 if at == len(main) - 3 else x for at, x in enumerate(main)),
-    "fewer heads last": lambda main: (*main[:-2], 2, main[-1]),
+    "last": lambda main: (main[-1],),
+    "rows": lambda main: (*main[:-2], main[-2]),
+    "column": lambda main: (*main[:-2], main[-2], 1),
+    "table": lambda main: (main[-2], main[-1]),
+    "table for each batch": lambda main: (main[-4], main[-2], main[-1]),
+    "table for one batch": lambda main: (1, main[-2], main[-1]),
+    "table before heads": lambda main: (main[-3], 1, main[-1]),
+    "table without heads": lambda main: (main[-3], main[-1]),
+    "half table": lambda main: (main[-2], main[-1] // 2),
+    "half table before heads": lambda main: (main[-3], 1, main[-1] // 2),
+    "half table without heads": lambda main: (main[-3], main[-1] // 2),
+    "batch": lambda main: (main[:-1][0],),
+    "batch and last": lambda main: (main[:-1][0], main[-1]),
+    "channels": lambda main: (main[1],),
+    "rows of channels": lambda main: (main[:-1][0], *main[2:]),
+    "fewer heads": lambda main: (main[-4], 2, main[-2], main[-1]),
+    "fewer heads last": lambda main: (*main[:-3], main[-3], 2, main[-1]),
     "scalar": lambda main: (),
 }
 _MOST_TRIES, _MOST_TRACES = 1500, 4
@@ -48,7 +51,9 @@ class _Tensor:
 
 
 _USUAL_TENSORS = {
-    "mask": [_Tensor(x, y) for y in (torch.bool, None, torch.int64) for x in ("same", "rows")],
+    "mask": [
+        _Tensor(x, y) for y in (torch.bool, None, torch.int64) for x in ("same", "rows", "column")
+    ],
     "label": [_Tensor("rows", torch.int64)],
     "target": [_Tensor("rows", torch.int64), _Tensor("same")],
     "table": [_Tensor(each) for each in _SHAPES if "table" in each],
@@ -175,10 +180,11 @@ class _Search:
 
     def _growth(self, layout: Layout) -> float | None:
         """How much larger than any argument a tensor in the function gets. None if it fails."""
-        call = layout.call()
-        shapes = [spec.shape for _, spec in calls.specs(call)]
-        guessed = [x.shape for x in tree_leaves(layout.values) if isinstance(x, _Tensor)]
-        if SMALL[layout.rank] not in shapes or shapes.count(()) > guessed.count("scalar"):
+        try:
+            call = layout.call()
+        except IndexError:
+            return None
+        if all(spec.shape != SMALL[layout.rank] for _, spec in calls.specs(call)):
             return None
         tensors = [torch.ones(spec.shape, dtype=spec.dtype) for _, spec in calls.specs(call)]
         try:

@@ -21,6 +21,8 @@ class FunctionContract:
     """In a `staticmethod`."""
     launches: ClassVar[dict[str, tuple[int, int]]]
     """The calls to run, each with its launches forward and backward."""
+    partly_fused: ClassVar[Sequence[str]] = ()
+    """Those of the calls in which some ops stay torch's."""
     traced_only: ClassVar[Sequence[str]] = ()
     """Calls whose kernels must be in the package, but which are too large to run."""
     ulps: ClassVar[float] = 8
@@ -44,7 +46,8 @@ class FunctionContract:
                 traces: list[npu_ops.Trace] = []
                 copies = [tolerance.copy_of(each, "npu") for each in tensors]
                 ours = _both_passes(function, call, traces, *copies)
-                assert [each.reasons + each.fallbacks for each in traces] == [[], []]
+                if written not in self.partly_fused:
+                    assert [each.reasons + each.fallbacks for each in traces] == [[], []]
                 assert tuple(len(each.launches) for each in traces) == self.launches[written]
                 eager = functools.partial(_both_passes, function.__wrapped__, call, [])
                 tolerance.assert_as_close_as_eager(
