@@ -64,25 +64,34 @@ function(npu_ops_add_fused_kernel package name digest)
 #include "@name@_@digest@.h"
 NPU_OPS_EXPORT(NPU_OPS_KERNEL("@name@", npu_ops::fused::Kernel))
 ]])
-  _npu_ops_add_fused_library(${package} ${digest}_card ${unit} -O0 -DNPU_OPS_ONLY_STAGE)
-  foreach(type IN LISTS ARGN)
-    string(TOUPPER ${type} TYPE)
-    foreach(isa IN LISTS NPU_OPS_ISAS)
-      _npu_ops_add_fused_library(
-        ${package} ${digest}_${isa}_${type} ${unit} -O2 -fno-math-errno -fno-trapping-math
-        ${NPU_OPS_FLAGS_${isa}} -DNPU_OPS_HOST_ISA=${isa} -DNPU_OPS_IS_${isa}
-        -DNPU_OPS_ONLY_TYPE=NPU_OPS_${TYPE})
+  _npu_ops_add_fused_library(${digest}_card ${unit} -O0 -DNPU_OPS_ONLY_STAGE)
+  set(libraries ${digest}_card)
+  foreach(isa IN LISTS NPU_OPS_ISAS)
+    set(options -O2 -fno-math-errno -fno-trapping-math ${NPU_OPS_FLAGS_${isa}}
+                -DNPU_OPS_HOST_ISA=${isa} -DNPU_OPS_IS_${isa})
+    # Parsing the intrinsics would be up to half of each library's build.
+    if(NOT TARGET headers_${isa})
+      file(CONFIGURE OUTPUT empty.cpp CONTENT "")
+      _npu_ops_add_fused_library(headers_${isa} ${CMAKE_CURRENT_BINARY_DIR}/empty.cpp ${options})
+      target_precompile_headers(headers_${isa} PRIVATE <npu_ops/formula.h>)
+    endif()
+    foreach(type IN LISTS ARGN)
+      string(TOUPPER ${type} TYPE)
+      set(library ${digest}_${isa}_${type})
+      _npu_ops_add_fused_library(${library} ${unit} ${options} -DNPU_OPS_ONLY_TYPE=NPU_OPS_${TYPE})
+      target_precompile_headers(${library} REUSE_FROM headers_${isa})
+      list(APPEND libraries ${library})
     endforeach()
   endforeach()
+  install(TARGETS ${libraries} DESTINATION ${package}/kernels)
 endfunction()
 
-function(_npu_ops_add_fused_library package target unit)
+function(_npu_ops_add_fused_library target unit)
   add_library(${target} MODULE ${unit})
   _npu_ops_kernel_settings(${target})
-  set_target_properties(${target} PROPERTIES PREFIX "")
+  set_target_properties(${target} PROPERTIES PREFIX "" DEFINE_SYMBOL "")
   target_include_directories(${target} PRIVATE ${NPU_OPS_ROOT}/include/npu_ops/checked)
   target_compile_options(${target} PRIVATE ${ARGN} -w
                          -fmacro-prefix-map=${CMAKE_CURRENT_SOURCE_DIR}/=
                          -fmacro-prefix-map=${NPU_OPS_ROOT}/include/=)
-  install(TARGETS ${target} DESTINATION ${package}/kernels)
 endfunction()

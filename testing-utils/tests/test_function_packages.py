@@ -199,6 +199,26 @@ def test_a_function_that_cannot_be_shipped_writes_nothing(from_script, source, r
         from_script(source)
 
 
+def test_an_imported_op_changes_the_kernels_only_where_it_is_needed(tmp_path, command):
+    (tmp_path / "mine.py").write_text("def f(x): return x.xlogy(x + 1).hypot(x)")
+    script = """
+import sys, npu_ops_hypot
+from pathlib import Path
+from npu_ops_testing.new_op import write_op
+for name in "without", "with":
+    write_op("mine:f", Path(), package=name, examples=["x=grad(float32[4])"], guess=False)
+    import npu_ops_xlogy
+"""
+    (tmp_path / "twice.py").write_text(script)
+    assert (done := command("twice")).returncode == 0, done.stderr
+    without, with_it = (sorted(os.listdir(tmp_path / f"ops-{x}/csrc")) for x in ("without", "with"))
+    assert without == with_it
+    assert '"npu-ops-hypot"]' in (tmp_path / "ops-with/pyproject.toml").read_text()
+    assert (
+        "import npu_ops_hypot" in (tmp_path / "ops-with/src/npu_ops_with/__init__.py").read_text()
+    )
+
+
 def test_a_function_that_no_guess_fits_asks_for_an_example(from_script):
     with pytest.raises(ValueError, match=r"fails on every call that was tried.*--example"):
         from_script("def f(x): return x.view(7, 11) * 2", examples=[], guess=True)

@@ -110,6 +110,13 @@ def test_the_readme_profiles_fuses_checks_and_ships(tmp_path):
     assert any("Reduce<kSum" in each.read_text() for each in sources)
 
 
+def test_new_op_prints_what_its_guide_shows(tmp_path):
+    page = ROOT / "docs/guides/writing-an-op.md"
+    (tmp_path / "layers.py").write_text(file_in(page, "layers.py"))
+    for command in transcript(page):
+        replay(*command, cwd=tmp_path)
+
+
 def test_the_model_predicts_what_its_page_shows(tmp_path):
     (explain,) = transcript(ROOT / "docs/reference/cost-model.md")
     replay(*explain, cwd=tmp_path)

@@ -25,7 +25,7 @@ def fill_in(folder, repository):
     files = re.findall(r"^`([\w/.-]+)`:\n\n```\w+\n(.*?)^```", tutorial, re.DOTALL | re.MULTILINE)
     own = folder.name + "/" if folder.name != "ops-rsqrt" else ""
     files = [(name.removeprefix(own), text) for name, text in files if name.startswith(own)]
-    files = [(name, text) for name, text in files if not name.startswith("ops-")]
+    files = [(name, text) for name, text in files if re.match("csrc/|src/|tests/", name)]
     assert len(files) == 3
     for name, text in files:
         assert "fill in" in (folder / name).read_text()

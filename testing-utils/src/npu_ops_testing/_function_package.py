@@ -70,11 +70,14 @@ def _fields(name: str, package: Package, coverage: Coverage) -> Fields:
         types = " ".join(sorted(str(x).removeprefix("torch.") for x in kernel.result_types))
         targets.append(f"npu_ops_add_fused_kernel({module} {kernel.name} {digest} {types})")
     targets.append(f"install(FILES csrc/{packaged.RECORD} DESTINATION {module}/kernels)")
+    # Another version may generate other text, for which the package would have no kernels.
+    runtime = f"npu-ops-runtime=={packaged.versions()['npu-ops-runtime']}"
+    wheels = sorted(coverage.wheels)
     return {
         "name": name,
         "function": name,
-        # Another version may generate other text, for which the package would have no kernels.
-        "runtime_versions": f"=={packaged.versions()['npu-ops-runtime']}",
+        "dependencies": json.dumps([runtime, *(each.replace("_", "-") for each in wheels)]),
+        "wheels": "".join(f"import {x}  # noqa: F401  (its kernel is a step)\n" for x in wheels),
         "entry_point": "",
         "targets": "\n".join(targets),
         "launches": "".join(

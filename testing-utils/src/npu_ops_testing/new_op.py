@@ -177,7 +177,7 @@ def _fields(interface: Interface, short: str, derived: Derived | None) -> Fields
         "attribute_count": len(attributes),
         "attribute_note": f" The attributes are {', '.join(attributes)}." * bool(attributes),
         "attributes": f"        attributes={attributes},\n".replace("'", '"') * bool(attributes),
-        "runtime_versions": ">=0.4,<0.5",
+        "dependencies": '["npu-ops-runtime>=0.4,<0.5"]',
         "entry_point": f'[project.entry-points."npu_ops.ops"]\n{name} = "npu_ops_{short}"\n\n',
         "targets": f"npu_ops_add_op(npu_ops_{short})",
         "bounds": "        ulps=2,  # fill in: the bounds\n        gradient_ulps=4,\n",

@@ -51,7 +51,7 @@ class Driver:
         self._prebuilt = prebuilt
         if prebuilt:  # one set of kernels serves every size and backend, and suits a large launch
             self._launch_cycles = 0
-        lowering = Lowering(sizes, self.compute, varying, gradient_nodes)
+        lowering = Lowering(sizes, self.compute, varying, gradient_nodes, bool(prebuilt))
         self.reader = Reader(lowering, nodes, stored, names, left)
 
     def without(self, sizes: Sizes, nodes: list[fx.Node], zeros: Collection[fx.Node]) -> "Driver":

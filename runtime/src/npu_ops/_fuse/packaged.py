@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
+from npu_ops import _ops
 from npu_ops._fuse import Fused, P, R
 from npu_ops._fuse.python_source import Untraceable
 from npu_ops._native import core
@@ -91,6 +92,8 @@ class Plan(NamedTuple):
     """The call's entry in the record."""
     unfused: list[str]
     """For each op that stays torch's, why."""
+    wheels: list[str]
+    """The imported ops whose kernels are steps of these, by their import names."""
 
 
 def plan(reference: Callable[..., Any], name: str, args: Sequence[Any], kwargs: Any) -> Plan:
@@ -111,8 +114,10 @@ def plan(reference: Callable[..., Any], name: str, args: Sequence[Any], kwargs: 
     if not forward:
         raise ValueError(unfused[0] if unfused else "it computes nothing that needs a kernel")
     orders = [order for each in programs for order in each.orders(on_host=True)]
+    borrowed = {text for each in programs for x in each.launches for text in x.kernel.headers}
+    wheels = [op.package for op in _ops.imported() if op.description.forward.source in borrowed]
     names = function._invocation(values, keywords).names
-    return Plan(orders, (forward, backward), _kind(_tensors(names, values)), unfused)
+    return Plan(orders, (forward, backward), _kind(_tensors(names, values)), unfused, wheels)
 
 
 def has_kernels(function: Packaged[..., Any], args: Sequence[Any], kwargs: Any) -> bool:

@@ -44,6 +44,7 @@ class Coverage:
         self.listed: list[Call] = []
         """One call for each layout and example, to tell the user."""
         self.gradients: dict[tuple[str, ...], None] = {}
+        self.wheels: set[str] = set()
         self.notes: list[str] = []
 
     @property
@@ -115,6 +116,7 @@ class Coverage:
         for order in plan.orders:
             kernel = self.kernels.setdefault(order.digest, Kernel(order.name, order.source, set()))
             kernel.result_types.add(order.loop[1])
+        self.wheels.update(plan.wheels)
         self.kinds += [plan.kind] * (plan.kind not in self.kinds)
         if plan.launches[1]:
             self.gradients[tuple({name: 0 for name, x in calls.specs(call) if x.grad})] = None

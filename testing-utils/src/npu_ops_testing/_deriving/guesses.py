@@ -184,7 +184,8 @@ class _Search:
             call = layout.call()
         except IndexError:
             return None
-        if all(spec.shape != SMALL[layout.rank] for _, spec in calls.specs(call)):
+        shapes = [spec.shape for _, spec in calls.specs(call)]
+        if SMALL[layout.rank] not in shapes or max(map(len, shapes)) > layout.rank:
             return None
         tensors = [torch.ones(spec.shape, dtype=spec.dtype) for _, spec in calls.specs(call)]
         try:

@@ -1,5 +1,6 @@
 """Lowers one of torch's ops: by its rule, by an imported op's kernel, or by its decomposition."""
 
+import contextlib
 import copy
 import math
 import operator
@@ -57,11 +58,21 @@ def constant_of(node: fx.Node) -> Number:
 
 
 class Lowering:
-    """`gradient_nodes` are those that autograd made. `varying` is as for `Conversions`."""
+    """`gradient_nodes` are those that autograd made. `varying` is as for `Conversions`.
+
+    A package's kernels must not depend on which ops happen to be imported. So with `avoids_wheels`,
+    an imported op's kernel is a step only where torch's decomposition cannot serve.
+    """
 
     def __init__(
-        self, sizes: Sizes, compute: torch.dtype, varying: bool, gradient_nodes: Collection[fx.Node]
+        self,
+        sizes: Sizes,
+        compute: torch.dtype,
+        varying: bool,
+        gradient_nodes: Collection[fx.Node],
+        avoids_wheels: bool,
     ) -> None:
+        self._avoids_wheels = avoids_wheels
         self.convert = Conversions(sizes, compute, varying)
         self.jumped: set[fx.Node] = set()
         """The narrow nodes that have been operands of a step that can jump."""
@@ -130,6 +141,9 @@ class Lowering:
         if name in reduction_ops.RULES:
             return reduction_ops.lower(self, node, read)
         if rule := elementwise_ops.rule_for(node, self._coarse_half()):
+            if self._avoids_wheels and elementwise_ops.comes_from_a_wheel(name):
+                with contextlib.suppress(Unfusable):
+                    return self._decompose(node, read)
             return self._elementwise(node, name, rule, read)
         return self._decompose(node, read)
 

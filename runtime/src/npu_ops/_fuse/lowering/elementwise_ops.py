@@ -237,6 +237,10 @@ def _is_number(argument: object) -> bool:
     return name_of(argument) == "scalar_tensor" or is_derived
 
 
+def comes_from_a_wheel(name: str) -> bool:
+    return name not in _ALL and _imported_rule(name) is not None
+
+
 def _imported_rule(name: str) -> Rule | None:
     for op in _ops.imported():
         description, kernel = op.description, op.description.forward
