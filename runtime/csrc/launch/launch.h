@@ -29,7 +29,8 @@ struct Operand {
 // an axis where its stride is 0, and an output is summed along one. An output may be the very same
 // elements as an input, but overlaps nothing in part. Its dtype is a result type or, unless it is
 // summed, bool, uint8 or a signed integer, for which the kernel writes 0 and 1, or whole numbers.
-// A fill has one axis and one dense output of any dtype.
+// Only int8 and uint8 take any number, which they round to nearest even and saturate. A fill has
+// one axis and one dense output of any dtype.
 //
 // For a row kernel, the first `row_axes` axes make up the row, which has at least two elements, and
 // there may be no other axis. An operand whose wire is per row has a stride of 0 along the row's

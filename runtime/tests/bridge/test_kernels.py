@@ -70,6 +70,16 @@ def test_a_launch_with_attributes_and_a_summed_output(kernels):
     assert kernels[0].siblings == kernels
 
 
+@pytest.mark.parametrize("dtype", [torch.int8, torch.uint8], ids=str)
+def test_a_byte_output_rounds_to_even_and_saturates(kernels, dtype):
+    x = torch.cat([torch.arange(-600, 600) / 2, torch.tensor([1e30, -1e30, torch.inf])])
+    result, on_npu = torch.empty(x.shape, dtype=dtype, device="npu"), x.npu()
+    outputs = [result, None, torch.empty_like(on_npu)]
+    assert not _kernels.try_launch(kernels[0], x.dtype, x.shape, [on_npu] * 2, outputs, [0.5])
+    limits = torch.iinfo(dtype)
+    assert torch.equal(result.cpu(), (x / 2).round().clamp(limits.min, limits.max).to(dtype))
+
+
 @pytest.fixture(scope="module")
 def custom_ops(kernels):
     """`exceeds`, which has no float result, and `ratio`, which has true_divide's kernels."""

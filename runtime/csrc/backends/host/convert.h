@@ -117,23 +117,27 @@ inline void Narrow(void* to, NpuOpsDType to_dtype, const void* from, bool from_d
   }
 }
 
+// Rounds to nearest even and saturates, as a card does for these two types. NaN gives 0.
+template <typename To, typename From>
+void RoundToByte(void* __restrict to, const From* from, int64_t count) {
+  constexpr From kLowest = std::numeric_limits<To>::min(),
+                 kHighest = std::numeric_limits<To>::max();
+  // Adding this leaves the nearest whole number in the low bits.
+  constexpr From kRounder = sizeof(From) == 4 ? 0x1.8p23 : 0x1.8p52;
+  for (int64_t i = 0; i < count; ++i) {
+    const From number = from[i] == from[i] ? from[i] : 0;
+    const From above = number > kLowest ? number : kLowest;
+    const From rounded = (above < kHighest ? above : kHighest) + kRounder;
+    static_cast<To*>(to)[i] = __builtin_bit_cast(simd::Int<From>, rounded);
+  }
+}
+
 // Truncates. The bounds keep a kernel's NaN or huge value from being undefined behaviour.
 template <typename To, typename From>
-void Truncate(void* __restrict to, const From* from, int64_t count) {
+void Truncate(void* to, const From* from, int64_t count) {
   constexpr From kLowest = std::numeric_limits<To>::min();
-  if constexpr (sizeof(To) < 4) {
-    // These bounds are exact in From, which gives a loop that the compiler vectorises well.
-    constexpr From kHighest = std::numeric_limits<To>::max();
-    for (int64_t i = 0; i < count; ++i) {
-      const From number = from[i] == from[i] ? from[i] : 0,
-                 above = number > kLowest ? number : kLowest;
-      static_cast<To*>(to)[i] = static_cast<int32_t>(above < kHighest ? above : kHighest);
-    }
-    return;
-  }
-  constexpr From kBeyond = From{2} * (std::numeric_limits<To>::max() / 2 + 1);
   for (int64_t i = 0; i < count; ++i) {
-    static_cast<To*>(to)[i] = from[i] >= kBeyond   ? std::numeric_limits<To>::max()
+    static_cast<To*>(to)[i] = from[i] >= -kLowest  ? std::numeric_limits<To>::max()
                               : from[i] >= kLowest ? static_cast<To>(from[i])
                               : from[i] < 0        ? std::numeric_limits<To>::min()
                                                    : 0;
@@ -145,8 +149,8 @@ void ToInteger(void* to, NpuOpsDType dtype, const From* from, int64_t count) {
   if (dtype == NPU_OPS_INT64) return Truncate<int64_t>(to, from, count);
   if (dtype == NPU_OPS_INT32) return Truncate<int32_t>(to, from, count);
   if (dtype == NPU_OPS_INT16) return Truncate<int16_t>(to, from, count);
-  if (dtype == NPU_OPS_UINT8) return Truncate<uint8_t>(to, from, count);
-  Truncate<int8_t>(to, from, count);
+  if (dtype == NPU_OPS_UINT8) return RoundToByte<uint8_t>(to, from, count);
+  RoundToByte<int8_t>(to, from, count);
 }
 
 inline void Convert(void* to, NpuOpsDType to_dtype, const void* from, NpuOpsDType from_dtype,

@@ -48,9 +48,17 @@ NPU_OPS_INLINE void ClearNanTails(Vec<float>& a, Vec<float>& b) {
 
 // Each 16-bit lane of `kept` is the upper half of a float32, and that of `dropped` the lower.
 NPU_OPS_INLINE Register RoundUpperHalves(Words kept, Words dropped) {
+  using Shorts = Vec<uint16_t>;
+  const Shorts one = Constant<uint16_t>(1);
   // The lowest kept bit breaks a tie.
-  const auto rounds_up = (Vec<uint16_t>)(dropped | (kept & 0x00010001)) > 0x8000;
-  return (Register)(rounds_up ? (Vec<uint16_t>)kept + 1 : (Vec<uint16_t>)kept);
+  const auto rest = (Shorts)(dropped | (kept & (Words)one));
+#if defined(NPU_OPS_IS_avx2)
+  // AVX2 has no unsigned comparison, but has a subtraction that stops at 0.
+  const __m256i excess = _mm256_subs_epu16((__m256i)rest, (__m256i)Constant<uint16_t>(0x8000));
+  return (Register)((Shorts)kept + (Shorts)_mm256_min_epu16(excess, (__m256i)one));
+#else
+  return (Register)(rest > Constant<uint16_t>(0x8000) ? (Shorts)kept + one : (Shorts)kept);
+#endif
 }
 
 NPU_OPS_INLINE Register NarrowToBfloat16(Vec<float> low, Vec<float> high) {
@@ -74,12 +82,14 @@ NPU_OPS_INLINE Register NarrowToBfloat16(Vec<float> low, Vec<float> high) {
 NPU_OPS_INLINE Vec<float> RoundToBfloat16(Vec<float> x) {
   const auto bits = (Words)x;
 #if defined(NPU_OPS_IS_avx512)
-  const Words raised = (bits & 0x10000) != 0 ? bits + 0x8000 : bits + 0x7fff;
+  const Words raised =
+      (bits & Constant(0x10000u)) != 0 ? bits + Constant(0x8000u) : bits + Constant(0x7fffu);
   const __mmask16 numbers = _mm512_cmp_ps_mask(x, x, _CMP_ORD_Q);
-  return _mm512_mask_and_ps(x, numbers, (Vec<float>)raised, (Vec<float>)Splat(0xffff0000));
+  return _mm512_mask_and_ps(x, numbers, (Vec<float>)raised, (Vec<float>)Constant(0xffff0000));
 #else
   // A NaN becomes the one with every bit set.
-  return (Vec<float>)(((bits + 0x7fff + (bits >> 16 & 1)) & 0xffff0000) | (Words)(x != x));
+  const Words raised = bits + Constant(0x7fffu) + (bits << 15 >> 31);
+  return (Vec<float>)((raised & Constant(0xffff0000)) | (Words)(x != x));
 #endif
 }
 

@@ -169,13 +169,8 @@ NPU_OPS_INLINE void Select(const LocalTensor<T>& dst, const LocalTensor<uint8_t>
                            int32_t count) {
   NPU_OPS_UNROLL
   for (int i = 0; i < count / simd::kLanes<T>; ++i) {
-    // Where a mask has whole lanes, choosing +0 takes one plain instruction.
-    const auto bits = __builtin_bit_cast(simd::Int<T>, scalar);
     dst.registers[i] =
-        sizeof(lanes::Marks) == simd::kBytes && __builtin_constant_p(bits) && bits == 0
-            ? mask.registers[i] & src0.registers[i]
-            : lanes::Choose<T>(mask.registers[i], src0.registers[i],
-                               (simd::Register)simd::Splat(scalar));
+        lanes::Choose<T>(mask.registers[i], src0.registers[i], (simd::Register)simd::Splat(scalar));
   }
 }
 

@@ -120,6 +120,17 @@ NPU_OPS_INLINE Vec<T> Splat(T value) {
   return value - Vec<T>{};  // unlike adding zero, this keeps -0
 }
 
+// An integer in every lane. When it is short of registers, g++ 12 would build a constant that it
+// knows anew in each round of a loop, with three instructions.
+template <typename T>
+NPU_OPS_INLINE Vec<T> Constant(T value) {
+  Vec<T> lanes = Splat(value);
+#if defined(NPU_OPS_IS_avx2) || defined(NPU_OPS_IS_avx512)
+  asm("" : "+v"(lanes));
+#endif
+  return lanes;
+}
+
 // 0, 1, 2 and so on.
 template <typename T>
 NPU_OPS_INLINE Vec<T> LaneNumbers() {
