@@ -56,8 +56,8 @@ struct Recorder {
   bool saw_empty = false, saw_guarded = false;
   bool guards_only_inputs = true;
   std::vector<Clash> clashes = {};
-  int instructions = 0;
-  std::optional<std::array<int, 3>> only_instruction = {};
+  bool is_plain = true;
+  std::vector<PlainInstruction> plain = {};
   uint64_t written = 0;  // a bit for each tensor, on the path at hand
   std::array<uint64_t, kStageTensors> used_later = {};  // than each tensor's first write
 
@@ -75,12 +75,7 @@ struct Recorder {
     const Row& row = instruction.row();
     const bool guarded = row.precision == Precision::kUlp0 && instruction.scalar == 0;
     saw_guarded |= guarded;
-    const int a = RangeOf(instruction.tensors[1]), b = RangeOf(instruction.tensors[2]);
-    const bool is_plain = row.signature == Signature::kBinary && !instruction.repeated &&
-                          instruction.data().dtype == NPU_OPS_FLOAT32 && std::max(a, b) < inputs &&
-                          !(chip_guards && row.precision != Precision::kExact);
-    only_instruction.reset();
-    if (++instructions == 1 && is_plain) only_instruction = {instruction.opcode, a, b};
+    RecordIfPlain(instruction);
     // The guard has to divide twice in place, and a Cast's operands may differ in size.
     FollowWrites(instruction, !(guarded && chip_guards) && !instruction.repeated &&
                                   (row.signature != Signature::kOwn || instruction.selects()));
@@ -98,6 +93,20 @@ struct Recorder {
       sources.push_back(range);
     }
     return false;
+  }
+
+  void RecordIfPlain(const Instruction& instruction) {
+    const int opcode = instruction.opcode;
+    const bool is_known = opcode == NPU_OPS_OP_ADD || opcode == NPU_OPS_OP_SUB ||
+                          opcode == NPU_OPS_OP_MUL || opcode == NPU_OPS_OP_ABS ||
+                          (opcode == NPU_OPS_OP_DIV && !chip_guards);
+    is_plain &= is_known && !instruction.repeated && instruction.data().dtype == NPU_OPS_FLOAT32 &&
+                plain.size() < kMostPlainInstructions;
+    if (!is_plain) return;
+    const auto tensor = [&](int index) { return RangeOf(instruction.tensors[index]); };
+    plain.push_back({opcode, tensor(0), tensor(1), tensor(instruction.tensor_count() - 1)});
+    is_plain = std::ranges::all_of(std::array{tensor(0), plain.back().a, plain.back().b},
+                                   [](int range) { return range >= 0 && range < kStageTensors; });
   }
 
   void FollowWrites(const Instruction& instruction, bool works_in_place) {
@@ -153,8 +162,9 @@ Profile Measure(const Launch& launch, const Chip& chip) {
   profile.staggered_operands = staggered % (1 << kFirstTemporary);
   profile.staggered_temporaries = staggered >> kFirstTemporary;
   profile.clashes = std::make_shared<std::vector<Clash>>(std::move(ordinary.clashes));
-  if (asked == 0 && launch.outputs.size() == 1)
-    profile.only_instruction = ordinary.only_instruction;
+  if (asked == 0 && ordinary.is_plain) {
+    profile.plain = std::make_shared<std::vector<PlainInstruction>>(std::move(ordinary.plain));
+  }
   // With more questions than were tried, some path may not have been seen.
   for (int i = 0; asked <= kMostBranches && i < kStageTensors; ++i) {
     profile.overwritable[i] = ~any.used_later[i];

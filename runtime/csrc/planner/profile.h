@@ -3,7 +3,6 @@
 
 #include <array>
 #include <memory>
-#include <optional>
 #include <vector>
 
 #include "launch/launch.h"
@@ -23,6 +22,11 @@ struct Clash {
 // A bit for each tensor, of up to 64, that should start 256 bytes late.
 uint64_t Stagger(const std::vector<Clash>& clashes);
 
+struct PlainInstruction {
+  int opcode, to, a, b;  // Abs has its source twice
+};
+inline constexpr int kMostPlainInstructions = 6;
+
 struct Profile {
   int temporaries = 0, masks = 0;  // the most that any path holds at once
   bool branches = false;           // on its data
@@ -37,9 +41,8 @@ struct Profile {
   // is that tensor used once this one has been written.
   std::array<uint64_t, kStageTensors> overwritable = {};
 
-  // If all that it does is one instruction from two inputs to its one output, on which the chip
-  // flushes nothing: the opcode, and those inputs.
-  std::optional<std::array<int, 3>> only_instruction = {};
+  // Its instructions, if they are only a few Add, Sub, Mul, Div and Abs that need no guard.
+  std::shared_ptr<const std::vector<PlainInstruction>> plain = {};
 
   // With ordinary data and those starts.
   double tile_cycles = 0, repeat_cycles = 0;

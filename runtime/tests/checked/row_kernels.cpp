@@ -13,6 +13,10 @@ STAGE(Product, 3, Mul(out, in[0], in[1], n); Mul(out, out, in[2], n))
 // It reads its first input after it has written its output, so the two cannot share a tile.
 STAGE(PlusTwice, 2, Add(out, in[1], in[1], n); Add(out, out, in[0], n))
 
+// Its temporary takes over its input, and covers the garbage in the input's padding.
+STAGE(Halved, 1, Adds(out, in[0], T{0}, n); const Temporary<T> two(tile); Duplicate(two, T{2}, n);
+      Div(out, out, two, n))
+
 struct RmsNorm : RowKernel {
   static constexpr int kInputs = 2, kAttributes = 1;
   using Actions = ActionList<Apply<Square, 0>, Reduce<kSum, 2>, Apply<InverseRoot, 3>,
@@ -26,6 +30,10 @@ struct Moments : RowKernel {
 
 struct Copy : RowKernel {
   using Actions = ActionList<Store<0, 0>>;
+};
+
+struct HalfSum : RowKernel {
+  using Actions = ActionList<Reduce<kSum, 0>, Apply<Halved, 1>, Store<2, 0>>;
 };
 
 struct Total : RowKernel {
@@ -48,5 +56,6 @@ NPU_OPS_EXPORT(NPU_OPS_KERNEL("everything", row_kernels::Everything),
                NPU_OPS_KERNEL("rms_norm", row_kernels::RmsNorm),
                NPU_OPS_KERNEL("moments", row_kernels::Moments),
                NPU_OPS_KERNEL("copy", row_kernels::Copy),
+               NPU_OPS_KERNEL("half_sum", row_kernels::HalfSum),
                NPU_OPS_KERNEL("total", row_kernels::Total),
                NPU_OPS_KERNEL("chain", row_kernels::Chain))

@@ -67,7 +67,7 @@ def test_large_broadcast_beats_expanding_first(card):
         assert model.bytes_moved <= 1.02 * model.least_bytes
         assert len(model.steps) == 1
     ratio = sum(each.expanded_seconds for each in models) / sum(each.seconds for each in models)
-    assert ratio >= 3
+    assert ratio >= (2.8 if card.name == "950" else 3)  # its integer sums run at half rate
 
 
 @on_measured_chips

@@ -124,6 +124,23 @@ def test_a_stage_overwrites_only_inputs_that_it_is_done_with(run):
         assert result.float().equal(x - x.amax(case.row, keepdim=True)), seed
 
 
+def test_padding_that_a_stage_overwrites_is_not_taken_for_data(run):
+    half = torch.empty(3, 1)
+    run("half_sum", [torch.ones(3, 10)], [half])
+    assert half.flatten().tolist() == [5, 5, 5]
+
+
+def test_a_weight_may_be_broadcast_along_any_axes(run):
+    for seed in range(EXAMPLES):
+        case = Case(3000 + seed)
+        x = case.holding(torch.randn(case.shape), FLOATS)
+        weight = case.holding(torch.randn(case.sizes(0.6)), FLOATS)
+        result = case.tensor(case.shape, [torch.float32])
+        run("rms_norm", [x, weight], [result], case.chip, case.row_axes)
+        exact = x * (2 * x.double().square().sum(case.row, keepdim=True)).rsqrt() * weight
+        assert result.double().allclose(exact, 2e-6, 0), seed
+
+
 def test_exponentials_and_positions_in_any_layout(run):
     for seed in range(EXAMPLES):
         case = Case(1000 + seed)

@@ -1,6 +1,7 @@
 #include "backends/checked/stage_rules.h"
 
 #include <algorithm>
+#include <cstring>
 #include <span>
 
 #include "launch/launch.h"
@@ -35,6 +36,7 @@ StageRules::StageRules(const Kernel& kernel, const NpuOpsStage& given, UnifiedBu
     const NpuOpsLocal absent{-kAbsent * (1 + NPU_OPS_MAX_INPUTS + i), 0, 0};
     spoil(outputs_[i] = given.wanted >> i & 1 ? given.outputs[i] : absent);
   }
+  if (memory.has_values()) FindPadding();
   stage_.inputs = inputs_.data();
   stage_.outputs = outputs_.data();
 }
@@ -172,10 +174,17 @@ int64_t StageRules::LanesCovered(const Instruction& instruction) const {
   return IsLogic(instruction) && IsMask(instruction.tensors[0]) ? 8 * bytes : bytes / 4;
 }
 
-bool StageRules::HasData(int64_t lane) const {
-  return std::ranges::all_of(inputs_, [&](const NpuOpsLocal& input) {
-    return input.bytes <= 0 || memory_.IsDefined(input.address + 4 * lane, 4);
-  });
+// Before the stage runs, since it may overwrite an input.
+void StageRules::FindPadding() {
+  for (const NpuOpsLocal& input : inputs_) {
+    if (input.bytes <= 0 || memory_.IsDefined(input.address, 4 * stage_.count)) continue;
+    padding_.resize(stage_.count);
+    for (int64_t lane = 0; lane < stage_.count; ++lane) {
+      uint32_t garbage;
+      std::memcpy(&garbage, memory_.garbage(input.address + 4 * lane), sizeof garbage);
+      padding_[lane] |= garbage;
+    }
+  }
 }
 
 int64_t StageRules::FirstSpoiltLane(const NpuOpsLocal& output) const {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <vector>
 
 #include "backends/checked/fault.h"
 #include "backends/checked/unified_buffer.h"
@@ -43,7 +44,8 @@ class StageRules {
   int Owners(int64_t address) const;    // the outputs and temporaries that are there
   int OutputAt(int64_t address) const;  // or -1
   int64_t LanesCovered(const Instruction& instruction) const;
-  bool HasData(int64_t lane) const;
+  void FindPadding();
+  bool HasData(int64_t lane) const { return padding_.empty() || padding_[lane] == 0; }
   int64_t FirstSpoiltLane(const NpuOpsLocal& output) const;  // of those with data, or -1
 
   const Kernel& kernel_;
@@ -51,7 +53,8 @@ class StageRules {
   NpuOpsStage stage_;
   std::array<NpuOpsLocal, NPU_OPS_MAX_INPUTS> inputs_{};
   std::array<NpuOpsLocal, NPU_OPS_MAX_OUTPUTS> outputs_{};
-  bool took_nothing_ = false;  // the planner makes no room for what no instruction uses
+  std::vector<uint32_t> padding_;  // not 0 for a lane where some input is garbage, if any is
+  bool took_nothing_ = false;      // the planner makes no room for what no instruction uses
   std::array<Write, NPU_OPS_MAX_OUTPUTS> last_writes_{};
   Site last_{nullptr, 0}, first_garbage_{nullptr, 0};
 };

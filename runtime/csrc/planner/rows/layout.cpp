@@ -38,7 +38,7 @@ class Division {
         pieces,
         std::max<int64_t>(std::sqrt(pieces) + 2, std::min(kStashLines, kStashLanes / row_pitch)));
     tile_ = RoundUp(lines * cutting.pitch, kRepeatLanes);
-    folded_pitch = RoundUp(across ? lines : cutting.pitch, kRepeatLanes);
+    folded_pitch = RoundUp(across ? lines : std::max(lines, cutting.pitch), kRepeatLanes);
 
     const int32_t stash = std::max<int64_t>(stash_lines, cutting.parts) * row_pitch + kRepeatLanes;
     const int32_t eighth = RoundUp(lines * repeats * kBlockLanes, kRepeatLanes) +
@@ -133,6 +133,9 @@ std::vector<bool> StaggerValues(const Problem& problem, const Schedule& schedule
   };
   for (const PassOrders& pass : schedule.passes) {
     for (const Order& order : pass.orders) {
+      const bool combines_line =
+          order.code == kSpread && order.argument != kCopy && order.argument < kFromValues;
+      if (combines_line) add(order.uses[1], order.uses[3], 1);
       if (order.shape != kSlab && order.shape != kOneLine) continue;
       if (order.code == kCombine) add(order.uses[1], order.uses[2], 1);
       if (order.code != kApply) continue;
@@ -287,8 +290,11 @@ bool Design::Fits() const {
 
 Layout Design::Lay(const Schedule& schedule, bool staggers) const {
   const Division division(*this, schedule);
-  const std::vector<bool> late =
-      staggers ? StaggerValues(problem, schedule) : std::vector<bool>(schedule.values.size());
+  std::vector<bool> late;
+  if (staggers) late = StaggerValues(problem, schedule);
+  for (size_t i = late.size(); i < schedule.values.size(); ++i) {
+    late.push_back(schedule.values[i].room == Room::kFolded);  // a fair guess: those meet tiles
+  }
   const auto offset = [&](int value) -> pipeline::Offset {
     return (division.OffsetOf(schedule.values[value]) + late[value] * kStaggerBytes) / kBlockBytes;
   };

@@ -11,7 +11,6 @@
 
 #include <algorithm>
 #include <bitset>
-#include <optional>
 #include <utility>
 
 #include "npu_ops/pipeline/convert.h"
@@ -22,8 +21,8 @@ namespace {
 
 using Pieces = Policy::Pieces;
 
-// An action that is taken apart has up to two more wires.
-constexpr int kMostWires = NPU_OPS_MAX_WIRES + 2 * NPU_OPS_MAX_ACTIONS;
+// An action that is taken apart has more wires.
+constexpr int kMostWires = NPU_OPS_MAX_WIRES + kMostPlainInstructions * NPU_OPS_MAX_ACTIONS;
 using Wires = std::bitset<kMostWires>;
 
 struct Wire {
@@ -33,10 +32,9 @@ struct Wire {
     kPosition,
     kReduction,  // `argument` is its Combiner
     kShift,
-    kTerms,     // exp(first source - second source)
-    kMean,      // of a row with that sum
-    kWithRows,  // an element and a value of its row. `argument` is the Arithmetic
-    kSquare,
+    kTerms,       // exp(first source - second source)
+    kMean,        // of a row with that sum
+    kArithmetic,  // on two sources. `argument` says which
     // For a row that would be read again, a group of reductions that one pass finds together:
     kRunningExponentials,  // the maximum, and the sum of the exponentials below it
     kRunningDeviations,    // the sum, the sum of the squared deviations, and the count
@@ -47,19 +45,27 @@ struct Wire {
   int pass = 0;  // the first that can have it
   bool is_needed = false;
   std::vector<int> group = {};
+  bool is_broadcast_input = false;  // along the lines of a slab, or across them
 
+  bool is_broadcast() const { return per_row || is_broadcast_input; }
   bool reduces() const { return kind == kReduction || !group.empty(); }
 };
 
 // The kernel's wires, with SumExponentials and Deviations taken apart.
 class Graph {
  public:
-  Graph(const Problem& problem, const Policy& policy)
+  Graph(const Problem& problem, const Form& form, const Policy& policy)
       : wires(problem.kernel().wires), has_passes_(policy.pieces != Pieces::kOne) {
     const Kernel& kernel = problem.kernel();
-    for (int i = 0; i < kernel.inputs; ++i) wires[i].per_row = kernel.IsPerRow(i);
-    for (int index = 0; const Action& action : kernel.actions) {
-      Add(problem, action, index++, has_passes_ && policy.keeping == Keeping::kNothing);
+    for (int i = 0; i < kernel.inputs; ++i) {
+      wires[i].per_row = kernel.IsPerRow(i);
+      wires[i].is_broadcast_input = !wires[i].per_row && form.inputs[i].shape != kSlab;
+    }
+    for (int index = 0; index < std::ssize(kernel.actions); ++index) {
+      const auto& plain = problem.profiles[index].plain;
+      const Action& action = kernel.actions[index];
+      if (policy.takes_stages_apart && plain && TakeApart(action, *plain)) continue;
+      Add(kernel, action, index, has_passes_ && policy.keeping == Keeping::kNothing);
     }
     for (const Action& action : kernel.actions) {
       if (action.kind != NPU_OPS_STORE) continue;
@@ -104,17 +110,14 @@ class Graph {
   std::vector<Wire> wires;
   std::vector<int> reductions;  // those that are needed, in the order of their passes
   int passes = 1;
-  bool ends_without_pieces = false;
+  bool ends_without_pieces = false, took_a_stage_apart = false;
 
  private:
-  void Add(const Problem& problem, const Action& action, int index, bool runs_along) {
-    const Kernel& kernel = problem.kernel();
+  void Add(const Kernel& kernel, const Action& action, int index, bool runs_along) {
     const std::vector<int> sources(action.sources, action.sources + action.source_count);
     const int first = action.first_result;
     switch (action.kind) {
       case NPU_OPS_APPLY:
-        if (const auto wire = AsWithRows(problem.profiles[index], sources))
-          return Define(first, *wire);
         for (int wire = first; wire < first + action.result_count; ++wire) {
           Define(wire, {Wire::kStage, sources, index, kernel.IsPerRow(wire)});
         }
@@ -136,20 +139,44 @@ class Graph {
     }
   }
 
-  // One instruction on an element and a value of its row can read that value with a stride of 0,
-  // which spares the tile that a stage would need it spread over.
-  std::optional<Wire> AsWithRows(const Profile& profile, const std::vector<int>& sources) const {
-    if (!profile.only_instruction) return std::nullopt;
-    const auto [opcode, a, b] = *profile.only_instruction;
-    const Arithmetic how = opcode == NPU_OPS_OP_ADD   ? kPlus
-                           : opcode == NPU_OPS_OP_SUB ? kMinus
-                           : opcode == NPU_OPS_OP_MUL ? kTimes
-                           : opcode == NPU_OPS_OP_DIV ? kOver
-                                                      : kCopy;
-    int left = sources[a], right = sources[b];
-    if (wires[left].per_row && (how == kPlus || how == kTimes)) std::swap(left, right);
-    if (how == kCopy || wires[left].per_row || !wires[right].per_row) return std::nullopt;
-    return Wire{Wire::kWithRows, {left, right}, how};
+  static Arithmetic ArithmeticOf(int opcode) {
+    if (opcode == NPU_OPS_OP_ADD) return kPlus;
+    if (opcode == NPU_OPS_OP_SUB) return kMinus;
+    if (opcode == NPU_OPS_OP_MUL) return kTimes;
+    return opcode == NPU_OPS_OP_DIV ? kOver : kSize;
+  }
+
+  // Gives each instruction a wire. Returns false if that would spare no spreading, and the caller
+  // then defines the action's results anew.
+  bool TakeApart(const Action& action, const std::vector<PlainInstruction>& instructions) {
+    std::array<int, kStageTensors> holds;  // the wire in each of the stage's tensors
+    holds.fill(-1);
+    std::copy_n(action.sources, action.source_count, holds.begin());
+    const size_t known = wires.size();
+    bool spares = false, is_sound = true;
+    int results = 0;
+    for (auto each = instructions.begin(); is_sound && each != instructions.end(); ++each) {
+      const Arithmetic how = ArithmeticOf(each->opcode);
+      int left = holds[each->a], right = holds[each->b];
+      is_sound = left >= 0 && right >= 0 && each->to >= action.source_count;
+      if (!is_sound) break;
+      if (wires[left].is_broadcast() && (how == kPlus || how == kTimes)) std::swap(left, right);
+      spares |= wires[right].is_broadcast() && !wires[left].is_broadcast();
+      const int output = each->to - action.source_count;
+      const bool is_result =
+          output < action.result_count &&
+          std::ranges::count(each, instructions.end(), each->to, &PlainInstruction::to) == 1;
+      results += is_result;
+      holds[each->to] = is_result ? action.first_result + output : AddWire();
+      Define(holds[each->to], {Wire::kArithmetic, {left, right}, how});
+    }
+    const auto is_per_row = [&](int wire) { return wires[wire].per_row; };
+    if (is_sound && spares && results == action.result_count &&
+        !std::all_of(action.sources, action.sources + action.source_count, is_per_row)) {
+      return took_a_stage_apart = true;
+    }
+    wires.resize(known);
+    return false;
   }
 
   int AddWire() {
@@ -176,10 +203,10 @@ class Graph {
     const int sum = AddWire(), squares = mean + 1, deviations = mean + 2;
     Define(sum, {Wire::kReduction, {source}, kSum, true});
     Define(mean, {Wire::kMean, {sum}, 0, true});
-    Define(deviations, {Wire::kWithRows, {source, mean}, kMinus});
+    Define(deviations, {Wire::kArithmetic, {source, mean}, kMinus});
     if (runs_along) return DefineGroup(Wire::kRunningDeviations, source, {sum, squares, AddWire()});
     const int squared = AddWire();
-    Define(squared, {Wire::kSquare, {deviations}});
+    Define(squared, {Wire::kArithmetic, {deviations, deviations}, kTimes});
     Define(squares, {Wire::kReduction, {squared}, kSum, true});
   }
 
@@ -223,7 +250,7 @@ class Writer {
     index_ = index;
     pass_ = &passes_.emplace_back();
     if (is_last && graph_.ends_without_pieces) pass_->has_one_piece = true;
-    tiles_ = {};
+    tiles_ = own_ = {};
     row_when_ = first_piece_;
     for (const Action& action : problem_.kernel().actions) {
       if (IsStoredNow(action)) StoreElements(action);
@@ -324,12 +351,8 @@ class Writer {
       if (positions_ < 0) positions_ = Constant(kNumberLanes, Room::kTile);
       if (!has_pieces_) return positions_;
       Emit(kPosition, kAlways, kSlab, 0, {Destination(number), positions_});
-    } else if (wire.kind == Wire::kSquare) {
-      const Use source = Elements(wire.sources[0]);
-      Emit(kCombine, kAlways, kSlab, kTimes, {Destination(number), source, source});
     } else {
-      const Use rows = Rows(wire.sources[1]), source = Elements(wire.sources[0]);
-      SpreadRows(Destination(number), rows, kAlways, Arithmetic(wire.argument), source);
+      Combine(number);
       if (wire.kind == Wire::kTerms) Emit(kExponential, kAlways, kSlab, 0, {tiles_[number]});
     }
     return tiles_[number];
@@ -357,6 +380,21 @@ class Writer {
       ReduceSlab(vectors_[number] = New(Room::kVector), wire.argument, source);
     }
     return vectors_[number];
+  }
+
+  void Combine(int number) {
+    const Wire& wire = graph_.wires[number];
+    const Arithmetic how = Arithmetic(wire.argument);
+    const int second = wire.sources[1];
+    const Wire& right = graph_.wires[second];
+    if (how == kSize || !right.is_broadcast()) {
+      const Use a = Elements(wire.sources[0]), b = Elements(second);
+      return Emit(kCombine, kAlways, kSlab, how, {Destination(number), a, b});
+    }
+    const Use own = right.per_row ? Rows(second) : OwnElements(second);
+    const Use left = Elements(wire.sources[0]);
+    if (right.per_row) return SpreadRows(Destination(number), own, kAlways, how, left);
+    SpreadInput(Destination(number), own, second, how, left);
   }
 
   void ApplyStage(int index) {
@@ -432,8 +470,29 @@ class Writer {
   void Load(int to, int input) {
     const Access& access = form_.inputs[input];
     if (access.shape == kSlab) return Widen(to, Copy(input, kAlways), access.dtype, kAlways, kSlab);
-    Spread(to, Floats(input, kAlways), access.shape == kOneLine ? kFromLine : kFromValues, kAlways,
-           access.shape == kOneValue ? kWholeSlabAsLine : kWholeSlab);
+    SpreadInput(to, Floats(input, kAlways), input);
+  }
+
+  void SpreadInput(Use to, Use own, int input, Arithmetic how = kCopy, Use left = {}) {
+    const ShapeName shape = form_.inputs[input].shape;
+    Spread(to, own, shape == kOneLine ? kFromLine : kFromValues, kAlways,
+           shape == kOneValue ? kWholeSlabAsLine : kWholeSlab, how, left);
+  }
+
+  // A broadcast input as floats, without spreading it.
+  Use OwnElements(int input) {
+    const Access& access = form_.inputs[input];
+    if (!policy_.holds_inputs || !form_.IsSteady(access)) {
+      if (own_[input].value < 0) own_[input] = Floats(input, kAlways);
+      return own_[input];
+    }
+    if (own_for_run_[input].value < 0) {
+      PassOrders* const pass = std::exchange(pass_, &steady_.emplace_back(kFirstBand));
+      own_for_run_[input] = New(Room::kFolded);
+      Widen(own_for_run_[input], Copy(input, kAlways), access.dtype, kAlways, access.shape);
+      pass_ = pass;
+    }
+    return own_for_run_[input];
   }
 
   Use Input(int input) {
@@ -630,6 +689,8 @@ class Writer {
   // For each wire: its tile in this pass, its tile for all later passes, and its value for each
   // row.
   std::array<Use, kMostWires> tiles_, lasting_, vectors_;
+  // For each input that is broadcast: its own elements in this pass, and for a whole run.
+  std::array<Use, kMostWires> own_, own_for_run_;
   Wires kept_;
   int positions_ = -1, ramps_[2] = {-1, -1};
 };
@@ -646,7 +707,8 @@ int Schedule::words() const {
 }
 
 std::vector<Schedule> Schedules(const Problem& problem, const Form& form, const Policy& policy) {
-  const Graph graph(problem, policy);
+  const Graph graph(problem, form, policy);
+  if (policy.takes_stages_apart && !graph.took_a_stage_apart) return {};
   const auto write = [&](const Wires& keep, int begin, int end) {
     Writer writer(problem, form, policy, graph, keep);
     for (int pass = begin; pass < end; ++pass) writer.AddPass(pass);

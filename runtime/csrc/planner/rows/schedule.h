@@ -31,6 +31,9 @@ struct Policy {
     kSeveral,  // one core makes all the passes over a band
     kInParts,  // several cores share a band, so each pass is a step
   } pieces;
+  // A stage of plain arithmetic becomes commands, which read a broadcast operand with a stride of
+  // 0. That takes more instructions, and spares the tile that the operand would be spread over.
+  bool takes_stages_apart = false;
   Keeping keeping = Keeping::kNothing;
   bool holds_inputs = true;  // a steady input is read once for a run
   bool holds_sums = true;    // a steady output is summed in UB over a run

@@ -35,9 +35,13 @@ class Searcher {
 
   Plan Run() {
     const std::vector<Form> forms = FormsOf(problem_.launch);
-    for (const Form& form : forms) Try(form, {Pieces::kOne});
-    for (const Form& form : forms) TryInPieces(form, Pieces::kSeveral);
-    for (const Form& form : forms) TryInPieces(form, Pieces::kInParts);
+    for (const Pieces pieces : {Pieces::kOne, Pieces::kSeveral, Pieces::kInParts}) {
+      for (const Form& form : forms) {
+        for (const bool apart : {false, true}) {
+          pieces == Pieces::kOne ? Try(form, {pieces, apart}) : TryInPieces(form, pieces, apart);
+        }
+      }
+    }
     if (!best_) {
       throw std::length_error("npu_ops: kernel " + std::string(problem_.kernel().name) +
                               " does not fit in the chip's buffer");
@@ -53,7 +57,7 @@ class Searcher {
     Cutting cutting;
   };
 
-  void TryInPieces(const Form& form, Pieces pieces) {
+  void TryInPieces(const Form& form, Pieces pieces, bool takes_stages_apart) {
     const auto is_steady = [&](const Access& access) { return form.IsSteady(access); };
     const bool has_inputs = std::ranges::any_of(form.inputs, is_steady);
     const bool has_sums = std::ranges::any_of(form.outputs, is_steady);
@@ -61,7 +65,8 @@ class Searcher {
     for (int keeping = int(most); keeping >= 0; --keeping) {
       for (int holds_inputs = has_inputs; holds_inputs >= 0; --holds_inputs) {
         for (int holds_sums = has_sums; holds_sums >= 0; --holds_sums) {
-          Try(form, {pieces, Keeping(keeping), holds_inputs != 0, holds_sums != 0});
+          Try(form,
+              {pieces, takes_stages_apart, Keeping(keeping), holds_inputs != 0, holds_sums != 0});
         }
       }
     }

@@ -42,9 +42,9 @@ __aicore__ inline void DownLines(const Floats& to, int32_t to_pitch, const Float
       if constexpr (kAdds) {
         AscendC::Add(target, target, source, lanes, repeats,
                      AscendC::BinaryRepeatParams(1, 1, 1, to_stride, to_stride, from_stride));
-      } else {  // Adding an integer 0 keeps every bit.
-        AscendC::Adds(As<int32_t>(target), As<int32_t>(source), int32_t{0}, lanes, repeats,
-                      AscendC::UnaryRepeatParams(1, block_stride, to_stride, from_stride));
+      } else {  // A shift by 0 keeps every bit, and runs at full rate on every chip.
+        AscendC::ShiftLeft(As<uint32_t>(target), As<uint32_t>(source), 0u, lanes, repeats,
+                           AscendC::UnaryRepeatParams(1, block_stride, to_stride, from_stride));
       }
     }
   }
@@ -79,11 +79,11 @@ __aicore__ inline void SpreadBlocks(const Floats& to, const Floats& seeds, const
   for (int32_t line = 0; line < lines.count; line += kMostRepeats) {
     const auto repeats = static_cast<uint8_t>(Smaller(kMostRepeats, lines.count - line));
     for (int32_t phase = 0; phase < period; ++phase) {
-      const auto block = As<int32_t>(seeds)[line * lines.seed + phase * kBlockLanes];
+      const auto block = As<uint32_t>(seeds)[line * lines.seed + phase * kBlockLanes];
       int32_t lane = line * lines.pitch + phase * kBlockLanes;
       for (int32_t left = (blocks - phase + period - 1) / period; left > 0; left -= 8) {
-        AscendC::Adds(As<int32_t>(to)[lane], block, int32_t{0},
-                      static_cast<uint64_t>(Smaller(8, left) * kBlockLanes), repeats, strides);
+        AscendC::ShiftLeft(As<uint32_t>(to)[lane], block, 0u,
+                           static_cast<uint64_t>(Smaller(8, left) * kBlockLanes), repeats, strides);
         lane += 8 * lines.seed;
       }
     }
@@ -110,8 +110,9 @@ __aicore__ inline void SpreadUnaligned(const Floats& to, const Floats& blocks, c
         const int32_t skipped = lane % kBlockLanes;
         const int32_t count = Smaller(kRepeatLanes - skipped, end - lane);
         uint64_t mask[2] = {~uint64_t{0} >> (kRepeatLanes - count) << skipped, 0};
-        AscendC::Adds(As<int32_t>(to)[lane - skipped], As<int32_t>(blocks)[line * kBlockLanes],
-                      int32_t{0}, mask, static_cast<uint8_t>(repeats), strides);
+        AscendC::ShiftLeft(As<uint32_t>(to)[lane - skipped],
+                           As<uint32_t>(blocks)[line * kBlockLanes], 0u, mask,
+                           static_cast<uint8_t>(repeats), strides);
         lane += count;
       }
     }

@@ -211,11 +211,13 @@ class Executor {
     Stages::Run(action, call);
   }
 
-  // The only divisors are counts, so a 950 flushes no quotient but a mean below 2^-126.
+  // On a 950 the only divisors are counts, so it flushes no quotient but a mean below 2^-126.
   __aicore__ inline void Combine(int32_t how, const Floats& to, const Floats& a, const Floats& b,
                                  int32_t count) const {
     if (how == kPlus) return AscendC::Add(to, a, b, count);
     if (how == kTimes) return AscendC::Mul(to, a, b, count);
+    if (how == kMinus) return AscendC::Sub(to, a, b, count);
+    if (how == kSize) return AscendC::Abs(to, a, count);
     DivInRange(to, a, b, count);
   }
 

@@ -92,7 +92,7 @@ enum Code : uint8_t {
   kShift,         // to, from: 0 for an infinity
 };
 
-enum Arithmetic : uint8_t { kCopy, kPlus, kMinus, kTimes, kOver };
+enum Arithmetic : uint8_t { kCopy, kPlus, kMinus, kTimes, kOver, kSize };  // the last is |a|
 enum Counting : uint8_t { kOfPiece, kOfRow };
 enum Spreading : uint8_t { kFromLine = 0, kFromValues = 8 };
 

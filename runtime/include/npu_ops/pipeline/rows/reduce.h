@@ -133,9 +133,9 @@ __aicore__ inline void SpreadOver(int32_t spreading, const Floats& to, Floats fr
 #endif
       } else if (how == kPlus) {
         AscendC::Add(to[lane], left[lane], source, lanes, now, strides);
-      } else {  // Adding an integer 0 keeps every bit.
-        AscendC::Adds(As<int32_t>(to[lane]), As<int32_t>(source), int32_t{0}, lanes, now,
-                      AscendC::UnaryRepeatParams(1, !from_values, blocks, from_blocks));
+      } else {  // A shift by 0 keeps every bit, and runs at full rate on every chip.
+        AscendC::ShiftLeft(As<uint32_t>(to[lane]), As<uint32_t>(source), 0u, lanes, now,
+                           AscendC::UnaryRepeatParams(1, !from_values, blocks, from_blocks));
       }
     }
   }
