@@ -33,6 +33,17 @@ foreach(part IN LISTS parts)
   add_subdirectory(${folder})
 endforeach()
 
+# Each folder is compiled as one file, since most of a small file's time goes to the standard
+# headers. So two files of one folder cannot use the same private name.
+get_target_property(sources npu_ops SOURCES)
+foreach(source IN LISTS sources)
+  if(source MATCHES "/csrc/(.*)/[^/]*\\.cpp$")
+    string(MAKE_C_IDENTIFIER ${CMAKE_MATCH_1} folder)
+    set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${folder})
+  endif()
+endforeach()
+set_target_properties(npu_ops PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+
 npu_ops_build_bridges()
 
 # Ops outside the repository build against these.

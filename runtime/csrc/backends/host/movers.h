@@ -17,6 +17,8 @@ struct Plane {
 // A dense buffer that is gathered into has this many spare bytes at its end.
 inline constexpr int kSlackBytes = 192;
 
+inline constexpr int64_t kWidestBlock = 64;  // elements that any op's loop takes at once
+
 struct Movers {
   void (*gather)(void* dense, const void* strided, const Plane& plane, int element_size);
   // The dense side's rows start `pitch` elements apart.

@@ -47,7 +47,7 @@ RowWorker::RowWorker(const RowJob& job)
     inputs[i] = stages ? take(padded * size) : 0;
   }
   for (int i = 0; i < launch_.outputs.size(); ++i) {
-    outputs[i] = tiling_.outputs[i].direct ? 0 : take((padded + 64) * size);
+    outputs[i] = tiling_.outputs[i].direct ? 0 : take((padded + kWidestBlock) * size);
   }
   std::byte* const memory = ThreadMemory(used);
   values_ = memory + values, held_ = memory + held, spare_ = memory + spare;

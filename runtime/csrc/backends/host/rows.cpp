@@ -3,12 +3,10 @@
 #include <algorithm>
 
 #include "backends/host/row_worker.h"
+#include "backends/host/traversal.h"
 
 namespace npu_ops::host {
 namespace {
-
-constexpr int64_t kWantedTasks = 64;
-constexpr int64_t kGrainElements = 8192;  // less is not worth waking a thread for
 
 // As many tasks as the sums can afford, since each task keeps sums of its own.
 Tasks ChooseTasks(RowJob& job) {
@@ -41,7 +39,7 @@ void ClearSums(const RowJob& job, int64_t task) {
 // Each task takes its batches through all the passes.
 void RunWholeRows(const RowJob& job, const Tasks& tasks, ParallelFor parallel_for) {
   const int64_t segments = job.tiling.segments;
-  const int64_t grain = CeilDiv(kGrainElements * tasks.count, job.launch.elements());
+  const int64_t grain = CeilDiv(kGrainElements / 2 * tasks.count, job.launch.elements());
   Split(tasks.count, grain, job.streaming, parallel_for, [&](int64_t begin, int64_t end) {
     RowWorker worker(job);
     RowValues values = worker.OwnValues();

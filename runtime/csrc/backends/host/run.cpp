@@ -12,9 +12,8 @@
 namespace npu_ops::host {
 namespace {
 
-constexpr int64_t kGrainElements = 16384;  // less is not worth waking a thread for
-constexpr int64_t kAhead = 4096;           // bytes; the CPU itself does not prefetch across pages
-constexpr int64_t kChunk = 1024;           // threads meet on cache-line boundaries
+constexpr int64_t kAhead = 4096;  // bytes; the CPU itself does not prefetch across pages
+constexpr int64_t kChunk = 1024;  // threads meet on cache-line boundaries
 
 // A core gets more from main memory when it reads several streams, a piece of each in turn.
 constexpr int64_t kStreams = 4;

@@ -8,6 +8,8 @@
 
 namespace npu_ops::host {
 
+inline constexpr int64_t kGrainElements = 16384;  // less is not worth waking a thread for
+
 // Calls body(begin, end) on disjoint ranges that cover [0, count), of at least `grain` each.
 using ParallelFor = void (*)(int64_t count, int64_t grain,
                              const std::function<void(int64_t, int64_t)>& body);

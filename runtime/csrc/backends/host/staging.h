@@ -60,7 +60,7 @@ class Subtotals {
   template <typename MakeBox>
   void Expect(const Movers& movers, const Packed& buffer, int64_t lines, double* sums,
               MakeBox box) {
-    constexpr int64_t kMostLines = 32, kWidestBlock = 64;
+    constexpr int64_t kMostLines = 32;
     if (sums != sums_ || buffer.count != buffer_.count || lines_ >= kMostLines) {
       Flush(movers);
       buffer_ = buffer, sums_ = sums, box_ = box();

@@ -8,8 +8,6 @@ namespace {
 constexpr int64_t kStagedElements = 2048;   // a few such buffers share the first-level cache
 constexpr int64_t kDirectElements = 32768;  // nothing is staged, so only balance limits a tile
 constexpr int64_t kTransposeRows = 16;      // a cache line of float32
-constexpr int64_t kWidestBlock = 64;        // elements that any op's loop takes at once
-constexpr int64_t kWantedTasks = 64;
 constexpr int64_t kFewSums = 1024;
 
 // Other rows are flattened together, since a row's tail costs the loop more than a copy would.

@@ -4,11 +4,13 @@
 
 #include <cstdint>
 
+#include "backends/host/movers.h"
 #include "launch/launch.h"
 
 namespace npu_ops::host {
 
 inline constexpr int64_t kTileCapacity = 4096;  // elements, wherever a tile is staged
+inline constexpr int64_t kWantedTasks = 64;
 
 // How an op's loop reaches an operand.
 enum class Reach {
