@@ -106,6 +106,14 @@ def test_a_result_has_the_strides_that_torch_npu_gives(fork):
     assert {text: x.traced.fake_results[0].stride() for text, x in traces.items()} == expected
 
 
+def test_no_kernel_reads_dropouts_mask():
+    """torch_npu's mask has a bit for each element, though its fake tensor has a bool."""
+    x = torch.ones(4, 8).npu().requires_grad_()
+    traced = npu_ops.fuse(lambda x: F.dropout(x, 0.1) * x)._trace([x], ())
+    read = [each.dtype for launch in traced.gradients.whole.launches for each in launch.reads]
+    assert set(read) == {torch.float32}
+
+
 def test_a_result_can_be_viewed_inside_and_outside():
     p = torch.rand(2, 3, 4).npu().permute(2, 0, 1)
     with npu_ops.trace(strict=True) as trace:

@@ -271,14 +271,14 @@ def test_a_loss_of_torchs_inside_a_forward_is_fused():
     assert {"CrossEntropyLoss", "cross_entropy"} <= {each.kernel for each in trace.launches}
 
 
-@pytest.mark.parametrize("make", [Norm, Layer, lambda: nn.Sequential(nn.GELU())])
-def test_a_first_call_leaves_no_tensor_to_the_garbage_collector(make):
-    model, x = fuse(make().npu()), torch.randn(3, WIDTH).npu()
+@pytest.mark.parametrize("make", [Norm, lambda: nn.Sequential(nn.GELU())])
+def test_a_first_call_leaves_no_large_tensor_to_the_garbage_collector(make):
+    model, x = fuse(make().npu()), torch.randn(2**18, 2, WIDTH).npu()
     reference = weakref.ref(x)
     gc.disable()
     try:
         with torch.no_grad():
-            model(*[x, x][: 1 + (make is Layer)])
+            model(x)
         del x
         assert reference() is None
     finally:

@@ -124,6 +124,7 @@ def many_ops(x):
         (lambda x: x * 2 if x.sum() > 0 else -x, "Move outside it"),
         (lambda x: x[x > 0] * 2, "Move outside it"),
         (lambda x: (x * 2, 3), "other than tensors"),
+        (lambda x: F.interpolate(x.view(1, 1, -1), 7, mode="linear") * 2, "keep as one op"),
         (many_ops, "more than 500 ops"),
         (lambda x: sum(x.repeat(500, 1).unbind()), "more than 500 ops"),
         (lambda x: x.view(-1, *[1] * 17) * 2, "more than 8 axes"),

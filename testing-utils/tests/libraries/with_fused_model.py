@@ -40,7 +40,6 @@ def language_model(kind):
     derived = [name for name in wanted if isinstance(getattr(type(config), name, None), property)]
     given = {name: x for name, x in wanted.items() if hasattr(config, name) and name not in derived}
     config = transformers.AutoConfig.for_model(kind, **given)
-    config._experts_implementation = "eager"
     tokens = torch.randint(8000, (2, LENGTH))
     if kind in ("bert", "modernbert"):
         model, options = transformers.AutoModelForMaskedLM.from_config(config), {}

@@ -6,6 +6,7 @@ fused function, and `compile_backend` for `torch.compile`. `models` finds the fo
 
 import copy
 import functools
+import gc
 import inspect
 import operator
 import re
@@ -213,6 +214,8 @@ class Fused(Generic[P, R]):
                 str(error), script.function(["values", "sizes"], ["pass"]) if script else None
             )
             outcome = refusal.reason
+        if refusal or callable(outcome):
+            _collect_garbage(values)
         count = len(values) - len(keywords)
         args: Any = values[:count]
         kwargs: Any = dict(zip(keywords, values[count:], strict=True))
@@ -247,6 +250,15 @@ class _Method:
 
     def source(self, *args: Any, **kwargs: Any) -> str:
         return self.__wrapped__.source(self.__self__, *args, **kwargs)
+
+
+def _collect_garbage(values: Sequence[Any]) -> None:
+    """Tracing leaves cycles of errors and frames, which hold the caller's tensors.
+
+    A collection takes a fraction of a second, so it is only for a call with large ones.
+    """
+    if sum(each.nbytes for each in values if isinstance(each, torch.Tensor)) >= 2**24:
+        gc.collect()
 
 
 def _modes() -> Any:

@@ -39,8 +39,12 @@ _UNSAFE_NAMES = {
     *("set_", "resize_", "resize_as_", "t_", "transpose_", "squeeze_", "unsqueeze_", "swapaxes_"),
     *("swapdims_", "rename_", "from_file", "manual_seed", "seed", "initial_seed", "get_device"),
     *("hash", "format", "str", "save", "warn", "set_grad_enabled", "is_grad_enabled"),
-    "one_hot",  # whose check of the classes is dropped for symbolic sizes
 }
+# For symbolic sizes torch rewrites these as other ops, which are slower or drop a check.
+_REWRITTEN = (
+    *("interpolate", "upsample", "lstm", "gru", "rnn_", "stft", "istft", "pad_sequence"),
+    *("multi_margin_loss", "multilabel_margin_loss", "one_hot"),
+)
 _SAFE_PRIVATE_NAMES = ("_foreach_", "_softmax", "_log_softmax", "_assert_async", "_weight_norm")
 _PYTHON_MODULES = ("torch.nn.functional", "torch.functional")
 _NATIVE_MODULES = [
@@ -58,6 +62,10 @@ def is_stateless_module(kind: Any) -> bool:
     """Whether it is a class such as `nn.MSELoss`, which a formula may make on the spot."""
     has_parameters = kind is torch.nn.PReLU or kind is torch.nn.MultiheadAttention
     return type(kind) is type and kind.__module__ in _STATELESS_MODULES and not has_parameters
+
+
+def is_rewritten(name: str) -> bool:
+    return name.lstrip("_").startswith(_REWRITTEN)
 
 
 def operation_name(function: Any) -> str | None:

@@ -325,6 +325,8 @@ class TensorInterpreter(Interpreter):
         args, kwargs = self.data((tuple(args), dict(kwargs)), self.operand)
         if self._leaves_attention and "attention" in name:
             self.refuse("calls attention, which the device has its own kernel for")
+        if safe_torch.is_rewritten(name):
+            self.refuse(f"calls `{name}`, which a trace cannot keep as one op. Call it outside")
         if name in _SPLITS:
             self._check_size(0, self._most_pieces(name, *args, **kwargs))
         x = next((each for each in args if isinstance(each, torch.Tensor)), None)

@@ -1,7 +1,5 @@
 """A function as it was traced for one kind of call, with its forward program."""
 
-import functools
-import gc
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -46,14 +44,6 @@ def _trace(name: str, call: Invocation, on_host: bool, pins_floats: bool) -> "Va
     except Exception as error:
         said = str(error).strip().partition("\n")[0][:200]
         raise Untraceable(f"torch cannot trace it ({type(error).__name__}: {said})") from error
-    finally:
-        _collect_after_imports()
-
-
-@functools.cache
-def _collect_after_imports() -> None:
-    """Importing torch's tracing leaves garbage that holds the first call's frames and tensors."""
-    gc.collect()
 
 
 class Variant:

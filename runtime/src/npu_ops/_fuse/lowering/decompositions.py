@@ -3,6 +3,7 @@
 from typing import Any
 
 import torch
+from npu_ops._backend import backend
 from npu_ops._fuse.capture.recording import record_graph
 from npu_ops._fuse.graph.values import Unfusable
 from npu_ops._fuse.lowering.fx_nodes import example, name_of
@@ -40,6 +41,8 @@ def _trace(node: fx.Node) -> fx.Graph | str:
     target: Any = node.target
     if name_of(node) == "hypot":
         return "it needs `import npu_ops_hypot`"
+    if name_of(node) == "native_dropout_backward" and backend() == "ascend":
+        return "torch_npu packs dropout's mask into bits"
     if target not in decomposition_table:
         return NO_STEP
     leaves, structure = tree_flatten((node.args, node.kwargs))

@@ -36,7 +36,7 @@ _CHANGING = {
 }
 # These compare items, which must therefore be data.
 _COMPARING = {
-    *("__eq__", "__ne__", "__lt__", "__le__", "__gt__", "__ge__", "index", "count"),
+    *("__eq__", "__ne__", "__lt__", "__le__", "__gt__", "__ge__", "index", "count", "numel"),
     *("__and__", "__or__", "__sub__", "union", "intersection", "difference"),
     *("issubset", "issuperset", "isdisjoint"),
 }
