@@ -177,7 +177,7 @@ def sanitize(session: nox.Session) -> None:
         "ASAN_OPTIONS": "detect_leaks=0:allocator_may_return_null=1",  # Python never frees it all
         "NPU_OPS_TEST_EXAMPLES": os.environ.get("NPU_OPS_TEST_EXAMPLES", "1000"),
     }
-    tests = ["-s", "-k", "not opinfo and not 2_to_the_32", *OP_TESTS]
+    tests = ["-s", "-k", "not opinfo and not more_than_2_to_the", *OP_TESTS]
     pytest(session, "host", *tests, "runtime/tests/bridge", *session.posargs, env=env)
     pytest(session, "checked", *tests, "-k", "any_shapes", *session.posargs, env=env)
 
