@@ -102,6 +102,9 @@ def run(launch, compute, result_type, shape, inputs, outputs, attributes, *rest)
             results = known[write.value].expand(own)
             if results.numel() != output.numel():
                 results = results.double().sum_to_size(output.shape).to(compute)
+            if output.dtype in (torch.int8, torch.uint8):
+                limits = torch.iinfo(output.dtype)
+                results = results.round().clamp(limits.min, limits.max)
             output.data.copy_(results.reshape(output.shape))
 
 

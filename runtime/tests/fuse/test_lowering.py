@@ -112,6 +112,17 @@ def test_a_kernel_is_cut_before_it_outgrows_the_instruction_cache():
     assert max(counts) * 30 < stage_source.MOST_INSTRUCTIONS < 16 * 30
 
 
+def test_a_formula_that_is_cut_many_times_comes_to_an_end(interpreted, host_only, compare, leaf):
+    def formula(*xs):
+        total = xs[0]
+        for index, x in enumerate(xs * 3):
+            total = torch.where(x > index % 3 - 1, total.sin() * x, total + x).bfloat16().float()
+        return total
+
+    compare(fuse(formula), *(leaf(5) for _ in range(12)), launches=None)
+    assert len(interpreted) > 8
+
+
 def test_work_on_a_broadcast_operand_is_done_once_if_that_pays(interpreted, host_only):
     formula = fuse(lambda x, a: x * a.cos() + x * a.sin())
     for batch, width, launches in (4, 8, 1), (64, 1024, 2):

@@ -109,6 +109,15 @@ def rounded(value: Value, dtype: torch.dtype) -> Value:
 
 def before_rounding(value: Value, dtype: torch.dtype | None) -> Value:
     """What to give a store of that dtype, which rounds by itself, or has no -0."""
+    if dtype in (torch.int8, torch.uint8) and is_step(value, ROUND_SMALL):
+        # A store of bytes also saturates, so it needs no clamp to their range.
+        value, limits = value.operands[0], torch.iinfo(dtype)
+        while any(
+            is_step(value, op) and is_literal(value.operands[1], end)
+            for op, end in ((MAX, limits.min), (MIN, limits.max))
+        ):
+            value = value.operands[0]
+        return value
     if dtype and not dtype.is_floating_point and is_step(value, PLUS_ZERO):
         return value.operands[0]
     return value.operands[0] if dtype in ROUNDINGS and is_step(value, ROUNDINGS[dtype]) else value

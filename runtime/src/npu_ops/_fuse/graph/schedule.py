@@ -15,6 +15,7 @@ from npu_ops._fuse.graph.values import (
     Reduction,
     Value,
     load,
+    rewritten,
 )
 from npu_ops._fuse.graph.windows import Window
 from npu_ops._fuse.symbolic_sizes import Shape, Sizes
@@ -27,6 +28,8 @@ class _Output:
     store: Store
     write: Write
     reads: set[Buffer]
+    rest: Write | None = None
+    """What is left of the write, once earlier launches have been made for some of it."""
 
 
 @dataclass
@@ -112,7 +115,9 @@ class Schedule:
         write = self._as_launched(first)
         repeated = repeated_work.worth_a_launch(self._sizes, self._target, write)
         if repeated:
-            self._store_apart(repeated, write.space, first)
+            first.rest = write._replace(
+                value=self._apart(write.value, repeated, write.space, first)
+            )
             return
         try:
             draft = self._start(first, write)
@@ -130,7 +135,7 @@ class Schedule:
         ]
         for other in left_out:
             if not self._join_in_parts(draft, other):
-                self._join_reductions(draft, other.write)
+                self._join_reductions(draft, other.rest or other.write)
         space = first.write.space
         written = [each.write.value for each in draft.outputs if each.write.space == space]
         for value in self._stored.worth_keeping(written, space, self._made_here):
@@ -146,7 +151,7 @@ class Schedule:
 
     def _unrounded(self, output: _Output) -> Write:
         value = ops.before_rounding(output.write.value, output.store.dtype)
-        return output.write._replace(value=value)
+        return output.rest or output.write._replace(value=value)
 
     def _start(self, first: _Output, write: Write) -> _Draft:
         """A launch of `first` alone, in the frame that suits it. Raises Blocked and TooLarge."""
@@ -244,25 +249,33 @@ class Schedule:
     def _cut(self, output: _Output, write: Write, waiting: list[Value]) -> None:
         """Puts some of an output that is too large for one kernel in memory."""
         for each in frames.reductions_in(write.value):
-            if each.whole is not output.store.holds:
-                return self._finish(self._memory_output(each))
             terms = self._stored.recall(each.terms, each.space)
-            for inner in frames.reductions_in(terms):
-                return self._finish(self._memory_output(inner))
-            return self._store_apart([terms], each.space, output)
+            is_own = each.whole is output.store.holds
+            for other in frames.reductions_in(terms) if is_own else [each]:
+                return self._finish(self._memory_output(other))
+            loaded = self._apart(terms, [terms], each.space, output)
+            output.rest = write._replace(value=each.changed(terms=loaded))
+            return None
+        # A mask that is only a test of a load would be no smaller for being stored.
+        waiting = [each for each in waiting if not each.is_mask or each.depth > 2]
         if not waiting:
             raise RuntimeError("a step of it is beyond a kernel's limits")
-        return self._store_apart(waiting, write.space, output)
+        output.rest = write._replace(value=self._apart(write.value, waiting, write.space, output))
+        return None
 
-    def _store_apart(self, values: list[Value], space: Shape, user: _Output) -> None:
+    def _apart(self, root: Value, values: list[Value], space: Shape, user: _Output) -> Value:
+        """Makes launches that store the values, and gives `root` with loads in their place."""
         parts = [self._intermediate(each, space, user) for each in values]
         self._pending += parts
+        loads: dict[Value, Value] = {}
         for part, value in zip(parts, values, strict=True):
             if part in self._pending:
                 self._finish(part)
-            window = Window.ordering(sorted(value.axes))
-            back = Window.of({}, ((old, new, by) for new, old, by in window.moves))
-            self._stored.add(value, space, load(part.store, back))
+            moves = Window.ordering(sorted(value.axes)).moves
+            found = load(part.store, Window.of({}, ((old, new, by) for new, old, by in moves)))
+            self._stored.add(value, space, found)
+            loads[value] = ops.as_mask(found) if value.is_mask else found
+        return rewritten(root, loads.get)
 
     def _intermediate(self, value: Value, space: Shape, user: _Output) -> _Output:
         """It has only the axes along which the value varies."""
