@@ -1,6 +1,7 @@
 """The compiler and the kernel cache."""
 
 import os
+import platform
 import subprocess
 import sys
 import warnings
@@ -44,6 +45,18 @@ def test_ranks_and_threads_that_start_together_build_once(compiles):
         for thread in [pool.submit(run) for _ in range(3)]:
             thread.result()
     assert ([rank.result() for rank in ranks], len(compiles())) == ([b"4.0\n"] * 2, 1)
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="only x86's headers are slow to read")
+def test_later_kernels_use_a_precompiled_header(compiles, monkeypatch):
+    monkeypatch.setattr(kernel_cache, "_BUILDS_BEFORE_A_HEADER", 0)
+    run()
+    headers = kernel_cache._scratch(os.getpid()).glob("*.h")
+    max(headers, key=os.path.getmtime).write_text("#error the text is read")
+    halves = torch.ones(2, device="npu", dtype=torch.float16)
+    with npu_ops.trace(strict=True) as trace:
+        assert fuse(lambda x: x * 2 + 2)(halves).tolist() == [4, 4]
+    assert (len(trace.launches), len(compiles())) == (1, 3)
 
 
 def test_a_damaged_entry_is_built_again_and_a_pinned_thread_pins_no_compiler(compiles, tmp_path):

@@ -151,11 +151,11 @@ def _precompiled(wanted: Order, options: Sequence[str]) -> list[str]:
     """
     if wanted.loop is None or wanted.loop[0] == "neon":
         return []
-    owner, isa = os.getpid(), wanted.loop[0]
-    builds = next(_builds[owner, isa])
+    owner, name = os.getpid(), _cache.Entry(wanted.loop[0], _compiler.identity()).name
+    builds = next(_builds[owner, name])
     if builds < _BUILDS_BEFORE_A_HEADER:
         return []
-    header = _scratch(owner) / f"{isa}.h"
+    header = _scratch(owner) / f"{name}.h"
     precompiled = header.with_suffix(".h.gch")
     if builds == _BUILDS_BEFORE_A_HEADER:
         with contextlib.suppress(OSError, _compiler.CompilerError):
