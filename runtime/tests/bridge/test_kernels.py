@@ -9,6 +9,8 @@ import npu_ops
 import pytest
 import torch
 from npu_ops import _kernels, _ops, authoring
+from npu_ops._native import core
+from npu_ops_testing.contract._compare import using_isa
 from torch.autograd import forward_ad
 
 SOURCE = """
@@ -71,13 +73,17 @@ def test_a_launch_with_attributes_and_a_summed_output(kernels):
 
 
 @pytest.mark.parametrize("dtype", [torch.int8, torch.uint8], ids=str)
-def test_a_byte_output_rounds_to_even_and_saturates(kernels, dtype):
-    x = torch.cat([torch.arange(-600, 600) / 2, torch.tensor([1e30, -1e30, torch.inf])])
+@pytest.mark.parametrize("isa", core.available_isas())
+def test_a_byte_output_rounds_to_even_and_saturates(kernels, dtype, isa):
+    extremes = torch.tensor([1e30, -1e30, torch.inf, -torch.inf, torch.nan])
+    x = torch.cat([extremes, torch.arange(-1200, 1200) / 2, extremes])
     result, on_npu = torch.empty(x.shape, dtype=dtype, device="npu"), x.npu()
     outputs = [result, None, torch.empty_like(on_npu)]
-    assert not _kernels.try_launch(kernels[0], x.dtype, x.shape, [on_npu] * 2, outputs, [0.5])
+    with using_isa(isa):
+        assert not _kernels.try_launch(kernels[0], x.dtype, x.shape, [on_npu] * 2, outputs, [0.5])
     limits = torch.iinfo(dtype)
-    assert torch.equal(result.cpu(), (x / 2).round().clamp(limits.min, limits.max).to(dtype))
+    expected = (x / 2).round().clamp(limits.min, limits.max).nan_to_num()
+    assert torch.equal(result.cpu(), expected.to(dtype))
 
 
 @pytest.fixture(scope="module")

@@ -117,6 +117,12 @@ inline void Narrow(void* to, NpuOpsDType to_dtype, const void* from, bool from_d
   }
 }
 
+#if defined(NPU_OPS_IS_avx512)
+#define NPU_OPS_X86(name) _mm512_##name
+#else
+#define NPU_OPS_X86(name) _mm256_##name
+#endif
+
 // Rounds to nearest even and saturates, as a card does for these two types. NaN gives 0.
 template <typename To, typename From>
 void RoundToByte(void* __restrict to, const From* from, int64_t count) {
@@ -124,7 +130,34 @@ void RoundToByte(void* __restrict to, const From* from, int64_t count) {
                  kHighest = std::numeric_limits<To>::max();
   // Adding this leaves the nearest whole number in the low bits.
   constexpr From kRounder = sizeof(From) == 4 ? 0x1.8p23 : 0x1.8p52;
-  for (int64_t i = 0; i < count; ++i) {
+  int64_t i = 0;
+#if defined(NPU_OPS_IS_avx512) || defined(NPU_OPS_IS_avx2)
+  // The compiler does not use the packs that saturate.
+  using V = simd::Vec<float>;
+  const auto whole = [&](int vector) {
+    const V x = simd::Load<V>(from + i + vector * simd::kLanes<float>);
+    // A number too low to convert gives the lowest integer, and packing saturates.
+    const V number = x == x ? simd::Limit<false>(x, simd::Splat(255.0f)) : V{};
+#if defined(NPU_OPS_IS_avx512)
+    return _mm512_maskz_cvtps_epi32(0xffff, number);
+#else
+    return _mm256_cvtps_epi32(number);
+#endif
+  };
+  for (; sizeof(From) == 4 && i + simd::kBytes <= count; i += simd::kBytes) {
+    const auto low = NPU_OPS_X86(packs_epi32)(whole(0), whole(1));
+    const auto high = NPU_OPS_X86(packs_epi32)(whole(2), whole(3));
+    const auto bytes =
+        (simd::Register)(std::is_signed_v<To> ? NPU_OPS_X86(packs_epi16)(low, high)
+                                              : NPU_OPS_X86(packus_epi16)(low, high));
+    // Packing works within each 128 bits, which leaves groups of four bytes out of order.
+    constexpr int kParts = simd::kBytes / 16;
+    const simd::Register lanes = simd::LaneNumbers<int32_t>();
+    simd::Store(static_cast<To*>(to) + i,
+                simd::Shuffle(bytes, bytes, lanes % kParts * 4 + lanes / kParts));
+  }
+#endif
+  for (; i < count; ++i) {
     const From number = from[i] == from[i] ? from[i] : 0;
     const From above = number > kLowest ? number : kLowest;
     const From rounded = (above < kHighest ? above : kHighest) + kRounder;
