@@ -4,7 +4,7 @@
 #include <cmath>
 #include <utility>
 
-#include "npu_ops/pipeline/work.h"
+#include "npu_ops/pipeline/rows/reduce.h"
 
 namespace npu_ops::planner::rows {
 namespace {
@@ -37,12 +37,19 @@ class Division {
     stash_lines = std::min<int64_t>(
         pieces,
         std::max<int64_t>(std::sqrt(pieces) + 2, std::min(kStashLines, kStashLanes / row_pitch)));
-    tile_ = RoundUp(lines * cutting.pitch, kRepeatLanes);
+    tile_ = RoundUp(LinesOfRoom(lines, cutting.pitch) * cutting.pitch, kRepeatLanes);
     folded_pitch = RoundUp(across ? lines : std::max(lines, cutting.pitch), kRepeatLanes);
 
-    const int32_t stash = std::max<int64_t>(stash_lines, cutting.parts) * row_pitch + kRepeatLanes;
-    const int32_t eighth = RoundUp(lines * repeats * kBlockLanes, kRepeatLanes) +
-                           RoundUp(lines * RoundUp(repeats, kBlockLanes), kRepeatLanes);
+    const int32_t joined = std::max<int64_t>(stash_lines, cutting.parts);
+    const int32_t stash = LinesOfRoom(joined, row_pitch) * row_pitch + kRepeatLanes;
+    const auto round = [&](int32_t pitch) {
+      return RoundUp(LinesOfRoom(lines, pitch) * pitch, kRepeatLanes);
+    };
+    // A short last piece leaves shorter lines, which may then count as short.
+    const auto longest = [&](int32_t pitch) {
+      return std::max(round(pitch), round(std::min(pitch, kRepeatLanes / 2)));
+    };
+    const int32_t eighth = longest(repeats * kBlockLanes) + longest(RoundUp(repeats, kBlockLanes));
     SetRoom(Room::kTile, TemporaryPitch(tile_));
     SetRoom(Room::kVector, TemporaryPitch(RoundUp(row_pitch, kRepeatLanes)));
     SetRoom(Room::kEighth, TemporaryPitch(eighth));

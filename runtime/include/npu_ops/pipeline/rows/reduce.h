@@ -8,17 +8,38 @@
 
 namespace npu_ops::pipeline::rows {
 
-// Strides are in blocks, from one repeat to the next.
+// With many short lines, a repeat takes one block from each of eight lines. The last repeat may
+// reach past the last line, so buffers have room for a multiple of eight.
+__aicore__ inline bool AreShort(int32_t lines, int32_t pitch) {
+  return lines >= 2 * kBlockLanes && pitch <= kRepeatLanes / 2;
+}
+
+__aicore__ inline int32_t LinesOfRoom(int32_t lines, int32_t pitch) {
+  return AreShort(lines, pitch) ? RoundUp(lines, kBlockLanes) : lines;
+}
+
+__aicore__ inline void ReducePairs(int32_t how, const Floats& to, const Floats& a, const Floats& b,
+                                   int32_t count) {
+  if (how == kSum) {
+    AscendC::Add(to, a, b, count);
+  } else if (how == kMax) {
+    AscendC::Max(to, a, b, count);
+  } else {
+    AscendC::Min(to, a, b, count);
+  }
+}
+
+// Strides are in blocks: from one repeat to the next, and between the blocks of the source.
 __aicore__ inline void ReduceBlocks(int32_t how, const Floats& to, const Floats& from,
                                     uint64_t mask, int32_t repeats, int32_t to_stride,
-                                    int32_t from_stride) {
+                                    int32_t from_stride, int32_t block_stride = 1) {
   const uint64_t masks[2] = {mask, 0};
   if (how == kSum) {
-    AscendC::BlockReduceSum(to, from, repeats, masks, to_stride, 1, from_stride);
+    AscendC::BlockReduceSum(to, from, repeats, masks, to_stride, block_stride, from_stride);
   } else if (how == kMax) {
-    AscendC::BlockReduceMax(to, from, repeats, masks, to_stride, 1, from_stride);
+    AscendC::BlockReduceMax(to, from, repeats, masks, to_stride, block_stride, from_stride);
   } else {
-    AscendC::BlockReduceMin(to, from, repeats, masks, to_stride, 1, from_stride);
+    AscendC::BlockReduceMin(to, from, repeats, masks, to_stride, block_stride, from_stride);
   }
 }
 
@@ -38,13 +59,15 @@ __aicore__ inline void ReduceDownLines(int32_t how, const Floats& to, uint32_t t
 }
 
 // Gives `to` a value for each line. Each round leaves an eighth of every line, at one end of
-// `scratch` or the other, until the lines are single blocks side by side. If lines are whole
+// `scratch` or the other, until the lines are single blocks, or many and short. If lines are whole
 // repeats apart, one instruction reduces them all, and a second mends a last block that is short.
 __aicore__ inline void ReduceAlong(int32_t how, const Floats& to, Floats from, const Shape& shape,
                                    const Floats& scratch) {
   const uint32_t lines = shape.lines;
   uint32_t width = shape.width, pitch = shape.pitch;
-  for (uint32_t free = 0; pitch > kBlockLanes;) {
+  const uint32_t eights = (lines + kBlockLanes - 1) / kBlockLanes;
+  uint32_t free = 0;
+  while (pitch > kBlockLanes && !AreShort(lines, pitch)) {
     const bool is_flat = pitch % kRepeatLanes == 0 || lines == 1;
     const uint32_t repeats =
         ((lines > 1 && is_flat ? pitch : width) + kRepeatLanes - 1) / kRepeatLanes;
@@ -64,10 +87,15 @@ __aicore__ inline void ReduceAlong(int32_t how, const Floats& to, Floats from, c
     from = target;
     width = (width + kBlockLanes - 1) / kBlockLanes;
     pitch = repeats * kBlockLanes;
-    free = free == 0 ? RoundUp(lines * pitch, kRepeatLanes) : 0;
+    free = free == 0 ? RoundUp(LinesOfRoom(lines, pitch) * pitch, kRepeatLanes) : 0;
   }
-  ReduceBlocks(how, to, from, FirstLanes(width) * 0x0101010101010101,
-               (lines + kBlockLanes - 1) / kBlockLanes, 1, kBlockLanes);
+  for (uint32_t lane = 0; lane < width; lane += kBlockLanes) {
+    const uint64_t mask =
+        FirstLanes(Smaller<uint32_t>(kBlockLanes, width - lane)) * 0x0101010101010101;
+    ReduceBlocks(how, lane == 0 ? to : scratch[free], from[lane], mask, eights, 1, pitch,
+                 pitch / kBlockLanes);
+    if (lane != 0) ReducePairs(how, to, to, scratch[free], eights * kBlockLanes);
+  }
 }
 
 // Gives `to` one line. Each round combines the back half of the lines with the front half.
@@ -77,18 +105,46 @@ __aicore__ inline void ReduceAcross(int32_t how, const Floats& to, Floats from, 
   for (int32_t lines = shape.lines; lines > 1;) {
     const int32_t front = (lines + 1) / 2, count = (lines - front) * shape.pitch;
     const Floats target = front == 1 ? to : scratch, back = from[front * shape.pitch];
-    if (how == kSum) {
-      AscendC::Add(target, from, back, count);
-    } else if (how == kMax) {
-      AscendC::Max(target, from, back, count);
-    } else {
-      AscendC::Min(target, from, back, count);
-    }
+    ReducePairs(how, target, from, back, count);
     if (lines == shape.lines && lines % 2 != 0) Move(target[count], from[count], shape.pitch);
     from = target;
     lines = front;
   }
 }
+
+// Strided instructions that cover a slab, with a source that is one line or a block for each line.
+// A step leads from one instruction to the next, and a stride from one repeat to the next, in
+// lanes.
+struct Sweep {
+  int32_t count, step, from_step;
+  int32_t repeats, stride, from_stride;
+  uint8_t block, from_block;  // the strides within a repeat, in blocks
+  int32_t last_lanes = kRepeatLanes;
+
+  __aicore__ static inline Sweep Over(const Shape& shape, bool from_blocks) {
+    const int32_t lines = shape.lines, pitch = shape.pitch;
+    const int32_t columns = RoundUp(pitch, kRepeatLanes) / kRepeatLanes;
+    const int32_t per_line = from_blocks ? kBlockLanes : 0,
+                  per_column = from_blocks ? 0 : kRepeatLanes;
+    if (AreShort(lines, pitch)) {
+      const int32_t blocks = pitch / kBlockLanes;
+      return {blocks,
+              kBlockLanes,
+              per_column / kBlockLanes,
+              RoundUp(lines, kBlockLanes) / kBlockLanes,
+              kBlockLanes * pitch,
+              kBlockLanes * per_line,
+              static_cast<uint8_t>(blocks),
+              from_blocks};
+    }
+    if (lines > 1 && (pitch % kRepeatLanes != 0 || GoesDown(pitch, lines, pitch))) {
+      return {columns, kRepeatLanes, per_column,
+              lines,   pitch,        per_line,
+              1,       !from_blocks, pitch - (columns - 1) * kRepeatLanes};
+    }
+    return {lines, pitch, per_line, columns, kRepeatLanes, per_column, 1, !from_blocks};
+  }
+};
 
 // Fills every line of `to` with the line `from`, or with its own value of `from`. With an
 // Arithmetic, `to` gets `left` combined with that. Lines that are not whole repeats apart are at
@@ -103,26 +159,18 @@ __aicore__ inline void SpreadOver(int32_t spreading, const Floats& to, Floats fr
     if (is_done) return;
     from = scratch;
   }
-  const int32_t columns = RoundUp(shape.pitch, kRepeatLanes) / kRepeatLanes;
-  const bool goes_down = shape.lines > 1 && (shape.pitch % kRepeatLanes != 0 ||
-                                             GoesDown(shape.pitch, shape.lines, shape.pitch));
-  const int32_t count = goes_down ? columns : shape.lines;
-  const int32_t repeats = goes_down ? shape.lines : columns;
-  // In lanes, from one instruction to the next and from one repeat to the next.
-  const int32_t step = goes_down ? kRepeatLanes : shape.pitch;
-  const int32_t stride = goes_down ? shape.pitch : kRepeatLanes;
-  const int32_t moving = from_values ? kBlockLanes : kRepeatLanes;
-  const int32_t from_step = goes_down != from_values ? moving : 0, from_stride = moving - from_step;
-  const auto blocks = static_cast<uint8_t>(stride / kBlockLanes);
-  const auto from_blocks = static_cast<uint8_t>(from_stride / kBlockLanes);
-  for (int32_t i = 0; i < count; ++i) {
-    const auto lanes = static_cast<uint64_t>(
-        goes_down ? Smaller(kRepeatLanes, shape.pitch - i * kRepeatLanes) : kRepeatLanes);
-    for (int32_t done = 0; done < repeats; done += kMostRepeats) {
-      const auto now = static_cast<uint8_t>(Smaller(kMostRepeats, repeats - done));
-      const int32_t lane = i * step + done * stride;
-      const Floats source = from[i * from_step + done * from_stride];
-      const AscendC::BinaryRepeatParams strides(1, 1, !from_values, blocks, blocks, from_blocks);
+  const Sweep sweep = Sweep::Over(shape, from_values);
+  const auto blocks = static_cast<uint8_t>(sweep.stride / kBlockLanes);
+  const auto from_blocks = static_cast<uint8_t>(sweep.from_stride / kBlockLanes);
+  const AscendC::BinaryRepeatParams strides(sweep.block, sweep.block, sweep.from_block, blocks,
+                                            blocks, from_blocks);
+  for (int32_t i = 0; i < sweep.count; ++i) {
+    const auto lanes =
+        static_cast<uint64_t>(i + 1 == sweep.count ? sweep.last_lanes : kRepeatLanes);
+    for (int32_t done = 0; done < sweep.repeats; done += kMostRepeats) {
+      const auto now = static_cast<uint8_t>(Smaller(kMostRepeats, sweep.repeats - done));
+      const int32_t lane = i * sweep.step + done * sweep.stride;
+      const Floats source = from[i * sweep.from_step + done * sweep.from_stride];
       if (how == kTimes) {
         AscendC::Mul(to[lane], left[lane], source, lanes, now, strides);
       } else if (how == kMinus) {
@@ -134,8 +182,9 @@ __aicore__ inline void SpreadOver(int32_t spreading, const Floats& to, Floats fr
       } else if (how == kPlus) {
         AscendC::Add(to[lane], left[lane], source, lanes, now, strides);
       } else {  // A shift by 0 keeps every bit, and runs at full rate on every chip.
-        AscendC::ShiftLeft(As<uint32_t>(to[lane]), As<uint32_t>(source), 0u, lanes, now,
-                           AscendC::UnaryRepeatParams(1, !from_values, blocks, from_blocks));
+        AscendC::ShiftLeft(
+            As<uint32_t>(to[lane]), As<uint32_t>(source), 0u, lanes, now,
+            AscendC::UnaryRepeatParams(sweep.block, sweep.from_block, blocks, from_blocks));
       }
     }
   }
