@@ -153,10 +153,13 @@ struct Trial {
       outputs[i].assign(count * ElementSize(test.result_type) + kMargin, 0x5a);
       launch.outputs[i].data = outputs[i].data();
     }
+    // An input that is per row has no layout along the row to vary.
+    int last = kernel.inputs - 1;
+    while (last > 0 && kernel.IsPerRow(last) && test.layout != Layout::kScalar) --last;
     for (int i = 0; i < kernel.inputs; ++i) {
       if ((kernel.InputsOf(launch.wanted()) >> i & 1) == 0) continue;
       Operand& operand = launch.inputs[i];
-      Layout layout = i + 1 == kernel.inputs ? test.layout : usual;
+      Layout layout = i == last ? test.layout : usual;
       if (kernel.IsPerRow(i) && (layout != Layout::kScalar || i == 0)) layout = Layout::kColumn;
       if (layout == Layout::kScalar && i > 0) {
         operand = {Operand::Kind::kScalar, NPU_OPS_FLOAT32, nullptr, 2.75, {}};
