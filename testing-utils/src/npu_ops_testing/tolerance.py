@@ -89,7 +89,9 @@ def assert_as_close_as_eager(
     """`function` takes the CPU `tensors`, and gives a list of tensors and None, as in `actual`."""
     eager = function(*map(copy_of, tensors))
     assert [each is None for each in actual] == [each is None for each in eager], context
-    module = make_fx(function, DECOMPOSITIONS)(*map(copy_of, tensors))
+    module = make_fx(function, DECOMPOSITIONS, _error_on_data_dependent_ops=False)(
+        *map(copy_of, tensors)
+    )
 
     def wide(interpreter: _Wide) -> Any:
         copies = (
