@@ -29,8 +29,16 @@ with npu_ops.trace(strict=True) as trace:
     result = reach(x, y)
     result.backward(torch.tensor([5.0]).npu())
 print(result.item(), round(x.grad.item(), 4), *(launch.kernel for launch in trace.launches))
+
+class Shares(torch.nn.Module):
+    def forward(self, x):
+        return (x * 2).softmax(-1) * 8
+model, rows = npu_ops.fuse(Shares()), npu_ops.fuse(lambda x: x / x.amax(-1, keepdim=True))
+with npu_ops.trace() as trace:
+    found = model(torch.ones(2, 4).npu()), rows(torch.tensor([[1.0, 4]]).npu())
+print(*(each[0, 0].item() for each in found), *(launch.kernel for launch in trace.launches))
 """
-FUSED_PRINTED = ["10.0", "6.0", "reach", "reach_backward"]
+FUSED_PRINTED = ["10.0", "6.0", "reach", "reach_backward", "2.0", "0.25", "Shares", "lambda"]
 PACKAGES = ["runtime", "ops-hypot"]
 
 
