@@ -20,9 +20,18 @@ def masked_loss(x, bias, scale):
 
 
 def rotated_pairs(x, bias, scale):
-    (even, odd), angle = x.unflatten(-1, (-1, 2)).unbind(-1), bias[::2] * scale + bias[1::2]
+    (even, odd), angle = x.unflatten(-1, (-1, 2)).unbind(-1), bias[::2] * scale
     cos, sin = angle.cos(), angle.sin()
     return torch.stack((even * cos - odd * sin, odd * cos + even * sin), -1)
+
+
+def normed(x, weight, eps):
+    return F.layer_norm(x, weight.shape, weight, eps=eps)
+
+
+def log_probability(x, bias, temperature):
+    logits = (x + bias) / temperature
+    return logits.log_softmax(-1).gather(-1, logits.argmin(-1, keepdim=True))
 
 
 @pytest.fixture(params=["A2", "950"])
@@ -36,7 +45,9 @@ def _chip(request, monkeypatch):
 
 
 @pytest.mark.usefixtures("_chip")
-@pytest.mark.parametrize("formula", [packed_swiglu, masked_loss, rotated_pairs])
+@pytest.mark.parametrize(
+    "formula", [packed_swiglu, masked_loss, rotated_pairs, normed, log_probability]
+)
 def test_one_launch_each_way(formula):
     torch.manual_seed(0)
     on_cpu = [torch.randn(shape).requires_grad_() for shape in [(9, 70), 70]]
