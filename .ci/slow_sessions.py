@@ -93,7 +93,7 @@ def test_generated(session: nox.Session) -> None:
     install(session, ["runtime", "testing-utils"])
     functions = "bias_gelu gated blend rms_norm rotary cross_entropy masked_loss adam_step grpo"
     usual = [f"formulas:{name}" for name in functions.split()]
-    usual += ["copysign", "fmax", "special.xlog1py"]
+    usual += ["copysign", "fmax", "lgamma", "special.xlog1py"]
     for name in session.posargs or usual:
         with tempfile.TemporaryDirectory() as outside:
             generator = ["-m", "npu_ops_testing.new_op", name, "--into", outside]

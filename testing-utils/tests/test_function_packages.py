@@ -211,7 +211,10 @@ for name in "without", "with":
 """
     (tmp_path / "twice.py").write_text(script)
     assert (done := command("twice")).returncode == 0, done.stderr
-    without, with_it = (sorted(os.listdir(tmp_path / f"ops-{x}/csrc")) for x in ("without", "with"))
+    without, with_it = (
+        {path.name for path in tmp_path.glob(f"ops-{x}/csrc/*")} for x in ("without", "with")
+    )
+    assert len(without) == 3
     assert without == with_it
     assert '"npu-ops-hypot"]' in (tmp_path / "ops-with/pyproject.toml").read_text()
     assert (

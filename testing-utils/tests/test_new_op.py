@@ -35,6 +35,15 @@ def test_one_of_torchs_ops_gets_both_kernels_and_its_derivative(command):
     assert torch.equal(formula(grad, x), *torch.autograd.grad(torch.special.entr(x), x, grad))
 
 
+def test_a_derivative_that_overflows_first_gets_a_domain_of_its_own(command):
+    folder, said = command("i0")
+    assert "The tests bound its gradients' error for operands from" in said
+    assert "npu_ops::I1(" in (folder / "csrc/kernel.h").read_text()
+    tests = (folder / "tests/test_i0.py").read_text()
+    assert "gradient_domain=" in tests
+    assert " domain=" not in tests
+
+
 def test_an_op_with_no_decomposition_keeps_its_blanks(command):
     folder, said = command("special.zeta")
     assert "cannot come from torch's decomposition" in said

@@ -150,9 +150,10 @@ def _bounds_fields(bounds: Bounds) -> Fields:
         "cancels=True,  # the measured errors are those beyond this allowance"
     ] * bounds.cancels
     domain = ""
-    if bounds.domain:
-        lines.append("domain=in_range,")
-        domain = fragment("domain.py.txt", condition=bounds.domain.text("x"))
+    for field, span in ("domain", bounds.domain), ("gradient_domain", bounds.gradient_domain):
+        if span:
+            lines.append(f"{field}=in_{field},")
+            domain += fragment("domain.py.txt", field=field, condition=span.text("x"))
     return {"bounds": "".join(f"        {each}\n" for each in lines), "domain": domain}
 
 
@@ -201,9 +202,13 @@ def _fields(interface: Interface, short: str, derived: Derived | None) -> Fields
 def _notes(derived: Derived | None) -> list[str]:
     if derived is None:
         return []
-    where = derived.bounds.domain
-    limit = f"The tests bound its error for {where}. Beyond, float32 overflows or cancels in it."
-    return [*[limit] * bool(where), *derived.notes]
+    domains = {"error": derived.bounds.domain, "gradients' error": derived.bounds.gradient_domain}
+    limits = [
+        f"The tests bound its {what} for {where}. Beyond, float32 overflows or cancels in it."
+        for what, where in domains.items()
+        if where
+    ]
+    return [*limits, *derived.notes]
 
 
 def _write(interface: Interface, package: Package, derived: Derived | None) -> None:

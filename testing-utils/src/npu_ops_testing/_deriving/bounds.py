@@ -48,6 +48,8 @@ class Bounds(NamedTuple):
     domain: Domain | None
     cancels: bool
     ordinary: tuple[float, float]
+    gradient_domain: Domain | None = None
+    """If the gradients keep their bound over less than `domain`."""
 
 
 class _Errors(NamedTuple):
@@ -101,6 +103,19 @@ class Measurement:
             f"in float32 it is over {_TOLERABLE[-1]} ULP off even for operands from 0.25 to 1, so "
             "no test could bound its error. Write it so that its terms do not cancel"
         )
+
+    def torch_can_judge(self, bounds: Bounds) -> bool:
+        """Whether tests could hold a backward kernel to torch's gradients in every dtype."""
+        points = torch.linspace(*bounds.ordinary, 100, dtype=torch.float64)
+        operands, grad = [points.roll(at) for at in range(self._arity)], torch.ones_like(points)
+        try:
+            self._function(*(each.half() for each in operands), *self._floats)
+        except RuntimeError:
+            return False
+        if npu_ops.backend() != "host":  # no other backend has float64 kernels
+            return True
+        pairs = zip(self._run(operands, grad, fused=True), self._run(operands, grad), strict=True)
+        return all(torch.allclose(ours, torchs, rtol=1e-12, atol=0) for ours, torchs in pairs)
 
     def _points(self) -> list[torch.Tensor]:
         count = self._arity

@@ -34,11 +34,21 @@ def from_decomposition(
     try:
         both = op_sources(name, function, operands, attributes, backward=True)
         bounds = measurement.bounds(backward=True)
-        if bounds.domain != alone.bounds.domain:
-            raise ValueError("one would not keep its bound for all that the forward kernel does")
+        if bounds.domain != alone.bounds.domain and not measurement.torch_can_judge(bounds):
+            raise ValueError(
+                "torch's op lacks a half type, or is too coarse in float64, to test one"
+            )
     except ValueError as error:
         note = f"torch's own derivative serves, and there is no backward kernel: {error}."
         return alone._replace(notes=[note])
+    if bounds.domain != alone.bounds.domain:
+        # torch's formula for the derivative overflows or cancels sooner than the op itself.
+        bounds = bounds._replace(
+            values=alone.bounds.values,
+            domain=alone.bounds.domain,
+            cancels=bounds.cancels or alone.bounds.cancels,
+            gradient_domain=bounds.domain,
+        )
     return Derived(both.header, bounds, both.gradients, [])
 
 

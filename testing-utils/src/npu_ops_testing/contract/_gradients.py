@@ -1,5 +1,6 @@
 """The values that the backward kernel gives."""
 
+import dataclasses
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -41,6 +42,7 @@ from npu_ops_testing.contract._judge import (
     widened,
 )
 from npu_ops_testing.contract._noise import noise
+from npu_ops_testing.contract._op import Elementwise
 
 
 def leaves_of(tensors: Tensors, **to: Any) -> list[torch.Tensor]:
@@ -53,13 +55,18 @@ class GradientContract(Contract):
         kernel = self.op.description.backward or pytest.skip("the op has no backward kernel")
         return str(kernel.name)
 
+    @property
+    def _differentiated(self) -> Elementwise:
+        """The op, with the domain of its gradients."""
+        return dataclasses.replace(self.op, domain=self.op.gradient_domain or self.op.domain)
+
     def _upstream(self, grad: torch.Tensor) -> list[torch.Tensor]:
         """Another gradient for each float result, so that a kernel cannot mix them up."""
         count = self.op.description.float_results
         return [grad, *(grad.flatten().roll(shift).view(grad.shape) for shift in range(1, count))]
 
     def _moderated(self, grad: torch.Tensor) -> torch.Tensor:
-        if self.op.domain is None:
+        if self._differentiated.domain is None:
             return grad
         info = torch.finfo(grad.dtype)
         lowest, highest = max(2**-40, info.tiny), min(2**40, info.max)
@@ -102,10 +109,17 @@ class GradientContract(Contract):
 
     def _check_each(self, grad: torch.Tensor, operands: Tensors, gradients: Tensors) -> None:
         arrays = widened([grad, *operands], grad.dtype)
-        assert inside(self.op, arrays[1:]).any(), "nothing is in the op's domain"
+        assert inside(self._differentiated, arrays[1:]).any(), "nothing is in the op's domain"
 
         def check(at: int, exact: Array, allowance: Any) -> None:
-            assert_bounded(self.op, gradients[at], exact, allowance, self.op.gradient_ulps, arrays)
+            if self.op.exact is None:  # the kernel may overflow on the way where torch does
+                compute = torch.promote_types(grad.dtype, torch.float32)
+                torchs = self._on_cpu(grad, operands, compute)[at].double()
+                is_shared = torchs.isinf() & (gradients[at].cpu().double() == torchs)
+                exact = np.where(is_shared.numpy(), torchs.numpy(), exact)
+            assert_bounded(
+                self._differentiated, gradients[at], exact, allowance, self.op.gradient_ulps, arrays
+            )
 
         self._judge(grad, operands, check)
 
@@ -179,7 +193,9 @@ class GradientContract(Contract):
         grad, *operands = [any_bits(400_000, torch.float32) for _ in range(self.op.arity + 1)]
         grad = self._moderated(grad)
         gradients = self._on_kernel(grad, operands)
-        judged = torch.from_numpy(inside(self.op, widened(operands, torch.float32)).copy())
+        judged = torch.from_numpy(
+            inside(self._differentiated, widened(operands, torch.float32)).copy()
+        )
         torchs, exact = (
             self._on_cpu(grad, operands, each) for each in (torch.float32, torch.float64)
         )

@@ -35,11 +35,15 @@ def slack(
     arrays: Sequence[Array],
     exact: Sequence[Array],
     step: float,
+    always: bool = False,
 ) -> list[Any]:
-    """How far each exact value moves when every operand moves by `step` of itself."""
+    """How far each exact value moves when every operand moves by `step` of itself.
+
+    It is 0 for an op that does not cancel, unless `always` is set.
+    """
     total: list[Any] = [0] * len(exact)
     with np.errstate(all="ignore"):
-        for index in range(len(arrays) * op.cancels):
+        for index in range(len(arrays) * (op.cancels or always)):
             moved = function(*arrays[:index], arrays[index] * (1 + step), *arrays[index + 1 :])
             for at, (before, after) in enumerate(zip(exact, moved, strict=True)):
                 if before.dtype.kind == "f":
@@ -87,7 +91,10 @@ def assert_results(
         return op.exactly(dtype, *values)
 
     exact = function(*arrays)
-    allowances = slack(op, function, arrays, exact, op.ulps * compute_eps(dtype))
+    # As the judge of float64, torch's own op is only right for operands that are a little off.
+    is_rough = op.exact is None and dtype == torch.float64 and not op.description.custom
+    step = (op.bound(dtype) if is_rough else op.ulps) * compute_eps(dtype)
+    allowances = slack(op, function, arrays, exact, step, is_rough)
     for fixed, result, truth, allowance in zip(
         op.description.results, results, exact, allowances, strict=True
     ):
@@ -96,6 +103,10 @@ def assert_results(
             whole = torch.from_numpy(np.array(truth)).to(fixed).to(values.dtype)
             assert_bounded(op, values.double() + 0, whole.double().numpy() + 0, 0, 0, arrays)
         elif values.dtype == dtype:
+            if is_rough:  # torch's `i0`, for one, overflows a little before the true value does
+                ours = values.detach().resolve_neg().numpy()
+                is_early = np.isinf(truth) & (np.sign(truth) * ours > 2.0**1014)
+                truth = np.where(is_early, ours, truth)
             assert_bounded(op, values, truth, allowance, op.bound(dtype), arrays)
         else:
             # A cast to `out` can round again, and cannot restore what the result's dtype has lost.

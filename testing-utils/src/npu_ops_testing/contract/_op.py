@@ -58,6 +58,8 @@ class Elementwise:
     domain: Callable[..., torch.Tensor] | None = None
     """Where the bounds hold, as a mask made from float64 operands. By default, everywhere.
     With one, upstream gradients are kept between 2^-40 and 2^40."""
+    gradient_domain: Callable[..., torch.Tensor] | None = None
+    """It takes the place of `domain` for the bound of the gradients."""
     cancels: bool = False
     """Whether terms cancel, as near a root. A value may then also be off by as much as the exact
     one moves when each operand moves by its bound."""

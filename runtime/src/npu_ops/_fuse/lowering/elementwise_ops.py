@@ -149,6 +149,7 @@ _FUNCTIONS: dict[str, Rule] = {
     **{op.name.lower(): _is(op) for op in (ops.FLOOR, ops.CEIL, ops.TRUNC, ops.ROUND)},
     **{name.lower(): _is(Op(name)) for name in ("Lgamma", "Digamma", "I0", "Erfinv")},
     **{f"special_{name.lower()}": _is(Op(name)) for name in ("I0e", "I1", "I1e", "Ndtri", "Erfcx")},
+    **{f"special_modified_bessel_i{order}": _is(Op(f"I{order}")) for order in (0, 1)},
     "special_log_ndtr": _is(Op("LogNdtr")),
     "special_spherical_bessel_j0": _sin_over_x,
     "frac": lambda x: sub(x, _trunc(x)),
