@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 _MAPPINGS: list[Any] = [{}, OrderedDict()]
 _VIEWS = {type(getattr(x, name)()) for x in _MAPPINGS for name in ("keys", "values", "items")}
 _SEQUENCES: list[Any] = [[], (), "", "é", b"", range(0), {}.keys(), {}.values(), {}.items()]
-_ITERATORS = {
+_ITERATORS: set[type] = {
     *(type(make(each)) for each in _SEQUENCES + _MAPPINGS for make in (iter, reversed)),
     *(type(iter(set())), types.GeneratorType, zip, enumerate),
     *(itertools.chain, itertools.product, itertools.zip_longest, itertools.pairwise),

@@ -226,7 +226,7 @@ class Interpreter:
         value = cell.cell_contents
         return self.read(f"{variable}.cell_contents", value) if variable else value
 
-    def global_value(self, function: types.FunctionType, name: str) -> Any:
+    def global_value(self, function: Any, name: str) -> Any:
         for namespace in function.__globals__, function.__builtins__:
             if type(namespace) is not dict:
                 self.refuse("has globals that are not a plain dict")
