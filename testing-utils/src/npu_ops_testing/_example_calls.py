@@ -5,6 +5,7 @@ The text is that of Python's keyword arguments: `x=grad(bfloat16[8, 512]), mask=
 
 import ast
 import dataclasses
+import functools
 import inspect
 import math
 import re
@@ -63,7 +64,7 @@ def specs(call: Call) -> list[tuple[str, Spec]]:
 def changed(call: Call, change: Callable[[str, Spec], Any]) -> Call:
     """`change` takes an argument's name and each of its tensors."""
     return {
-        name: tree_map_only(Spec, lambda spec, name=name: change(name, spec), value)
+        name: tree_map_only(Spec, functools.partial(change, name), value)
         for name, value in call.items()
     }
 

@@ -16,7 +16,7 @@ from torch.utils._pytree import tree_map_only
 
 aten = torch.ops.aten
 # These cancel inside, which only shaking their parts can show.
-DECOMPOSITIONS = {**core_aten_decompositions()} | get_decompositions(
+DECOMPOSITIONS: dict[Any, Any] = {**core_aten_decompositions()} | get_decompositions(
     [
         *(aten._softmax, aten._log_softmax, aten.gelu, aten.elu, aten.native_layer_norm),
         *(aten.native_group_norm, aten.addcmul, aten.addcdiv, aten.lerp),

@@ -195,7 +195,7 @@ class _Search:
             said = str(error).partition("\n")[0]
             self._errors.append(f"{calls.text(call)} ({type(error).__name__}: {said})")
             return None
-        return recording.largest / calls.elements(call)
+        return float(recording.largest / calls.elements(call))
 
     def _fuses(self, layout: Layout) -> bool:
         try:
