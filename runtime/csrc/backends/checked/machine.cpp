@@ -248,7 +248,9 @@ int64_t Machine::Run(const Instruction& instruction) {
       DumpTensor(instruction, memory_);
       return 0;
     case NPU_OPS_OP_TAKE:
-      if (stage_ && stage_->IsShared(instruction.tensors[0])) return 0;
+      // A row kernel's temporary may share its tile with an input that is still to be read. Only a
+      // stage's own rules know of that, so a whole program's temporaries keep what they held.
+      if (!stage_ || stage_->IsShared(instruction.tensors[0])) return 0;
       memory_.Spoil(instruction.tensors[0].address,
                     std::max<int64_t>(0, instruction.tensors[0].bytes));
       return 0;
