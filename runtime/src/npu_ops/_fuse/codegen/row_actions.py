@@ -58,6 +58,7 @@ class Wiring:
         if (
             any(len(each) > LIMITS[name] for name, each in counts.items())
             or self._count > LIMITS["wires"]
+            or len(self._stored) < len(outputs)
             or stage_source.instructions(steps) > MOST_INSTRUCTIONS
         ):
             raise TooLarge([])
@@ -99,6 +100,9 @@ class Wiring:
         results = [each for each in unwired(self._outputs, inside) if each in inside]
         if not results:
             return
+        # A constant output, such as the zeros beside a gradient, has no wire to be computed from.
+        constants = (x for x in self._outputs if x.is_constant and x not in self._wires)
+        results += dict.fromkeys(constants) if per_row else []
         stage = stage_source.stage(
             results, self._wires.__contains__, self.attributes, self._compute
         )

@@ -104,7 +104,7 @@ class Frame(NamedTuple):
         value = self._inline(placed.value, recall)
         if self.row_axes:
             stored_along = [axis for axis in placed.window.axes if axis >= -self.row_axes]
-            if value.is_constant or per_row != self.is_per_row(value):
+            if per_row != self.is_per_row(value):
                 return None
             if not per_row and not stored_along:
                 value = reduction(combiner=SUM, terms=value, **self._geometry)

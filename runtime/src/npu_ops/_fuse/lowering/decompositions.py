@@ -15,6 +15,16 @@ from torch.utils._pytree import tree_flatten, tree_map, tree_unflatten
 NO_STEP = "no kernel has such a step"
 
 
+def _gather_backward(
+    grad: torch.Tensor, shape: list[int], dim: int, index: torch.Tensor, *_: Any
+) -> torch.Tensor:
+    return grad.new_zeros(shape).scatter_add(dim, index, grad)
+
+
+OF_TORCH_NPU = {"npu.npu_gather_backward.default": _gather_backward}
+"""torch_npu gives some of torch's ops a derivative of its own, for which torch has no entry."""
+
+
 class Decompositions:
     def __init__(self) -> None:
         self._graphs: dict[str, fx.Graph | str] = {}
@@ -43,7 +53,8 @@ def _trace(node: fx.Node) -> fx.Graph | str:
         return "it needs `import npu_ops_hypot`"
     if name_of(node) == "native_dropout_backward" and backend() == "ascend":
         return "torch_npu packs dropout's mask into bits"
-    if target not in decomposition_table:
+    decompose = decomposition_table.get(target) or OF_TORCH_NPU.get(str(target))
+    if decompose is None:
         return NO_STEP
     leaves, structure = tree_flatten((node.args, node.kwargs))
     inputs = [example(each) for each in leaves if isinstance(each, fx.Node)]
@@ -52,7 +63,7 @@ def _trace(node: fx.Node) -> fx.Graph | str:
         remaining = iter(given)
         filled = [next(remaining) if isinstance(each, fx.Node) else each for each in leaves]
         arguments, keywords = tree_unflatten(filled, structure)
-        results = decomposition_table[target](*arguments, **keywords)
+        results = decompose(*arguments, **keywords)
         return list(results) if isinstance(results, tuple) else results
 
     try:

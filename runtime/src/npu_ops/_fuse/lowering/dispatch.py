@@ -20,7 +20,12 @@ from npu_ops._fuse.lowering import (
     reduction_ops,
 )
 from npu_ops._fuse.lowering.conversions import FLOATS, INEXACT, INTEGERS, Conversions
-from npu_ops._fuse.lowering.decompositions import NO_STEP, Decompositions, describe_arguments
+from npu_ops._fuse.lowering.decompositions import (
+    NO_STEP,
+    OF_TORCH_NPU,
+    Decompositions,
+    describe_arguments,
+)
 from npu_ops._fuse.lowering.fx_nodes import CASTS, example, has_effect, name_of
 from npu_ops._fuse.symbolic_sizes import SYMBOLIC, Size, Sizes
 from torch import fx
@@ -123,7 +128,7 @@ class Lowering:
         name, result = name_of(node), node.meta.get("val")
         if node.target is operator.getitem:
             return read(node.args[0])[node.args[1]]  # type: ignore[arg-type]
-        if not name:
+        if not name and str(node.target) not in OF_TORCH_NPU:
             raise Unfusable(f"it needs {getattr(node.target, '__name__', node.target)}")
         if has_effect(node):
             raise Unfusable(NO_STEP)
