@@ -69,6 +69,12 @@ def test_a_check_on_values_raises_or_gives_nan(interpreted, host_only):
     assert entropy(p, t).isnan().tolist() == [False, True, True, True]
 
 
+def test_a_check_inside_a_derivative_runs_in_backward(interpreted, host_only):
+    x = torch.tensor([[2.0, 1], [0.5, 3]], device="npu", requires_grad=True)
+    fuse(lambda x: torch.linalg.eigvals(x * 2 + 1))(x).real.sum().backward()
+    torch.testing.assert_close(x.grad.cpu(), 2 * torch.eye(2))
+
+
 def test_a_scale_after_a_sum_keeps_eagers_infinities():
     x, b = torch.ones(2, 2, device="npu"), torch.zeros(2, device="npu", requires_grad=True)
     with npu_ops.trace(strict=True):

@@ -13,6 +13,7 @@ from npu_ops._fuse.functions.eager_gradients import PlainGradients
 from npu_ops._fuse.functions.saved_tensors import SavedTensors
 from npu_ops._fuse.graph.buffers import Buffer, Call
 from npu_ops._fuse.graph.stores import buffers_needed
+from npu_ops._fuse.lowering.fx_nodes import has_effect
 from npu_ops._fuse.lowering.graph_reader import Reader
 from npu_ops._fuse.python_source import LOCK, MISS, Untraceable, as_tuple
 from npu_ops._fuse.symbolic_sizes import Sizes
@@ -56,6 +57,7 @@ class Gradients:
 
         everything = (True,) * len(self._differentiated)
         gradients = [each for each in self._buffers(driver.reader, everything, set()) if each]
+        gradients += self._effects(driver.reader, set())
         self.kept = driver.kept_for_backward(forward, gradients)
         """What the forward pass made, and backward does not make again."""
         # A higher order runs forward's ops again, on whatever the gradients depend on.
@@ -125,6 +127,10 @@ class Gradients:
         pairs = zip(self._traced.gradients, wanted, strict=True)
         return [gradient(x) if x and want and x not in zeros else None for x, want in pairs]
 
+    def _effects(self, reader: Reader, zeros: set[fx.Node]) -> list[Buffer]:
+        """Some of torch's derivatives check their own results."""
+        return [reader.buffer(x) for x in self._depends if has_effect(x) and x not in zeros]
+
     def _plan(self, numbers: dict[str, Any], present: Flags, wanted: Flags) -> _Plan:
         sizes = Sizes(self._script.sibling(), numbers)
         sizes.script.define(as_tuple(self._symbols), "numbers")
@@ -137,7 +143,8 @@ class Gradients:
         for index, node in enumerate(self._upstream):
             if node not in missing:
                 given[reader.buffer(node)] = f"upstream[{index}]"
-        return _Plan(driver.program(self._name, filter(None, gradients), given), given, gradients)
+        roots = [*self._effects(reader, zeros), *filter(None, gradients)]
+        return _Plan(driver.program(self._name, roots, given), given, gradients)
 
     def _function(self, plan: _Plan) -> Callable[..., Any]:
         program, given, gradients = plan

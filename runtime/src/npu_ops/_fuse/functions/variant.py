@@ -186,11 +186,12 @@ def _shown(returned: Returned) -> str:
 
 
 def _upstream_of_each(graph: fx.Graph, roles: dict[fx.Node, Any]) -> dict[fx.Node, set[fx.Node]]:
-    """For each tensor of the backward pass, the upstream gradients that it depends on."""
+    """For each tensor and check of the backward pass, the upstream gradients that it depends on."""
     depends: dict[fx.Node, set[fx.Node]] = {}
     for node in graph.nodes:
         own = {node} if isinstance(roles.get(node), int) else set()
         own = own.union(*(depends.get(each, ()) for each in node.all_input_nodes))
-        if own and node.op != "output" and any(map(torch.is_tensor, tree_leaves(example(node)))):
+        is_tensor = any(map(torch.is_tensor, tree_leaves(example(node))))
+        if own and node.op != "output" and (is_tensor or has_effect(node)):
             depends[node] = own
     return depends
