@@ -2,7 +2,6 @@
 #pragma once
 
 #include "npu_ops/arithmetic.h"
-#include "npu_ops/functions/coarse.h"
 
 namespace npu_ops::xlogy_op {
 
@@ -19,14 +18,12 @@ __aicore__ inline void MarkDefinedAsZero(const Tile<T>& tile, const LocalTensor<
 }
 
 // x * ln(y), but 0 in the lanes of `zero`, which is overwritten. Ln's 1 ULP can be 2 of the
-// product's, and the product rounds: within 3 ULP. A half result does with a shorter logarithm.
+// product's, and the product rounds: within 3 ULP.
 template <typename T>
-__aicore__ inline void TimesLn(const Tile<T>& tile, const LocalTensor<T>& out,
-                               const LocalTensor<T>& x, const LocalTensor<T>& y,
-                               const LocalTensor<uint8_t>& zero) {
-  const int32_t n = tile.count;
-  const bool is_half = tile.result_type == NPU_OPS_FLOAT16 || tile.result_type == NPU_OPS_BFLOAT16;
-  is_half ? coarse::Ln(tile, out, y) : Ln(out, y, n);
+__aicore__ inline void TimesLn(const LocalTensor<T>& out, const LocalTensor<T>& x,
+                               const LocalTensor<T>& y, const LocalTensor<uint8_t>& zero,
+                               int32_t n) {
+  Ln(out, y, n);
   Mul(out, out, x, n);
   MaskNot(zero, zero, n);
   Select(out, zero, out, T{0}, kOrScalar, n);
@@ -40,7 +37,7 @@ struct Forward : Elementwise {
     const auto &x = tile.input[0], &y = tile.input[1];
     const Mask zero(tile);
     MarkDefinedAsZero(tile, zero, x, y);
-    TimesLn(tile, tile.output[0], x, y, zero);
+    TimesLn(tile.output[0], x, y, zero, tile.count);
   }
 };
 
@@ -70,7 +67,7 @@ struct Backward : Elementwise {
       MarkDefinedAsZero(tile, zero, grad, y);
       MaskOr(zero, zero, both, n);
     }
-    TimesLn(tile, tile.output[0], grad, y, zero);
+    TimesLn(tile.output[0], grad, y, zero, n);
   }
 
   template <typename T>
