@@ -111,7 +111,7 @@ def test_results_stay_within_5_ulp_and_gradients_within_8(op, dtype, rounding, s
     ("variable", "valid"),
     [
         ("NPU_OPS_CHECKED_ROUNDING", "nearest, up, down, mixed"),
-        ("NPU_OPS_CHECKED_CHIP", "910B1, 910B2, .*, 950"),
+        ("NPU_OPS_CHECKED_CHIP", "910B2, 910B1, .*, 950"),
     ],
 )
 def test_bad_setting_lists_the_valid_ones(monkeypatch, variable, valid):

@@ -104,7 +104,7 @@ def run(launch, compute, result_type, shape, inputs, outputs, attributes, *rest)
                 results = results.double().sum_to_size(output.shape).to(compute)
             if output.dtype in (torch.int8, torch.uint8):
                 limits = torch.iinfo(output.dtype)
-                results = results.round().clamp(limits.min, limits.max)
+                results = results.nan_to_num().round().clamp(limits.min, limits.max)
             output.data.copy_(results.reshape(output.shape))
 
 

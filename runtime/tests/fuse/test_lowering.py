@@ -33,6 +33,7 @@ LARGE = torch.tensor([2**53 + 1, 2**24 + 1, 2**24, -100, 0, 5])
         lambda x, n: (n == n.roll(1), n + 1, n.clamp(min=0), n.clamp(0, 7) * 3, x * 2),
         lambda x, n: (n.max(), n.argmin(), n.sum(), n.int(), (n != -100).sum() - 1),
         lambda x, n: ((x * 300).to(torch.int8), (x.abs() * 300).to(torch.uint8), (x * 9).long()),
+        lambda x, n: (x * math.nan).to(torch.int8) * x,
         lambda x, n: (n.clamp(-128, 127).char() * 3, 1 / -(x > 9).long(), 1 / (x * 0.01).int()),
     ],
 )

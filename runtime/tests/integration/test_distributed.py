@@ -252,7 +252,7 @@ def mismatched_dtensors_are_redistributed(rank):
 @check
 def a_custom_op_runs_on_the_shards(rank):
     define_custom_op(
-        "npu_ops_hypot", schema="mine::h(Tensor x, Tensor y) -> Tensor", reference=torch.hypot
+        "npu_ops_xlogy", schema="mine::h(Tensor x, Tensor y) -> Tensor", reference=torch.xlogy
     )
     mesh = init_device_mesh("npu", (2,))
     for shape, placements, expected in [
@@ -271,10 +271,10 @@ def a_custom_op_runs_on_the_shards(rank):
         with npu_ops.trace(strict=True) as trace:
             result = torch.ops.mine.h(*spread)
             result.sum().backward()
-        assert {launch.kernel for launch in trace.launches} >= {"hypot", "hypot_backward"}
+        assert {launch.kernel for launch in trace.launches} >= {"xlogy", "xlogy_backward"}
         assert result.placements == (expected,)
-        torch.hypot(*host).sum().backward()
-        assert_close(result.full_tensor().cpu(), torch.hypot(*host))
+        torch.xlogy(*host).sum().backward()
+        assert_close(result.full_tensor().cpu(), torch.xlogy(*host))
         assert_close([v.grad.full_tensor().cpu() for v in spread], [v.grad for v in host])
 
 

@@ -109,6 +109,9 @@ def rounded(value: Value, dtype: torch.dtype) -> Value:
 
 def before_rounding(value: Value, dtype: torch.dtype | None) -> Value:
     """What to give a store of that dtype, which rounds by itself, or has no -0."""
+    if dtype in (torch.int8, torch.uint8) and is_step(value, SELECT):
+        test, number, otherwise = value.operands  # a store of bytes also turns NaN into 0
+        value = number if test is equal(number, number) and is_literal(otherwise, 0) else value
     if dtype in (torch.int8, torch.uint8) and is_step(value, ROUND_SMALL):
         # A store of bytes also saturates, so it needs no clamp to their range.
         value, limits = value.operands[0], torch.iinfo(dtype)

@@ -103,7 +103,8 @@ class Conversions:
 
         def truncate(x: Value) -> Value:
             whole = _clamped_first(x) or without_negative_zero(ops.step(ops.TRUNC, x))
-            return whole if dtype.itemsize > 2 else self._as_integer(whole, dtype, whole)
+            whole = whole if dtype.itemsize > 2 else self._as_integer(whole, dtype, whole)
+            return ops.where(ops.equal(whole, whole), whole, 0)  # no integer is NaN
 
         return views.elementwise(self.sizes, truncate, [value])
 
