@@ -94,7 +94,8 @@ def test_a_returned_view_keeps_its_own_gradient():
         reversing = fuse(lambda x: Reverse.apply(x))(x)
     assert torch.autograd.grad(reversing.sum(), x)[0].tolist() == [-2, -2]
     wide = x.expand(3, 2)
-    (gradient,) = torch.autograd.grad(fuse(lambda x: x[0])(wide).sum(), wide)
+    with pytest.warns(RuntimeWarning, match="a view with a gradient of its own"):
+        (gradient,) = torch.autograd.grad(fuse(lambda x: x[0])(wide).sum(), wide)
     assert gradient.tolist() == [[1, 1], [0, 0], [0, 0]]
 
 
