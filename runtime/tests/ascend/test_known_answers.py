@@ -73,8 +73,16 @@ def test_long_formulas_pass_in_every_rounding(library, rounding, monkeypatch):
 
 
 def test_they_pass_in_a_rounding_that_the_checker_lacks(library, monkeypatch):
-    off = "Exp(d, a, n) OrderedExp(d, a, n), AscendC::OrderedMuls(d, d, 1.0000001f, n)"
-    monkeypatch.setenv("NPU_OPS_CANN_REWRITE", f"#define Exp OrderedExp=>#define {off}")
+    off = """
+    namespace AscendC {
+    template <typename T>
+    void OffExp(const LocalTensor<T>& d, const LocalTensor<T>& a, int32_t n) {
+      OrderedExp(d, a, n);
+      OrderedMuls(d, d, 1.0000001f, n);
+    }
+    }
+    #define Exp OffExp"""
+    monkeypatch.setenv("NPU_OPS_CANN_REWRITE", f"#define Exp OrderedExp=>{off}")
     assert refusal(library) is None
 
 
