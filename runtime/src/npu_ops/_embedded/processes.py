@@ -63,7 +63,7 @@ def _reduce_storage(storage: torch.UntypedStorage) -> Any:
 
 def _teach_share_memory() -> None:
     """torch does nothing for an accelerator's storage, so a fork would write to its own copy."""
-    stock = torch.UntypedStorage.share_memory_
+    stock, stock_is_shared = torch.UntypedStorage.share_memory_, torch.UntypedStorage.is_shared
 
     @functools.wraps(stock)
     def share_memory_(self: torch.UntypedStorage, *arguments: Any, **options: Any) -> Any:
@@ -71,7 +71,12 @@ def _teach_share_memory() -> None:
             _shared_memory(self)
         return stock(self, *arguments, **options)
 
+    def is_shared(self: torch.UntypedStorage) -> bool:
+        """Newer releases of torch say this of every accelerator, but 2.7 does not."""
+        return self.device.type == "npu" or stock_is_shared(self)
+
     torch.UntypedStorage.share_memory_ = share_memory_  # type: ignore[method-assign]
+    torch.UntypedStorage.is_shared = is_shared  # type: ignore[method-assign]
 
 
 def install() -> None:
