@@ -92,6 +92,8 @@ def assert_as_close_as_eager(
     module = make_fx(function, DECOMPOSITIONS, _error_on_data_dependent_ops=False)(
         *map(copy_of, tensors)
     )
+    for node in module.graph.find_nodes(op="get_attr"):  # torch 2.7 records no value for these
+        node.meta["val"] = getattr(module, node.target)
 
     def wide(interpreter: _Wide) -> Any:
         copies = (

@@ -14,6 +14,19 @@ from torch import fx
 from torch.fx.experimental import proxy_tensor
 from torch.utils._pytree import tree_map_only
 
+_KEPT_WHOLE = torch.ops.aten.silu_backward.default, torch.ops.aten.mish_backward.default
+
+
+class _Recorder(proxy_tensor.ProxyTorchDispatchMode):
+    """torch 2.7 would split these derivatives into half-precision ops, though eager does not."""
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func not in _KEPT_WHOLE:
+            return super().__torch_dispatch__(func, types, args, kwargs)
+        tracer: Any = self.tracer
+        proxy = tracer.create_proxy("call_function", func, (*map(tracer.unwrap_proxy, args),), {})
+        return proxy_tensor.track_tensor_tree(func(*args), proxy, constant=None, tracer=tracer)
+
 
 def current_graph() -> fx.Graph:
     return _tracer().graph  # type: ignore[no-any-return]
@@ -32,10 +45,7 @@ def record_graph(function: Callable[..., Any], inputs: Sequence[Any] = ()) -> fx
     """The graph of `function(*inputs)`. The inputs are fake, and their mode must be active."""
     tracer: Any = proxy_tensor.PythonKeyTracer()
     tracer.root, tracer.graph, tracer.tensor_attrs = torch.nn.Module(), fx.Graph(), {}
-    with (
-        proxy_tensor.ProxyTorchDispatchMode(tracer, tracing_mode="real"),
-        proxy_tensor.disable_autocast_cache(),
-    ):
+    with _Recorder(tracer, tracing_mode="real"), proxy_tensor.disable_autocast_cache():
         for each in inputs:
             add_input(each)
         results = tree_map_only((torch.Tensor, *SYMBOLIC), tracer.unwrap_proxy, function(*inputs))
