@@ -76,7 +76,7 @@ def _teach_share_memory() -> None:
         return self.device.type == "npu" or stock_is_shared(self)
 
     torch.UntypedStorage.share_memory_ = share_memory_  # type: ignore[method-assign]
-    torch.UntypedStorage.is_shared = is_shared  # type: ignore[method-assign]
+    torch.UntypedStorage.is_shared = is_shared  # type: ignore[method-assign,assignment]
 
 
 def install() -> None:
