@@ -107,13 +107,13 @@ struct Forward : Elementwise {
 // saved one is rounded to the result's dtype and may have overflowed.
 //
 // If only one operand needs a gradient, the caller may overwrite the other, as torch allows. The
-// other's input then holds the result, and the attribute is 1.
+// other's input then holds the result, and the attribute is 0 rather than 1.
 struct Backward : Elementwise {
   static constexpr int kInputs = 3, kOutputs = 2, kAttributes = 1;
 
   template <typename T>
   __aicore__ static inline void Compute(const Tile<T>& tile) {
-    if (tile.attribute[0] != 0) return ComputeFromResult(tile);
+    if (tile.attribute[0] == 0) return ComputeFromResult(tile);
     const auto& grad = tile.input[0];
     const Temporary<T> sum(tile);
     const Mask ordinary(tile);

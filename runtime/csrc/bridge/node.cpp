@@ -29,7 +29,7 @@ BackwardNode::BackwardNode(const Call& call)
   const Op& op = overload_.op;
   saved_.resize(op.saves_result ? op.results.size() : call.operands.size());
   // The last attribute tells the backward kernel whether the result stands in for an operand.
-  if (op.recovers) attributes_.push_back(IsReplacedByResult(0) || IsReplacedByResult(1));
+  if (op.recovers) attributes_.push_back(!IsReplacedByResult(0) && !IsReplacedByResult(1));
 }
 
 bool BackwardNode::IsReplacedByResult(size_t operand) const {

@@ -168,6 +168,7 @@ py::dict Simulate(const Kernel& kernel, int result_type, const std::vector<int64
   launch.row_axes = row_axes;
   RequireRows(launch);
   Simplify(launch);
+  std::ranges::fill(launch.attributes, 1);  // for any not given, as in the check at first use
   std::copy_n(attributes.begin(), std::min<size_t>(attributes.size(), kernel.attributes),
               launch.attributes.begin());
   if (most_work) RequireFewSteps(launch);

@@ -47,7 +47,7 @@ def define_op(
         gradients_from_result: For each of two operands, its gradient as a function of the upstream
             gradient, that operand, the result and the scalar arguments. With these, the result is
             saved in place of an operand that needs no gradient. The backward kernel then takes
-            one more attribute, which is 1 in that case and else 0.
+            one more attribute, which is 0 in that case and else 1.
         rounds_operands: Whether operands are rounded to a half result's dtype before the kernel
             sees them, as `nextafter` needs. Ops with no float result always do that.
     """

@@ -1,7 +1,7 @@
 // Runs one launch on raw tensors: driver LIBRARY KERNEL ISA < launch > outputs.
 // The launch is 64-bit words: the result's dtype, the rank and the sizes, and then for each input
 // and output its dtype, strides, offset and memory, which is a count of bytes and those bytes.
-// Every attribute is 0.
+// Every attribute is 1.
 #include <cstdio>
 #include <cstdlib>
 #include <string>
@@ -30,7 +30,7 @@ int main(int, char** arguments) {
   const Kernel& kernel = *LoadKernels(arguments[1], "").at(std::stoi(arguments[2]));
   host::SetIsa(arguments[3]);
   Launch launch(kernel);
-  for (double& attribute : launch.attributes) attribute = 0;
+  for (double& attribute : launch.attributes) attribute = 1;
   launch.result_type = static_cast<NpuOpsDType>(ReadWord());
   launch.rank = ReadWord();
   Read(launch.sizes, launch.rank * sizeof(int64_t));

@@ -151,3 +151,11 @@ def test_a_fault_in_a_careful_path_of_bfloat16_alone_is_caught(monkeypatch):
     x = torch.tensor([3.0]).npu().requires_grad_()
     with pytest.warns(RuntimeWarning, match="true_divide_backward failed .* extreme bfloat16"):
         (x / x).backward(x)
+
+
+def test_a_fault_in_the_usual_path_of_a_kernel_that_branches_is_caught(monkeypatch):
+    usual = "Mul(tile.output[1], ratio, tile.input[2], n)"
+    monkeypatch.setenv("NPU_OPS_CANN_REWRITE", f"{usual}=>{usual.replace('[2]', '[1]')}")
+    x = torch.tensor([3.0]).npu().requires_grad_()
+    with pytest.warns(RuntimeWarning, match="hypot_backward failed its known-answer check"):
+        torch.hypot(x, x).backward(x)

@@ -56,7 +56,7 @@ class Op:
             (operand.shape, operand.dtype) if want and operand.is_floating_point() else None
             for operand, want in zip(operands, wanted, strict=False)
         ]
-        attributes = [False] * self.description.recovers
+        attributes = [True] * self.description.recovers
         request = Request(grad.dtype, [grad], operands, targets, attributes)
         gradients = self._backward.on_demand(request)
         return tuple(

@@ -22,8 +22,8 @@ class Request:
     targets: Sequence[tuple[Sequence[int], torch.dtype] | None]
     """The shape and dtype of each operand's gradient, if it is wanted."""
     attributes: Sequence[float]
-    """The op's own. For an op that recovers, one more says whether the result was saved in place
-    of the operand that needs no gradient."""
+    """The op's own. For an op that recovers, one more says whether both operands were saved, or
+    else the result stands in for the one that needs no gradient."""
 
     @property
     def grad(self) -> torch.Tensor:
@@ -54,7 +54,7 @@ def from_formulas(
         scalars = request.scalars(interface)
 
         def gradient(index: int) -> torch.Tensor:
-            if from_result and request.attributes[-1]:
+            if from_result and not request.attributes[-1]:
                 return from_result[index](*upstream, saved[index], saved[1 - index], *scalars)
             return formulas[index](*upstream, *saved, *scalars)
 
