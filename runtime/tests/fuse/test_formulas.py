@@ -253,6 +253,17 @@ def test_a_custom_function_keeps_its_own_backward():
     assert (len(trace.launches), x.grad.tolist()) == (2, pytest.approx([1.2, 5.1]))
 
 
+def test_a_custom_function_may_be_called_by_a_name_for_its_apply():
+    class Straight(torch.autograd.Function):
+        forward = staticmethod(lambda context, x: x.round())
+        backward = staticmethod(lambda context, grad: grad)
+
+    straight, x = Straight.apply, torch.tensor([0.4, 1.7], device="npu", requires_grad=True)
+    with npu_ops.trace(strict=True) as trace:
+        fuse(lambda x: straight(x) * 3)(x).backward(x.detach())
+    assert (len(trace.launches), x.grad.tolist()) == (2, pytest.approx([1.2, 5.1]))
+
+
 def test_explain_and_source(capsys, leaf):
     gate, value = leaf(1024, 1024).npu(), leaf(1024, 1024).npu()
     source = swiglu.source(gate, value)

@@ -16,12 +16,25 @@ from npu_ops._fuse.capture.python.interpreter import Rule
 if TYPE_CHECKING:
     from npu_ops._fuse.capture.tensor_interpreter import TensorInterpreter
 
+# A class method in Python up to torch 2.13, and in C++ from 2.14.
+_DECLARED = vars(torch.autograd.Function)["apply"]
+APPLY = getattr(_DECLARED, "__func__", _DECLARED)
+
 _CODE = (
     *(types.FunctionType, types.BuiltinFunctionType, types.ModuleType, type, property),
     *(staticmethod, classmethod, types.MethodDescriptorType, types.WrapperDescriptorType),
-    *(torch.dtype, torch.memory_format),
+    *(types.ClassMethodDescriptorType, torch.dtype, torch.memory_format),
 )
 _CONTEXT_METHODS = ("save_for_backward", "mark_non_differentiable", "set_materialize_grads")
+
+
+def is_bound_apply(function: Any) -> bool:
+    """Whether it is some Function's `apply` in C++, kept under a name of its own."""
+    return (
+        type(function) is types.BuiltinMethodType
+        and type(function.__self__) is type(torch.autograd.Function)
+        and function.__name__ == "apply"
+    )
 
 
 def apply(

@@ -297,14 +297,21 @@ class TensorInterpreter(Interpreter):
             return self._call_module(args[0], args[1:], kwargs)
         if function is _MODULE["__getattr__"] and self.guards.variable(args[0]):
             return self._missing_from_module(*args)
-        if function is vars(torch.autograd.Function)["apply"].__func__:
+        if function is custom_functions.APPLY:
             return custom_functions.apply(self, args[0], args[1:], kwargs)
+        if custom_functions.is_bound_apply(function):
+            return custom_functions.apply(self, self.attribute(function, "__self__"), args, kwargs)
         if function is torch.compiler.is_compiling:
             # Our wrappers then call what they wrap, so one trace covers a nested fused function.
             return self.frames[-1].function.__globals__["__name__"].startswith("npu_ops._fuse")
         if function is torch.is_autocast_enabled or function is torch.get_autocast_dtype:
             return self._autocast_setting(function, *map(self.constant, args))
         return super().call(function, args, kwargs)
+
+    def _bound(self, found: Any, owner: Any, kind: type) -> Any:
+        if found is custom_functions.APPLY:
+            return types.MethodType(found, kind)
+        return super()._bound(found, owner, kind)
 
     def _call_tensor_method(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
         if not safe_torch.is_safe_method(name):
