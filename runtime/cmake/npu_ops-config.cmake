@@ -39,9 +39,6 @@ endfunction()
 
 # Installs the library and the kernels' source into the Python package `package`.
 function(npu_ops_add_op package)
-  # The loops are unrolled and vectorised by hand, so -O3 would only take longer to build.
-  string(REPLACE -O3 -O2 flags "${CMAKE_CXX_FLAGS_RELEASE}")
-  set(CMAKE_CXX_FLAGS_RELEASE "${flags}" PARENT_SCOPE)
   add_library(kernels MODULE csrc/bindings.cpp)
   _npu_ops_kernel_settings(kernels)
   target_include_directories(kernels PRIVATE ${NPU_OPS_ROOT}/include/npu_ops/checked)
