@@ -93,10 +93,9 @@ def test_a_kernel_that_the_card_gets_wrong_leaves_the_plain_function(monkeypatch
 
 
 # Each is one op, since the stand-in has no kernel for most and would fail the op after.
-# GELU is missing because the stand-in lacks it, and torch_npu may raise before it has a result.
 LAYOUTS = [
     *("p * 3", "1 - p", "p / 3", "p.exp()", "p.clamp(0, 1)", "p.masked_fill(mask, 1)", "p > 0"),
-    *("torch.where(mask, p, p)", "F.silu(p)", "p.clone()", "p.half()", "p.sqrt()"),
+    *("torch.where(mask, p, p)", "F.silu(p)", "F.gelu(p)", "p.clone()", "p.half()", "p.sqrt()"),
     *("torch.ones_like(p)", "torch.hypot(p, p)", "p.sum(1)", "p.softmax(0)", "p.square()"),
     *("torch.cat([p, p])", "p.lerp(p, 0.5)"),
 ]

@@ -1,4 +1,5 @@
-// Private formats, and the graph operators with which torch_npu converts and copies them.
+// Private formats, and the graph operators that torch_npu runs, most of which convert or copy them.
+#include <cmath>
 #include <cstring>
 
 #include "acl/acl_op_compiler.h"
@@ -68,6 +69,16 @@ Task Convert(const aclTensorDesc& in, const std::byte* from, const aclTensorDesc
       const int64_t source = Flatten(StoredIndex(in, index), in.stored_sizes);
       const int64_t target = Flatten(StoredIndex(out, index), out.stored_sizes);
       std::memmove(Backing(to + target * size, size), Backing(from + source * size, size), size);
+    });
+  };
+}
+
+// Like the aclnn operators, this computes in double and says nothing of CANN's accuracy.
+Task Gelu(const Tensor& out, const Tensor& in) {
+  return [=] {
+    ForEachIndex(in.sizes, [&](const Sizes& index) {
+      const double x = Load(in.dtype, in.At(index)).real();
+      Store(out.dtype, out.At(index), x * std::erfc(-x * M_SQRT1_2) / 2);
     });
   };
 }
@@ -142,6 +153,9 @@ aclError aclopCompileAndExecute(const char* name, int, const aclTensorDesc* cons
     } else if (type == "AsStrided") {
       const Tensor view = View(dtype, input_data);
       Enqueue(stream, CopyElements(DenseLike(view, out), view));
+    } else if (type == "Gelu") {
+      const Tensor shape{dtype, inputs[0]->sizes, Sizes(inputs[0]->sizes.size()), nullptr};
+      Enqueue(stream, Gelu(DenseLike(shape, out), DenseLike(shape, input_data[0]->data)));
     } else {
       Require(type == "ViewCopy", "the stand-in lacks " + type);
       Enqueue(stream, CopyElements(View(dtype, input_data), View(dtype, input_data + 4)));
