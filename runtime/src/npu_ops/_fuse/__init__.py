@@ -17,6 +17,7 @@ from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar, overload
 
 import torch
 from npu_ops import _ops
+from npu_ops._fuse.python_objects import split_call
 from npu_ops._fuse.python_source import LOCK, MISS, OVERLAP, Untraceable
 from npu_ops._native import core
 from torch.utils._device import DeviceContext
@@ -216,9 +217,7 @@ class Fused(Generic[P, R]):
             outcome = refusal.reason
         if refusal or callable(outcome):
             _collect_garbage(values)
-        count = len(values) - len(keywords)
-        args: Any = values[:count]
-        kwargs: Any = dict(zip(keywords, values[count:], strict=True))
+        args, kwargs = split_call(values, keywords)
         if outcome is None:
             return self(*args, **kwargs)
         if callable(outcome):

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from npu_ops import _ops
+from npu_ops._fuse.python_objects import package_of
 
 PROPERTIES = {
     *("shape", "dtype", "device", "ndim", "layout", "requires_grad", "itemsize", "nbytes"),
@@ -83,7 +84,7 @@ def operation_name(function: Any) -> str | None:
         return name if is_torchs and _is_safe_name(name) else None
     if kind is types.FunctionType and function.__module__ in _PYTHON_MODULES:
         name = function.__name__
-        is_torchs = _is_written_by(function, "torch") and not name.startswith("_")
+        is_torchs = package_of(function) == "torch" and not name.startswith("_")
         return name if is_torchs and name not in _UNSAFE_NAMES else None
     return None
 
@@ -91,7 +92,7 @@ def operation_name(function: Any) -> str | None:
 def is_torchs_method(method: Any) -> bool:
     """As against one that a program has added to `torch.Tensor`."""
     if type(method) is types.FunctionType:
-        return _is_written_by(method, "torch", "torch_npu", "npu_ops")
+        return package_of(method) in ("torch", "torch_npu", "npu_ops")
     is_native = type(method) in (types.MethodDescriptorType, types.WrapperDescriptorType)
     return is_native and method.__objclass__ is torch._C.TensorBase
 
@@ -104,7 +105,3 @@ def _is_safe_name(name: str) -> bool:
     if name in _UNSAFE_NAMES or (name.startswith("_") and not name.startswith(_SAFE_PRIVATE_NAMES)):
         return False
     return name in _OTHER_NAMES or hasattr(torch.ops.aten, name)
-
-
-def _is_written_by(function: types.FunctionType, *packages: str) -> bool:
-    return str(function.__globals__.get("__name__")).partition(".")[0] in packages

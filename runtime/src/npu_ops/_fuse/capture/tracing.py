@@ -15,6 +15,7 @@ from npu_ops._fuse.capture.python import containers
 from npu_ops._fuse.capture.recording import current_graph, record_graph
 from npu_ops._fuse.capture.tensor_interpreter import TensorInterpreter
 from npu_ops._fuse.graph.values import post_order
+from npu_ops._fuse.python_objects import split_call
 from npu_ops._fuse.python_source import Untraceable, as_tuple
 from npu_ops._fuse.symbolic_sizes import Sizes, expression
 from npu_ops._native import core
@@ -51,9 +52,8 @@ class Invocation(NamedTuple):
 
     def run(self, values: Sequence[Any]) -> Any:
         """Calls the function as it is written."""
-        count = len(values) - len(self.keywords)
-        named = dict(zip(self.keywords, values[count:], strict=True))
-        return self.function(*values[:count], **named)
+        args, kwargs = split_call(values, self.keywords)
+        return self.function(*args, **kwargs)
 
 
 class Returned(NamedTuple):
@@ -106,7 +106,7 @@ class TracedFunction:
         self.returned: list[Returned | None] = []
         self.saved_in_eager: set[Argument | int] = set()
         """The arguments and results whose memory torch's own backward would read."""
-        self._results: list[torch.Tensor] = []
+        self.fake_results: list[torch.Tensor] = []
         python = TensorInterpreter(inputs, call.in_model, None if pins_floats else call.floats_read)
         self.calls, self.guards = python.calls, python.guards
         try:
@@ -124,13 +124,17 @@ class TracedFunction:
         inputs.script.checks = self.guards.script.checks | inputs.script.checks
         inputs.varying |= self.guards.has_floats
         (output,) = self.module.graph.find_nodes(op="output")
-        self.results: list[fx.Node] = output.args[0][: len(self._results)]
-        self.gradients: list[fx.Node | None] = output.args[0][len(self._results) :]
+        self.results: list[fx.Node] = output.args[0][: len(self.fake_results)]
+        self.gradients: list[fx.Node | None] = output.args[0][len(self.fake_results) :]
         """For each argument that requires one."""
+        copy = torch.ops.aten.copy_.default
+        self.updates: list[fx.Node] = self.module.graph.find_nodes(op="call_function", target=copy)
+        """The `copy_` to each argument that the function updates."""
 
     @property
-    def fake_results(self) -> Sequence[torch.Tensor]:
-        return self._results
+    def written(self) -> list[fx.Node]:
+        """What forward leaves in memory: its results, and the new values of updated arguments."""
+        return [*self.results, *(each.all_input_nodes[-1] for each in self.updates)]
 
     def _run(
         self, python: TensorInterpreter, call: Invocation, pins_floats: bool
@@ -147,15 +151,13 @@ class TracedFunction:
                 given[place] = number.pin() if pins_floats else number
             elif not isinstance(value, torch.Tensor):
                 given[place] = python.read(f"a{place}", value)
-        count = len(given) - len(call.keywords)
-        named = dict(zip(call.keywords, given[count:], strict=True))
-        returned = python.run(call.function, given[:count], named)
+        returned = python.run(call.function, *split_call(given, call.keywords))
         self._check_reached(call)
         if any(each.fake.grad_fn for each in inputs.arguments.values()):
             raise Untraceable("it updates an argument with what needs a gradient")
         self._check_returned(returned)
         self._sort_results(returned)
-        return [*self._results, *self._differentiate(python)]
+        return [*self.fake_results, *self._differentiate(python)]
 
     def _check_reached(self, call: Invocation) -> None:
         """Takes the signature again at each call, with the tensors that were not arguments."""
@@ -205,8 +207,8 @@ class TracedFunction:
             if base.dtype != leaf.dtype:
                 raise Untraceable("it returns a view with another dtype. Take that outside it")
             if id(base) not in sources:
-                sources[id(base)] = len(self._results)
-                self._results.append(base)
+                sources[id(base)] = len(self.fake_results)
+                self.fake_results.append(base)
             self.returned.append(Returned(sources[id(base)], None if base is leaf else leaf))
 
     def _owner(self, memory: int) -> torch.Tensor:
@@ -216,7 +218,7 @@ class TracedFunction:
         return first if first._base is None else first._base
 
     def _differentiate(self, python: TensorInterpreter) -> Sequence[torch.Tensor | None]:
-        results = {at: each for at, each in enumerate(self._results) if each.requires_grad}
+        results = {at: each for at, each in enumerate(self.fake_results) if each.requires_grad}
         if not results:
             return []
         arguments = list(self.inputs.arguments.values())
@@ -246,7 +248,7 @@ class TracedFunction:
         operands = (x.meta.get("val") for node in backward for x in node.all_input_nodes)
         read = {_memory(each) for each in operands if isinstance(each, torch.Tensor)}
         owners: list[tuple[Argument | int, torch.Tensor]] = [(x, x.fake) for x in arguments]
-        owners += enumerate(self._results)
+        owners += enumerate(self.fake_results)
         self.saved_in_eager = {owner for owner, tensor in owners if _memory(tensor) in read}
         return found
 

@@ -13,6 +13,7 @@ from npu_ops._fuse.driver import Driver
 from npu_ops._fuse.functions.gradients import Gradients
 from npu_ops._fuse.graph.stores import Store, buffers_needed
 from npu_ops._fuse.lowering.fx_nodes import example, has_effect
+from npu_ops._fuse.python_objects import summary_of
 from npu_ops._fuse.python_source import LOCK, OVERLAP, Untraceable, as_tuple
 from npu_ops._fuse.symbolic_sizes import code, expression
 from npu_ops._native import core
@@ -42,8 +43,7 @@ def _trace(name: str, call: Invocation, on_host: bool, pins_floats: bool) -> "Va
             error.holds_while = traced.guards.same_path()
         raise
     except Exception as error:
-        said = str(error).strip().partition("\n")[0][:200]
-        raise Untraceable(f"torch cannot trace it ({type(error).__name__}: {said})") from error
+        raise Untraceable(f"torch cannot trace it ({summary_of(error)})") from error
 
 
 class Variant:
@@ -60,7 +60,7 @@ class Variant:
         inputs, graph = traced.inputs, traced.module.graph
         self._arguments = list(inputs.arguments.values())
         depends = _upstream_of_each(graph, inputs.roles)
-        copies = graph.find_nodes(op="call_function", target=torch.ops.aten.copy_.default)
+        copies = traced.updates
         self.forward_nodes = [x for x in graph.nodes if x not in depends and x not in copies]
         self.backward_nodes = list(depends)
         self.driver = self.lowered(inputs.varying or bool(inputs.pinned_floats()))
@@ -106,13 +106,11 @@ class Variant:
         return kernel_source.header(kernels, f"{rendering.identifier(name)}_op")
 
     def lowered(self, varying: bool) -> Driver:
-        traced, graph = self.traced, self.traced.module.graph
-        copies = graph.find_nodes(op="call_function", target=torch.ops.aten.copy_.default)
-        updated = [each.all_input_nodes[-1] for each in copies]
+        traced = self.traced
         return Driver(
             traced.inputs.sizes,
             [*self.forward_nodes, *self.backward_nodes],
-            stored=[*traced.results, *updated, *filter(None, traced.gradients)],
+            stored=[*traced.written, *filter(None, traced.gradients)],
             gradient_nodes=set(self.backward_nodes),
             names={x: getattr(role, "name", "grad") for x, role in traced.inputs.roles.items()},
             varying=varying,

@@ -5,6 +5,7 @@ No rewrite here changes a bit of any result.
 
 import functools
 import math
+from collections.abc import Callable
 
 import torch
 from npu_ops._fuse.graph import value_types as types
@@ -68,9 +69,17 @@ def step(op: Op, *given: Term) -> Value:
     return operation(op, [*masks, *map(as_tensor, rest), *numbers])
 
 
-add, sub, mul, div, where = (functools.partial(step, op) for op in (ADD, SUB, MUL, DIV, SELECT))
-both, either, negation = (functools.partial(step, op) for op in (AND, OR, NOT))
-equal, less, exp = (functools.partial(step, op) for op in (EQ, LT, EXP))
+Rule = Callable[..., Value]
+"""Gives a value from operands."""
+
+
+def as_rule(op: Op) -> Rule:
+    return functools.partial(step, op)
+
+
+add, sub, mul, div, where = map(as_rule, (ADD, SUB, MUL, DIV, SELECT))
+both, either, negation = map(as_rule, (AND, OR, NOT))
+equal, less, exp = map(as_rule, (EQ, LT, EXP))
 
 
 def is_nan(x: Value) -> Value:

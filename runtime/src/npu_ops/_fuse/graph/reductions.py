@@ -33,8 +33,7 @@ from npu_ops._fuse.graph.values import (
 from npu_ops._fuse.graph.windows import Window, long_axes, resized
 from npu_ops._fuse.symbolic_sizes import ONE, Shape, Size, Sizes, code, expression
 
-_PAIRWISE = {SUM: ops.add, MAXIMUM: functools.partial(ops.step, ops.MAX)}
-_PAIRWISE[MINIMUM] = functools.partial(ops.step, ops.MIN)
+_PAIRWISE = {SUM: ops.add, MAXIMUM: ops.as_rule(ops.MAX), MINIMUM: ops.as_rule(ops.MIN)}
 
 
 class Rows(NamedTuple):
@@ -140,7 +139,7 @@ class Rows(NamedTuple):
             return self._reduce_repeats(SUM, value)
         if ops.is_step(value, ops.ADD) and value.depth < 64:
             terms = [self._sum_without_a_pass(each) for each in value.operands]
-            return ops.add(*terms) if all(terms) else None  # type: ignore[arg-type]
+            return ops.add(*terms) if all(terms) else None
         if not ops.is_step(value, ops.SELECT) or not ops.is_step(value.operands[0], ops.EQ):
             return None
         (positions, index), chosen, other = value.operands[0].operands, *value.operands[1:]

@@ -4,25 +4,17 @@ torch's decompositions would give the same values. Here an activation and its de
 around one exponential, which a backward kernel that needs both then computes once.
 """
 
-import functools
 import math
-from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
 from npu_ops._fuse.graph import ops
-from npu_ops._fuse.graph.ops import add, between, mul, step, sub
+from npu_ops._fuse.graph.ops import Rule, add, as_rule, between, mul, step, sub
 from npu_ops._fuse.graph.values import Op, Value
-
-Rule = Callable[..., Value]
 
 # GELU's approximation is x / (1 + exp(x (a + b x^2))).
 _A = -2 * math.sqrt(2 / math.pi)
 _B = _A * 0.044715
-
-
-def _is(op: Op) -> Rule:
-    return functools.partial(step, op)
 
 
 def _times_slope(grad: Value, slope: Value) -> Value:
@@ -76,11 +68,11 @@ class _Activations(NamedTuple):
 
 
 def _coarse(name: str, low: float = -math.inf, high: float = math.inf) -> Rule:
-    return _is(between(f"coarse::{name}", low, high))
+    return as_rule(between(f"coarse::{name}", low, high))
 
 
 RULES = _Activations(ops.exp, ops.div).rules()
-RULES["gelu"] = _is(Op("Gelu"))
+RULES["gelu"] = as_rule(Op("Gelu"))
 RULES["sigmoid"] = lambda x: ops.div(1, add(ops.exp(mul(x, -1)), 1))
 
 _FOR_HALVES: dict[str, Rule] = {
@@ -94,7 +86,7 @@ _FOR_HALVES: dict[str, Rule] = {
     "softplus_backward": lambda grad, x, *_: mul(grad, _coarse("Sigmoid", 0, 1)(x)),
 }
 # Beside a derivative's root, a float16 shows more bits of the exponential than a coarse one has.
-_QUOTIENT = _is(Op("coarse::Quotient", ops.DIV.infer))
+_QUOTIENT = as_rule(Op("coarse::Quotient", ops.DIV.infer))
 FOR_HALF_RESULTS = {
     torch.bfloat16: _FOR_HALVES | _Activations(_coarse("Exp", low=0), _QUOTIENT).rules(),
     torch.float16: _FOR_HALVES | _Activations(_coarse("FineExp", low=0), _QUOTIENT).rules(),

@@ -11,8 +11,10 @@ import torch
 from npu_ops import _ops
 from npu_ops._fuse.graph import ops
 from npu_ops._fuse.graph.ops import (
+    Rule,
     Term,
     add,
+    as_rule,
     between,
     both,
     div,
@@ -32,14 +34,7 @@ from npu_ops._fuse.lowering.conversions import INEXACT, INTEGERS
 from npu_ops._fuse.lowering.fx_nodes import arguments_of, name_of
 from torch import fx
 
-Rule = Callable[..., Value]
-
-
-def _is(op: Op) -> Rule:
-    return functools.partial(step, op)
-
-
-_trunc, _power, _fmod = _is(ops.TRUNC), _is(Op("Pow")), _is(Op("Fmod"))
+_trunc, _power, _fmod = as_rule(ops.TRUNC), as_rule(Op("Pow")), as_rule(Op("Fmod"))
 
 
 def _differ(a: Value, b: Value) -> Value:
@@ -119,7 +114,7 @@ _ARITHMETIC: dict[str, Rule] = {
     "rsub": lambda a, b, alpha=1: sub(b, _scaled(a, alpha)),
     "mul": mul,
     "neg": lambda x: mul(x, -1),
-    "abs": _is(ops.ABS),
+    "abs": as_rule(ops.ABS),
     "sign": _sign,
     "sgn": _sign,
     "pow": _power_of_number,
@@ -127,8 +122,8 @@ _ARITHMETIC: dict[str, Rule] = {
 _CHOICES: dict[str, Rule] = {
     "where": where,
     "masked_fill": lambda x, mask, value: where(mask, value, x),
-    "maximum": _is(ops.MAX),
-    "minimum": _is(ops.MIN),
+    "maximum": as_rule(ops.MAX),
+    "minimum": as_rule(ops.MIN),
     "fmax": _ignoring_nan(ops.GE),
     "fmin": _ignoring_nan(ops.LE),
     "clamp": _clamp,
@@ -138,24 +133,27 @@ _CHOICES: dict[str, Rule] = {
 _FUNCTIONS: dict[str, Rule] = {
     "div": _divide,
     "reciprocal": lambda x: div(1, x),
-    "sqrt": _is(ops.SQRT),
+    "sqrt": as_rule(ops.SQRT),
     "rsqrt": lambda x: div(1, step(ops.SQRT, x)),
     "exp": ops.exp,
-    "log": _is(ops.LN),
-    **{name.lower(): _is(Op(name)) for name in ("Exp2", "Expm1", "Log2", "Log10", "Log1p")},
-    **{name.lower(): _is(Op(name)) for name in ("Sinh", "Cosh", "Tan", "CopySign")},
-    **{name.lower(): _is(between(name, -1, 1)) for name in ("Tanh", "Erf", "Sin", "Cos")},
-    **{name.lower(): _is(between(name, -4, 4)) for name in ("Erfc", "Atan", "Atan2")},
-    **{op.name.lower(): _is(op) for op in (ops.FLOOR, ops.CEIL, ops.TRUNC, ops.ROUND)},
-    **{name.lower(): _is(Op(name)) for name in ("Lgamma", "Digamma", "I0", "Erfinv")},
-    **{f"special_{name.lower()}": _is(Op(name)) for name in ("I0e", "I1", "I1e", "Ndtri", "Erfcx")},
-    **{f"special_modified_bessel_i{order}": _is(Op(f"I{order}")) for order in (0, 1)},
-    "special_log_ndtr": _is(Op("LogNdtr")),
+    "log": as_rule(ops.LN),
+    **{name.lower(): as_rule(Op(name)) for name in ("Exp2", "Expm1", "Log2", "Log10", "Log1p")},
+    **{name.lower(): as_rule(Op(name)) for name in ("Sinh", "Cosh", "Tan", "CopySign")},
+    **{name.lower(): as_rule(between(name, -1, 1)) for name in ("Tanh", "Erf", "Sin", "Cos")},
+    **{name.lower(): as_rule(between(name, -4, 4)) for name in ("Erfc", "Atan", "Atan2")},
+    **{op.name.lower(): as_rule(op) for op in (ops.FLOOR, ops.CEIL, ops.TRUNC, ops.ROUND)},
+    **{name.lower(): as_rule(Op(name)) for name in ("Lgamma", "Digamma", "I0", "Erfinv")},
+    **{
+        f"special_{name.lower()}": as_rule(Op(name))
+        for name in ("I0e", "I1", "I1e", "Ndtri", "Erfcx")
+    },
+    **{f"special_modified_bessel_i{order}": as_rule(Op(f"I{order}")) for order in (0, 1)},
+    "special_log_ndtr": as_rule(Op("LogNdtr")),
     "special_spherical_bessel_j0": _sin_over_x,
     "frac": lambda x: sub(x, _trunc(x)),
     "fmod": _fmod,
     "remainder": _remainder,
-    "signbit": _is(ops.SIGN_BIT),
+    "signbit": as_rule(ops.SIGN_BIT),
     "isnan": is_nan,
     "isinf": lambda x: equal(step(ops.ABS, x), math.inf),
     **activation_ops.RULES,
@@ -164,9 +162,9 @@ COMPARISONS: dict[str, Rule] = {
     "eq": equal,
     "ne": lambda a, b: negation(equal(a, b)),  # NE is false for NaN on an A2
     "lt": less,
-    "le": _is(ops.LE),
-    "gt": _is(ops.GT),
-    "ge": _is(ops.GE),
+    "le": as_rule(ops.LE),
+    "gt": as_rule(ops.GT),
+    "ge": as_rule(ops.GE),
 }
 _LOGIC: dict[str, Rule] = {
     "logical_and": both,
@@ -248,5 +246,5 @@ def _imported_rule(name: str) -> Rule | None:
         is_plain = not (kernel.attributes or kernel.fills or description.rounds_operands)
         is_plain &= description.results == [None] and not any(x.options for x in description.forms)
         if description.name == f"aten::{name}" and is_plain:
-            return _is(Op(name, kernel=kernel))
+            return as_rule(Op(name, kernel=kernel))
     return None

@@ -32,6 +32,7 @@ from npu_ops._fuse.graph.values import (
 from npu_ops._fuse.graph.windows import numbered
 from npu_ops._fuse.lowering import conversions
 from npu_ops._fuse.lowering.conversions import INEXACT, INTEGERS
+from npu_ops._fuse.lowering.decompositions import NO_STEP
 from npu_ops._fuse.lowering.fx_nodes import arguments_of, example, is_view, name_of
 from npu_ops._fuse.symbolic_sizes import Shape, code, expression
 from torch import fx
@@ -222,7 +223,7 @@ def _scatter(
         call.shape(source), rows.kept_shape
     )
     if more or not fits or not call.lowering.is_gradient:
-        raise Unfusable("no kernel has such a step")
+        raise Unfusable(NO_STEP)
     adds = name_of(call.node) == "scatter_add"
 
     def scatter(base: Value, position: Value, index: Value, source: Value) -> Value:

@@ -18,11 +18,9 @@ def saves_work(variant: Variant) -> bool:
     A lone op is left to the device, whose own kernel needs no build.
     """
     traced, reader, launches = variant.traced, variant.driver.reader, variant.forward.launches
-    copies = traced.module.graph.find_nodes(op="call_function", target=torch.ops.aten.copy_.default)
-    roots = [*traced.results, *(each.all_input_nodes[-1] for each in copies)]
     replaced = [
         node
-        for node in post_order(roots, lambda each: each.all_input_nodes)
+        for node in post_order(traced.written, lambda each: each.all_input_nodes)
         if node.op == "call_function" and not is_view(node) and reader.is_computed(node)
         if any(map(torch.is_tensor, tree_leaves(example(node))))
     ]

@@ -5,7 +5,6 @@ of its methods instead, which have the same code and a stand-in for their global
 """
 
 import functools
-import sys
 import types
 from collections.abc import Callable
 from typing import Any
@@ -14,15 +13,15 @@ import torch
 from npu_ops._fuse.models import call_sites
 from npu_ops._fuse.models.call_sites import Path
 from npu_ops._fuse.models.candidates import Candidate
+from npu_ops._fuse.python_objects import LIBRARIES
 
-_LIBRARIES = {*sys.stdlib_module_names, "torch", "torch_npu", "numpy", "npu_ops"}
 # The functions of torch.nn.functional that are several ops.
 _SEVERAL_OPS = ("_loss", "cross_entropy", "kl_div", "normalize", "rms_norm", "cosine_similarity")
 
 
 def is_library_code(function: types.FunctionType) -> bool:
     """Whether torch or Python wrote the function, under any decorators."""
-    return str(function.__module__).partition(".")[0] in _LIBRARIES
+    return str(function.__module__).partition(".")[0] in LIBRARIES
 
 
 class Helpers:

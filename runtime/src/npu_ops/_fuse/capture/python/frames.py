@@ -11,6 +11,7 @@ import types
 from collections.abc import Callable, Generator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from npu_ops._fuse.python_objects import split_call
 from npu_ops._fuse.python_source import Untraceable
 
 if TYPE_CHECKING:
@@ -466,9 +467,7 @@ class Frame:
 
     def _call(self, slots: int, keywords: tuple[str, ...] = ()) -> None:
         function, *values = (each for each in self._take(slots) if each is not _NULL)
-        count = len(values) - len(keywords)
-        named = dict(zip(keywords, values[count:], strict=True))
-        self._push(self._python.call(function, values[:count], named))
+        self._push(self._python.call(function, *split_call(values, keywords)))
 
     def _op_kw_names(self, op: Any) -> None:
         self._keywords = self.code.co_consts[op.arg]

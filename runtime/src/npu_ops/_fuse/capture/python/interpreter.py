@@ -22,6 +22,7 @@ from typing import Any, NoReturn, TypeVar
 from npu_ops._fuse.capture.python import containers, safe_builtins
 from npu_ops._fuse.capture.python.frames import Frame
 from npu_ops._fuse.capture.python.guards import ABSENT, Guards, attribute_source, find_in_classes
+from npu_ops._fuse.python_objects import LIBRARIES, package_of, summary_of
 from npu_ops._fuse.python_source import Script, Untraceable
 
 MOST_INSTRUCTIONS = 200_000
@@ -57,7 +58,6 @@ _USUAL_LOOKUP = (
     *(dict, list, tuple, set, frozenset, slice, functools.partial, BaseException, *_CONSTANTS),
     *(ContextVar, property, types.BuiltinFunctionType),
 )
-_LIBRARIES = {*sys.stdlib_module_names, "torch", "torch_npu", "numpy", "npu_ops"}
 
 
 class Rule:
@@ -127,7 +127,7 @@ class Interpreter:
 
     def place(self) -> str:
         """The innermost line that is running, outside the standard library and torch if any is."""
-        own = [x for x in self.frames if _package(x.function) not in _LIBRARIES] or self.frames
+        own = [x for x in self.frames if package_of(x.function) not in LIBRARIES] or self.frames
         return f"{own[-1].code.co_filename}:{own[-1].line}" if own else "it"
 
     def require_own(self, value: Any, what: str) -> None:
@@ -158,8 +158,7 @@ class Interpreter:
             self.frames.pop()
 
     def explain(self, error: Exception) -> str:
-        said = str(error).strip().partition("\n")[0][:200]
-        return f"cannot be traced ({type(error).__name__}: {said})"
+        return f"cannot be traced ({summary_of(error)})"
 
     def expected(self, error: Error) -> Error:
         """Marks an error that the function would meet too if it ran as it is written."""
@@ -501,10 +500,6 @@ def describe(function: Any) -> str:
         .removeprefix("_VariableFunctionsClass.")
         .replace("_lru_cache_wrapper", "lru_cache")
     )
-
-
-def _package(function: types.FunctionType) -> str:
-    return str(function.__globals__.get("__name__")).partition(".")[0]
 
 
 def _instance_table(owner: Any) -> dict[str, Any] | None:
