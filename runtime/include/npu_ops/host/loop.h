@@ -142,8 +142,11 @@ class Loop {
 
   static NPU_OPS_INLINE void Read(Block& block, Cursor& from) {
     Prefetch<kHalf ? kCount * 2 : sizeof block, false>(from.at, from.ahead);
-    kHalf&& NPU_OPS_LIKELY(from.size == 2) ? WidenBlock<ResultType>(block, from.at)
-                                           : LoadBlock(block, from.at);
+    if (kHalf && NPU_OPS_LIKELY(from.size == 2)) {
+      WidenBlock<ResultType>(block, from.at);
+    } else {
+      LoadBlock(block, from.at);
+    }
     from.at += from.size * kCount;
   }
 

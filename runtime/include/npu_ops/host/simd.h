@@ -120,8 +120,8 @@ NPU_OPS_INLINE Vec<T> Splat(T value) {
   return value - Vec<T>{};  // unlike adding zero, this keeps -0
 }
 
-// An integer in every lane. When it is short of registers, g++ 12 would build a constant that it
-// knows anew in each round of a loop, with three instructions.
+// An integer in every lane, whose value is hidden from the compiler. When registers are short,
+// g++ 12 would otherwise spend three instructions to rebuild it in each round of a loop.
 template <typename T>
 NPU_OPS_INLINE Vec<T> Constant(T value) {
   Vec<T> lanes = Splat(value);

@@ -118,8 +118,8 @@ __aicore__ inline void Pow(const Tile<T>& tile, const AscendC::LocalTensor<T>& d
     AscendC::Ln(power, power, n);
     {
       const Temporary<T> factor(tile);
-      npu_ops::detail::Confine(factor, y, 0x1p40f,
-                               n);  // so that the power of -1 is no 0 times infinity
+      // For x = -1 the logarithm is 0, and an infinite y would make the product NaN.
+      npu_ops::detail::Confine(factor, y, 0x1p40f, n);
       Mul(power, power, factor, n);
     }
     coarse::Exp(tile, power, power);
