@@ -23,11 +23,6 @@ struct RmsNorm : RowKernel {
                              Apply<Product, 0, 4, 1>, Store<5, 0>>;
 };
 
-struct Moments : RowKernel {
-  static constexpr int kOutputs = 3;
-  using Actions = ActionList<Deviations<0>, Store<1, 0>, Store<2, 1>, Store<3, 2>>;
-};
-
 struct Copy : RowKernel {
   using Actions = ActionList<Store<0, 0>>;
 };
@@ -54,7 +49,7 @@ NPU_OPS_EXPORT(NPU_OPS_KERNEL("everything", row_kernels::Everything),
                NPU_OPS_KERNEL("softmax", row_kernels::Softmax),
                NPU_OPS_KERNEL("cross_entropy", row_kernels::CrossEntropy),
                NPU_OPS_KERNEL("rms_norm", row_kernels::RmsNorm),
-               NPU_OPS_KERNEL("moments", row_kernels::Moments),
+               NPU_OPS_KERNEL("spread", row_kernels::Spread),
                NPU_OPS_KERNEL("copy", row_kernels::Copy),
                NPU_OPS_KERNEL("half_sum", row_kernels::HalfSum),
                NPU_OPS_KERNEL("total", row_kernels::Total),

@@ -50,9 +50,8 @@ def worst_error(name, x, y, actual):
     special = ~rounded.isfinite() | (exact == 0)
     torch.testing.assert_close(actual[special], rounded[special], rtol=0, atol=0, equal_nan=True)
     assert actual[~exact.isnan()].signbit().equal(exact[~exact.isnan()].signbit())
-    ulp = (x.double() if name == "Gelu" else exact).abs().clamp(
-        min=limits.tiny
-    ).log2().floor().exp2() * limits.eps
+    size = x.double() if name == "Gelu" else exact  # its bound is in ULP of the operand
+    ulp = size.abs().clamp(min=limits.tiny).log2().floor().exp2() * limits.eps
     return ((actual.double() - exact).abs() / ulp)[~special].max().item()
 
 

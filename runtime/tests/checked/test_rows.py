@@ -178,7 +178,7 @@ def test_deviations_survive_a_large_mean_in_any_layout(run):
         x += torch.linspace(0, case.rng.choice([0, 5]), case.shape[-1])
         per_row = case.sizes(per_row=True)
         results = [case.tensor(sizes, [torch.float32]) for sizes in (per_row, per_row, case.shape)]
-        run("moments", [case.holding(x, [torch.float32])], results, case.chip, case.row_axes)
+        run("spread", [case.holding(x, [torch.float32])], results, case.chip, case.row_axes)
         mean = x.double().mean(case.row, keepdim=True)
         squares = (x - mean).square().sum(case.row, keepdim=True)
         last_place = 2**-22 * x.abs().max().item()

@@ -1,4 +1,3 @@
-import functools
 import os
 
 import npu_ops
@@ -76,13 +75,14 @@ def compare(fused, *arguments, launches=(1, 1), ulps=8):
     tensors = [arguments[at] for at in places]
     ours = both_passes(fused, *(tolerance.copy_of(each, "npu") for each in tensors))
     assert {each.device.type for each in ours if each is not None} <= {"npu"}
-    eager = functools.partial(both_passes, fused.__wrapped__)
-    tolerance.assert_as_close_as_eager(ours, lambda *xs: eager(*xs), tensors, ulps)
-    traces = traces[0]
+    (fused_traces,) = traces
+    tolerance.assert_as_close_as_eager(
+        ours, lambda *xs: both_passes(fused.__wrapped__, *xs), tensors, ulps
+    )
     if launches is not None:
-        assert [each.fallbacks + each.reasons for each in traces] == [[], []]
-        assert tuple(len(each.launches) for each in traces) == launches
-    return traces
+        assert [each.fallbacks + each.reasons for each in fused_traces] == [[], []]
+        assert tuple(len(each.launches) for each in fused_traces) == launches
+    return fused_traces
 
 
 @pytest.fixture(name="compare", scope="session")

@@ -63,8 +63,7 @@ class World:
         self.scheduler = torch.optim.lr_scheduler.ExponentialLR(self.optimizer, 0.5)
 
     def seen(self):
-        kept = None if self.kept is None else self.kept.tolist()
-        return self.steps, self.log, dict(self.defaults), kept, self.random.getstate(), self.numbers
+        return self.steps, self.log, dict(self.defaults), self.random.getstate(), self.numbers
 
 
 def through_children(world, x):
@@ -190,9 +189,8 @@ def follow_eager(function, generator, changes):
                 actual = fused(worlds[0], x)
             traces.append(trace)
             torch.testing.assert_close(actual, function(worlds[1], x))
-            assert worlds[0].seen()[:3] == worlds[1].seen()[:3]
+            assert worlds[0].seen() == worlds[1].seen()
             torch.testing.assert_close(worlds[0].kept, worlds[1].kept)
-            assert worlds[0].seen()[4:] == worlds[1].seen()[4:]
             for change in generator.sample(CHANGES, changes):
                 scale = generator.uniform(0.6, 1.9)
                 for world in worlds:

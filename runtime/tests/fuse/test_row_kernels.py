@@ -205,13 +205,13 @@ def test_under_torch_compile(interpreted, host_only, leaf):
         return cross_entropy(F.layer_norm(x, [9]).softmax(-1) @ w, labels)
 
     given = leaf(2, 3, 9).npu(), leaf(9, 500).npu(), labels_for(2, 3, 500).npu()
-    saved, found = [], []
+    fell_back, found = [], []
     torch.compiler.reset()
     for function in torch.compile(model, backend="npu_ops", fullgraph=True), model:
         with npu_ops.trace() as trace:
             loss = function(*given)
             found.append((loss, torch.autograd.grad(loss, given[:2])))
-        saved.append({name for name in trace.fallbacks if "softmax" in name or "norm" in name})
+        fell_back.append({name for name in trace.fallbacks if "softmax" in name or "norm" in name})
     torch.testing.assert_close(*found)
-    assert not saved[0]
-    assert saved[1]
+    assert not fell_back[0]
+    assert fell_back[1]
