@@ -173,17 +173,6 @@ __aicore__ inline void Quotient(const Tile<T>& tile, const AscendC::LocalTensor<
   DivInRange(dst, a, b, tile.count);
 }
 
-// e^x with all its bits. On a 950 a power that would be subnormal is 0.
-template <typename T>
-__aicore__ inline void FineExp(const Tile<T>& tile, const AscendC::LocalTensor<T>& dst,
-                               const AscendC::LocalTensor<T>& x) {
-  if constexpr (parts::kOnHost) {
-    AscendC::Exp(dst, x, tile.count);
-  } else {
-    coarse::Exp(tile, dst, x);
-  }
-}
-
 // GELU's derivative. At x = -t it is -(t - root) e^(-t^2 / 2) times a ratio of two quadratics,
 // which keeps its relative accuracy beside the root. At x = t it is 1 less that.
 template <typename T>

@@ -33,9 +33,8 @@ __aicore__ inline void SignBit(const Tile<T>& tile, const AscendC::LocalTensor<T
 #define SPACE npu_ops::coarse::
 #define FUNCTIONS(X)                                                                    \
   X(Exp, x) X(Exp2, x) X(Expm1, x) X(Ln, x) X(Log2, x) X(Log10, x) X(Log1p, x)          \
-  X(Reciprocal, x) X(Pow, x, y) X(Tanh, x) X(Sin, x) X(Cos, x)                          \
-  X(Erf, x) X(Erfc, x) X(NormalCdf, x) X(Gelu, x)                                       \
-  X(Sigmoid, x) X(Silu, x) X(GeluTanh, x) X(Mish, x) X(Softplus, x)
+  X(Pow, x, y) X(Tanh, x) X(Sin, x) X(Cos, x) X(Erf, x) X(Erfc, x) X(NormalCdf, x)      \
+  X(Gelu, x) X(Sigmoid, x) X(Softplus, x)
 #elif defined(SPECIAL)
 #define SPACE
 #define FUNCTIONS(X)                                                                    \

@@ -36,23 +36,15 @@ def normal_cdf(x):
     return torch.erfc(-x * 0.5**0.5) / 2
 
 
-def cubic(x):
-    return (8 / torch.pi) ** 0.5 * (x + 0.044715 * x**3)
-
-
 TABLE = read_table("Coarse functions", Row)
 EXACT = {
     "Ln": torch.log,
     "NormalCdf": normal_cdf,
     "Gelu": lambda x: x * normal_cdf(x),
-    "GeluTanh": lambda x: x * sigmoid(cubic(x)),
     "Sigmoid": sigmoid,
-    "Silu": lambda x: x * sigmoid(x),
-    "Mish": lambda x: x * softplus(x).tanh(),
     "Softplus": softplus,
 }
-OVERFLOWING = ("GeluTanh", "Silu")
-# Below this a result may be 0, on a 950 or where torch's own exponential overflows too.
+# Below this a result may be 0 on a 950.
 NEGLIGIBLE = 2.0**-118
 each_function = pytest.mark.parametrize("name", TABLE)
 
@@ -76,8 +68,6 @@ def inputs(name):
 
 def good_bits(name, x, y, actual, flushes=False):
     """Zeros, infinities and NaN must be torch's, and no result may have the wrong sign."""
-    if flushes and name == "Reciprocal":
-        x = torch.where(x.abs() < 2.0**-126, x * 0, x)
     exact, largest = exactly(name, x, y), torch.finfo(torch.float32).max
     # Within the bound of the largest float, a result may or may not overflow.
     borderline = (exact.abs() / largest - 1).abs() < 2**-13
@@ -87,7 +77,7 @@ def good_bits(name, x, y, actual, flushes=False):
     )
     assert actual[~exact.isnan()].signbit().equal(exact[~exact.isnan()].signbit())
     error = (actual.double() - exact).abs() - 2.0**-149
-    excused = (exact.abs() < NEGLIGIBLE) & (actual == 0) & (flushes or name in OVERFLOWING)
+    excused = (exact.abs() < NEGLIGIBLE) & (actual == 0) & flushes
     # Subnormal results have fewer digits, and so may have a factor of theirs.
     relative = error / exact.abs().clamp(min=2.0**-126)
     return -relative[~special & ~borderline & ~excused].max().log2().item()

@@ -2,7 +2,7 @@
 #ifndef NPU_OPS_FUNCTIONS_ERF_H_
 #define NPU_OPS_FUNCTIONS_ERF_H_
 
-#include "npu_ops/functions/coarse/parts.h"
+#include "npu_ops/functions/coarse/exponential.h"
 
 namespace npu_ops {
 
@@ -83,11 +83,7 @@ __aicore__ inline void Gelu(const Tile<T>& tile, const AscendC::LocalTensor<T>& 
     AscendC::Abs(size, size, n);
     AscendC::Mul(square, size, size, n);
     parts::Evaluate(tail, size, square, kFit, n);
-    if constexpr (parts::kOnHost) {
-      AscendC::Exp(tail, tail, n);
-    } else {
-      parts::ExpOfMultiple<parts::Range::kWhole>(tail, tail, 1.0f, n);
-    }
+    coarse::FineExp(tile, tail, tail);
     parts::RampPlusProduct(dst, x, -1.0f, tail, size, n);
   }
 }

@@ -96,15 +96,6 @@ NPU_OPS_INLINE void ShortLn(Register* dst, const Register* source, int count) {
 #endif
 }
 
-// To 14 bits. The other instruction sets' estimates need a step that costs as much as dividing.
-NPU_OPS_INLINE Vec<float> ShortReciprocal(Vec<float> x) {
-#if defined(NPU_OPS_IS_avx512)
-  return _mm512_maskz_rcp14_ps(0xffff, x);
-#else
-  return 1 / x;
-#endif
-}
-
 }  // namespace NPU_OPS_HOST_ISA
 }  // namespace npu_ops::simd
 

@@ -1,26 +1,10 @@
-// Coarse activation functions. Each takes fewer instructions whole than its formula would in steps.
+// The coarse sigmoid, and its integral.
 #ifndef NPU_OPS_FUNCTIONS_COARSE_ACTIVATIONS_H_
 #define NPU_OPS_FUNCTIONS_COARSE_ACTIVATIONS_H_
 
 #include "npu_ops/functions/coarse/parts.h"
 
 namespace npu_ops::coarse {
-
-namespace parts {
-
-// x / (1 + e^(factor exponent)). `divisor` is room to work in, and may be `exponent`.
-template <typename T>
-__aicore__ inline void Gate(const Tensor<T>& dst, const Tensor<T>& x, const Tensor<T>& divisor,
-                            const Tensor<T>& exponent, float factor, int32_t n) {
-  ExpOfMultiple<Range::kLargeResults>(divisor, exponent, factor, n);
-  AscendC::Adds(divisor, divisor, T{1}, n);
-  DivInRange(dst, x, divisor, n);
-}
-
-// GELU's approximation by tanh is x times the sigmoid of kLinear x + kCubic x^3.
-constexpr float kLinear = 1.5957691216f, kCubic = kLinear * 0.044715f;
-
-}  // namespace parts
 
 // e^x / (e^x + 1).
 template <typename T>
@@ -32,40 +16,6 @@ __aicore__ inline void Sigmoid(const Tile<T>& tile, const AscendC::LocalTensor<T
   parts::ExpOfMultiple<parts::Range::kSmallArguments>(dst, dst, 1.0f, n);
   AscendC::Adds(divisor, dst, T{1}, n);
   DivInRange(dst, dst, divisor, n);
-}
-
-template <typename T>
-__aicore__ inline void Silu(const Tile<T>& tile, const AscendC::LocalTensor<T>& dst,
-                            const AscendC::LocalTensor<T>& x) {
-  const Temporary<T> divisor(tile);
-  parts::Gate(dst, x, divisor, x, -1.0f, tile.count);
-}
-
-template <typename T>
-__aicore__ inline void GeluTanh(const Tile<T>& tile, const AscendC::LocalTensor<T>& dst,
-                                const AscendC::LocalTensor<T>& x) {
-  constexpr float kNegated[] = {-parts::kCubic, -parts::kLinear};
-  const int32_t n = tile.count;
-  const Temporary<T> exponent(tile);
-  AscendC::Mul(exponent, x, x, n);
-  parts::Evaluate(exponent, exponent, exponent, kNegated, n);
-  AscendC::Mul(exponent, exponent, x, n);
-  parts::Gate(dst, x, exponent, exponent, 1.0f, n);
-}
-
-// x tanh(softplus x), which is x m / (m + 2) with m = e^x (e^x + 2).
-template <typename T>
-__aicore__ inline void Mish(const Tile<T>& tile, const AscendC::LocalTensor<T>& dst,
-                            const AscendC::LocalTensor<T>& x) {
-  const int32_t n = tile.count;
-  const Temporary<T> above(tile), below(tile);
-  AscendC::Mins(below, x, T{20}, n);  // the ratio is already 1
-  parts::ExpOfMultiple<parts::Range::kSmallArguments>(below, below, 1.0f, n);
-  AscendC::Adds(above, below, T{2}, n);
-  AscendC::Mul(above, above, below, n);
-  AscendC::Adds(below, above, T{2}, n);
-  DivInRange(above, above, below, n);
-  AscendC::Mul(dst, above, x, n);
 }
 
 // ln(1 + e^x).

@@ -13,6 +13,17 @@ __aicore__ inline void Exp(const Tile<T>& tile, const AscendC::LocalTensor<T>& d
   parts::ExpOfMultiple<parts::Range::kWhole>(dst, x, 1.0f, tile.count);
 }
 
+// e^x with all its bits. On a 950 a power that would be subnormal is 0.
+template <typename T>
+__aicore__ inline void FineExp(const Tile<T>& tile, const AscendC::LocalTensor<T>& dst,
+                               const AscendC::LocalTensor<T>& x) {
+  if constexpr (parts::kOnHost) {
+    AscendC::Exp(dst, x, tile.count);
+  } else {
+    coarse::Exp(tile, dst, x);
+  }
+}
+
 template <typename T>
 __aicore__ inline void Exp2(const Tile<T>& tile, const AscendC::LocalTensor<T>& dst,
                             const AscendC::LocalTensor<T>& x) {
@@ -37,12 +48,6 @@ __aicore__ inline void Log10(const Tile<T>& tile, const AscendC::LocalTensor<T>&
                              const AscendC::LocalTensor<T>& x) {
   parts::LnOfAny(dst, x, tile.count);
   AscendC::Muls(dst, dst, T{0.4342944819f}, tile.count);
-}
-
-template <typename T>
-__aicore__ inline void Reciprocal(const Tile<T>& tile, const AscendC::LocalTensor<T>& dst,
-                                  const AscendC::LocalTensor<T>& x) {
-  parts::Invert(tile, dst, x);
 }
 
 template <typename T>

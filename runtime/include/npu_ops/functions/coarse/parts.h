@@ -61,16 +61,6 @@ __aicore__ inline void LnInRange(const Tensor<T>& dst, const Tensor<T>& x, int32
   LnOfAny(dst, x, n);
 }
 
-template <typename T>
-__aicore__ inline void Invert(const Tile<T>& tile, const Tensor<T>& dst, const Tensor<T>& x) {
-  const int32_t n = tile.count;
-  if constexpr (sizeof(T) == 8) {
-    NPU_OPS_EACH_REGISTER(dst, 1 / of(x))
-  } else {
-    NPU_OPS_EACH_REGISTER(dst, simd::ShortReciprocal(of(x)))
-  }
-}
-
 // `square` holds x^2. A polynomial of two terms does not read it, and only then may `sum` be `x`.
 template <typename T, int N>
 __aicore__ inline void Evaluate(const Tensor<T>& sum, const Tensor<T>& x, const Tensor<T>&,
@@ -158,13 +148,6 @@ __aicore__ inline void ExpOfMultiple(const Tensor<T>& dst, const Tensor<T>& x, f
 template <typename T>
 __aicore__ inline void LnOfAny(const Tensor<T>& dst, const Tensor<T>& x, int32_t n) {
   AscendC::Ln(dst, x, n);
-}
-
-template <typename T>
-__aicore__ inline void Invert(const Tile<T>& tile, const Tensor<T>& dst, const Tensor<T>& x) {
-  const Temporary<T> one(tile);
-  AscendC::Duplicate(one, 1.0f, tile.count);
-  DivInRange(dst, one, x, tile.count);
 }
 
 template <typename T, int N>
