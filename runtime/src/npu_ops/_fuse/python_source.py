@@ -31,6 +31,10 @@ class Untraceable(Exception):
         """Checks on a call's `values` and `sizes`. A call that fails one may yet be a formula."""
 
 
+class RefusedLine(Untraceable):
+    """Its reason begins with the file and line that cannot be traced."""
+
+
 class Script:
     """Checks, which may define names, and then a body. Objects enter it by name, never as text."""
 

@@ -22,6 +22,11 @@ INTEGERS = (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
 INEXACT = "it needs exact integer arithmetic"
 
 
+class Inexact(Unfusable):
+    def __init__(self) -> None:
+        super().__init__(INEXACT)
+
+
 def narrowed(number: float, dtype: torch.dtype, checked: bool) -> float:
     """As torch stores it. With `checked`, an overflow raises torch's error."""
     if checked:
@@ -81,7 +86,7 @@ class Conversions:
             if dtype in value_types.of_dtype(source.dtype).fits:
                 return value
         elif dtype in INTEGERS and isinstance(value, Number) and not self._is_within(value, dtype):
-            raise Unfusable(INEXACT)
+            raise Inexact
         return self.converted(value, dtype, checked) if dtype not in INTEGERS else value
 
     def converted(self, value: Value, dtype: torch.dtype, checked: bool = False) -> Value:
@@ -137,7 +142,7 @@ class Conversions:
         if self._is_within(part, dtype) and (is_exact or not isinstance(whole, Pieces)):
             return part
         if not is_exact or dtype.itemsize > 2:
-            raise Unfusable(INEXACT)
+            raise Inexact
         # A card's casts saturate, and torch's wrap.
         span, least = 2 ** (8 * dtype.itemsize), torch.iinfo(dtype).min
         turns = ops.step(ops.FLOOR, ops.mul(ops.sub(part, least), 1 / span))

@@ -19,7 +19,7 @@ from npu_ops._fuse.lowering import (
     narrow_values,
     reduction_ops,
 )
-from npu_ops._fuse.lowering.conversions import FLOATS, INEXACT, INTEGERS, Conversions
+from npu_ops._fuse.lowering.conversions import FLOATS, INTEGERS, Conversions, Inexact
 from npu_ops._fuse.lowering.decompositions import (
     NO_STEP,
     OF_TORCH_NPU,
@@ -258,7 +258,7 @@ class Lowering:
 
         def call(*values: Any) -> Value:
             if compares and dtype in INTEGERS and not conversions.compare_exactly(*values):
-                raise Unfusable(INEXACT)
+                raise Inexact
             found = rule(*values[:count], **dict(zip(node.kwargs, values[count:], strict=True)))
             has_sign = dtype in INTEGERS and name in ("mul", "neg", "pow")
             return conversions.without_negative_zero(found) if has_sign else found
@@ -293,8 +293,10 @@ class Lowering:
                     raise Unfusable(NO_STEP)  # it may call itself only on other dtypes or options
                 elif inner.op != "placeholder":
                     known[inner] = self.lower(inner, known.__getitem__)
-        except Unfusable as error:
-            raise Unfusable(INEXACT if str(error) == INEXACT else NO_STEP) from None
+        except Inexact:
+            raise
+        except Unfusable:  # its reason would speak of an op that the user did not call
+            raise Unfusable(NO_STEP) from None
 
 
 def _is_summed_gradient(value: Value) -> bool:

@@ -28,9 +28,9 @@ from npu_ops._fuse.graph.ops import (
     sub,
     where,
 )
-from npu_ops._fuse.graph.values import Number, Op, Unfusable, Value, literal
+from npu_ops._fuse.graph.values import Number, Op, Value, literal
 from npu_ops._fuse.lowering import activation_ops
-from npu_ops._fuse.lowering.conversions import INEXACT, INTEGERS
+from npu_ops._fuse.lowering.conversions import INTEGERS, Inexact
 from npu_ops._fuse.lowering.fx_nodes import arguments_of, name_of
 from torch import fx
 
@@ -197,10 +197,10 @@ def rule_for(node: fx.Node, half: torch.dtype | None) -> Rule | None:
     if result.dtype == torch.bool and name in _ON_BOOLS and not node.kwargs:
         return _ON_BOOLS[name]
     if result.dtype == torch.bool and name in _ARITHMETIC:
-        raise Unfusable(INEXACT)
+        raise Inexact
     if result.dtype in INTEGERS:
         if name in _FUNCTIONS:
-            raise Unfusable(INEXACT)
+            raise Inexact
         return _ALL.get(name)
     if name == "pow" and not _is_number(node.args[1]):
         return _power

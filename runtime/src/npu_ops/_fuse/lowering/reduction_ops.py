@@ -31,7 +31,7 @@ from npu_ops._fuse.graph.values import (
 )
 from npu_ops._fuse.graph.windows import numbered
 from npu_ops._fuse.lowering import conversions
-from npu_ops._fuse.lowering.conversions import INEXACT, INTEGERS
+from npu_ops._fuse.lowering.conversions import INTEGERS, Inexact
 from npu_ops._fuse.lowering.decompositions import NO_STEP
 from npu_ops._fuse.lowering.fx_nodes import arguments_of, example, is_view, name_of
 from npu_ops._fuse.symbolic_sizes import Shape, code, expression
@@ -114,7 +114,7 @@ def _variance_and_mean(call: _Call, x: fx.Node, dims: Any, correction: Any, *_: 
 def _index_of(call: _Call, rows: Rows, x: Value, extreme: Value) -> Value:
     """The first place that holds the extreme, which is NaN if any element is."""
     if any(each.type.kind == Kind.NEAREST for each in views.innermost(x)):
-        raise Unfusable(INEXACT)
+        raise Inexact
 
     def place(x: Value, extreme: Value, position: Value) -> Value:
         return where(ops.either(equal(x, extreme), ops.is_nan(x)), position, LARGEST_COUNT)
@@ -210,7 +210,7 @@ def _pick(call: _Call, rows: Rows, x: fx.Node, index: Value) -> Value:
 
 def _gather(call: _Call, x: fx.Node, dim: int, index: fx.Node, *_: Any) -> Value:
     if not call.results[0].is_floating_point():
-        raise Unfusable(INEXACT)
+        raise Inexact
     return _pick(call, _one_index_for_each_row(call, x, dim, index), x, _index(call, index))
 
 
@@ -242,7 +242,7 @@ def _classes(
     index = views.reshape(call.sizes, _index(call, target), call.shape(target), rows.kept_shape)
     number = call.lowering.convert.operand(example(ignored), among_integers=True)
     if not all(conversions.compare_exactly(each, number) for each in views.innermost(index)):
-        raise Unfusable(INEXACT)
+        raise Inexact
     counts = call.each(lambda index: ops.negation(equal(index, number)), index)
     if weight is None:
         return rows, index, counts, literal(1)

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from npu_ops._fuse import Fused
 from npu_ops._fuse.models import call_sites
-from npu_ops._fuse.python_source import Untraceable
+from npu_ops._fuse.python_source import RefusedLine, Untraceable
 
 
 class Candidate(Fused[..., Any]):
@@ -46,7 +46,7 @@ class Candidate(Fused[..., Any]):
                 values, keywords, meta_is_npu=False, floats_read=self._floats_read, in_model=True
             )
         except Untraceable as error:
-            if str(error).startswith(("it ", "its ", "torch ", "backward ")):
+            if not isinstance(error, RefusedLine):
                 error.args = (f"at {place}, {error}",)
             raise
         if not gain.saves_work(variant):

@@ -23,7 +23,7 @@ from npu_ops._fuse.capture.python import containers, safe_builtins
 from npu_ops._fuse.capture.python.frames import Frame
 from npu_ops._fuse.capture.python.guards import ABSENT, Guards, attribute_source, find_in_classes
 from npu_ops._fuse.python_objects import LIBRARIES, package_of, summary_of
-from npu_ops._fuse.python_source import Script, Untraceable
+from npu_ops._fuse.python_source import RefusedLine, Script, Untraceable
 
 MOST_INSTRUCTIONS = 200_000
 MOST_DEPTH = 60
@@ -117,7 +117,7 @@ class Interpreter:
 
     def refuse(self, what: str) -> NoReturn:
         """`what` continues a sentence whose subject is the user's line."""
-        raise Untraceable(f"{self.place()} {what}")
+        raise RefusedLine(f"{self.place()} {what}")
 
     def refuse_call(self, function: Any) -> NoReturn:
         self.refuse(
@@ -153,7 +153,7 @@ class Interpreter:
         except Exception as error:
             if self.may_catch(error) and len(self.frames) > 1:
                 raise
-            raise Untraceable(f"{self.place()} {self.explain(error)}") from error
+            raise RefusedLine(f"{self.place()} {self.explain(error)}") from error
         finally:
             self.frames.pop()
 
