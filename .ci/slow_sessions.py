@@ -16,6 +16,8 @@ from environments import (
     SLOW,
     TOOLS,
     TORCH_NPU,
+    TWO_WORKERS,
+    embedded,
     install,
     pytest,
     pytest_on_both,
@@ -24,6 +26,12 @@ from environments import (
 
 EXAMPLES = sorted(ROOT.glob("docs/examples/ops-*"))
 OP_TESTS = [f"{package}/tests" for package in OPS]
+CONTRACT_ON_ASCEND = [
+    *["-m", "pytest", "-q"],
+    *["-p", "npu_ops_testing.cann._plugin", "--known-skips=.ci/ascend_skips.txt"],
+]
+# With torch_npu's queue on, one failed op would make later ones return wrong data silently.
+WITHOUT_THE_QUEUE = {"TASK_QUEUE_ENABLE": "0"}
 
 
 @nox.session(default=False)
@@ -57,10 +65,8 @@ def test_slow(session: nox.Session) -> None:
 @nox.session(name="contract-ascend", default=False)
 def contract_ascend(session: nox.Session) -> None:
     """Run the ops' own tests beside the real torch_npu, as far as the stand-in can model."""
-    # With the queue on, one failed op would make later ones return wrong data silently.
-    session.env["TASK_QUEUE_ENABLE"] = "0"
-    plugin = ["-p", "npu_ops_testing.cann._plugin", "--known-skips=.ci/ascend_skips.txt"]
-    python_on_ascend(session, "-m", "pytest", "-q", *plugin, *OP_TESTS)
+    session.env.update(WITHOUT_THE_QUEUE)
+    python_on_ascend(session, *CONTRACT_ON_ASCEND, *OP_TESTS)
 
 
 @nox.session(name="call-time", default=False)
@@ -91,17 +97,23 @@ def test_examples(session: nox.Session) -> None:
 def test_generated(session: nox.Session) -> None:
     """Generate, build and test whole packages: nox -s test-generated -- fmax formulas:gated."""
     install(session, ["runtime", "testing-utils"])
+    session.install(*TORCH_NPU)
     functions = "bias_gelu gated blend rms_norm rotary cross_entropy masked_loss adam_step grpo"
     usual = [f"formulas:{name}" for name in functions.split()]
     usual += ["copysign", "fmax", "lgamma", "special.xlog1py"]
     for name in session.posargs or usual:
         with tempfile.TemporaryDirectory() as outside:
             generator = ["-m", "npu_ops_testing.new_op", name, "--into", outside]
-            session.run("python", *generator, env={"PYTHONPATH": str(ROOT / "testing-utils/tests")})
+            formulas = {"PYTHONPATH": str(ROOT / "testing-utils/tests")}
+            session.run("python", *generator, env=embedded("host") | formulas)
             (folder,) = Path(outside).iterdir()
             session.env["PYTHONPATH"] = target = f"{outside}/installed"
             session.install("--no-build-isolation", "--no-deps", "--target", target, str(folder))
             pytest_on_both(session, str(folder / "tests"), "-k", "not 2_to_the_32")
+            if ":" in name:  # the stand-in lacks the stock ops that another op's contract calls
+                # One dtype, because each kernel's first use takes the stand-in many seconds.
+                tests = [*CONTRACT_ON_ASCEND, str(folder / "tests"), "-k", "bfloat16", *TWO_WORKERS]
+                session.run("python", *OVER_CANN, "python", *tests, env=WITHOUT_THE_QUEUE)
 
 
 @nox.session(name="bench-examples", default=False)
