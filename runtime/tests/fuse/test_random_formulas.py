@@ -50,6 +50,12 @@ F.normalize({a} + x, dim={d}); torch.where(({a} > 1).any({d}, keepdim=True), {a}
 pick(({a} + x).log_softmax(-1), labels); loss({a} + x, labels, "none") * {b}
 loss({a} + x, labels, "mean") + {b}
 """
+# The sizes of the leading axes, and of the last. A seed gives the same formula at each.
+SIZES = {
+    "small": ([2, 3, 5, 8, 33], [3, 5, 8, 33, 130]),
+    "long_rows": ([2, 2, 2, 3, 5], [1000, 4099, 9001, 24576, 50021]),
+    "many_rows": ([2, 7, 49, 67, 193], [2, 4, 17, 40, 64]),
+}
 
 
 def update(v, s):
@@ -108,14 +114,14 @@ def make_tensor(rng, shape, dtype):
     return values[..., 0].permute([list(order).index(axis) for axis in range(len(shape))])
 
 
-def check(seed):
+def check(seed, leading, last):
     rng = random.Random(seed)
     torch.manual_seed(seed)
     source, number = make_source(rng), rng.uniform(0.1, 2)
     namespace = {"torch": torch, "F": F, "__name__": __name__, **HELPERS}
     exec(source, namespace)
-    full = [rng.choice([2, 3, 5, 8, 33]) for _ in range(rng.randint(0, 2))]
-    full.append(rng.choice([3, 5, 8, 33, 130]))
+    full = [rng.choice(leading) for _ in range(rng.randint(0, 2))]
+    full.append(rng.choice(last))
     parts = (
         [size if rng.random() < 0.7 else 1 for size in full[rng.randint(0, len(full) - 1) :]]
         for _ in range(3)
@@ -150,12 +156,13 @@ def check(seed):
     return trace
 
 
+@pytest.mark.parametrize("sizes", SIZES)
 @pytest.mark.parametrize("seed", seeds("0:4"))
-def test_as_kernels(seed):
-    assert check(seed).launches
+def test_as_kernels(seed, sizes):
+    assert check(seed, *SIZES[sizes]).launches
 
 
 @pytest.mark.parametrize("seed", seeds("0:100"))
 def test_in_the_interpreter(seed, interpreted, host_only):
-    check(seed)
+    check(seed, *SIZES["small"])
     assert interpreted
