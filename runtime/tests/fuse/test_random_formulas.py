@@ -151,7 +151,7 @@ def check(seed, leading, last):
     with npu_ops.trace(strict=True) as trace:
         ours = both_passes(npu_ops.fuse(formula), *(tolerance.copy_of(x, "npu") for x in tensors))
     tolerance.assert_as_close_as_eager(
-        ours, lambda *xs: both_passes(formula, *xs), tensors, context=source
+        ours, lambda *xs: both_passes(formula, *xs), tensors, context=source, shakes=40
     )
     return trace
 

@@ -85,8 +85,13 @@ def assert_as_close_as_eager(
     tensors: Sequence[torch.Tensor],
     ulps: float = 8,
     context: object = "",
+    shakes: int = 8,
 ) -> None:
-    """`function` takes the CPU `tensors`, and gives a list of tensors and None, as in `actual`."""
+    """`function` takes the CPU `tensors`, and gives a list of tensors and None, as in `actual`.
+
+    A large tensor needs more `shakes` if the function jumps: some element then lies beside a jump
+    that a few shakes all fail to cross.
+    """
     eager = function(*map(copy_of, tensors))
     assert [each is None for each in actual] == [each is None for each in eager], context
     module = make_fx(function, DECOMPOSITIONS, _error_on_data_dependent_ops=False)(
@@ -103,22 +108,38 @@ def assert_as_close_as_eager(
             return interpreter.run(*copies)
 
     exact, shaking = wide(_Wide(module, 0)), _Wide(module, ulps)
-    shaken = [wide(shaking) for _ in range(8)]
+    shaken: list[Any] = []
     for index, (ours, expected) in enumerate(zip(actual, eager, strict=True)):
         if expected is None:
             continue
         said = f"tensor {index} of {context}"
         assert (ours.shape, ours.dtype) == (expected.shape, expected.dtype), said
         ours, expected, truth = ours.detach().cpu(), expected.detach(), exact[index].double()
-        moved = torch.stack([(each[index].double() - truth).abs() for each in shaken]).amax(0)
-        allowed = 2 * (expected.double() - truth).abs() + 2 * moved
-        if expected.is_floating_point():
-            limits = torch.finfo(expected.dtype)
-            allowed += limits.eps * (truth.abs() + limits.tiny)
-        is_same = (ours == expected) | (ours.isnan() & expected.isnan())
-        is_close = (ours.double() - truth).abs() <= allowed.nan_to_num(torch.inf, torch.inf)
-        is_special = ~expected.isfinite() & ~truth.isfinite()
-        # Where only eager overflows, the exact result is as right as eager's.
-        wrong = ~is_same & (is_special | ~is_close)
-        found = [each[wrong][:4].tolist() for each in (ours, expected, truth, allowed)]
-        assert not wrong.any(), f"ours, eager's, exact and allowed: {found}, in {said}"
+        moved = torch.zeros_like(truth)
+        for shake in range(shakes + 1):
+            if not (found := _wrong_elements(ours, expected, truth, moved)) or shake == shakes:
+                break
+            if shake == len(shaken):
+                shaken.append(wide(shaking))
+            moved = moved.maximum((shaken[shake][index].double() - truth).abs())
+        assert not found, f"ours, eager's, exact and allowed: {found}, in {said}"
+
+
+def _wrong_elements(
+    ours: torch.Tensor, eager: torch.Tensor, truth: torch.Tensor, moved: torch.Tensor
+) -> list[Any]:
+    """The first few, if there are any, with what they were compared to and their allowance."""
+    allowed = 2 * (eager.double() - truth).abs() + 2 * moved
+    error = (ours.double() - truth).abs()
+    if eager.is_floating_point():
+        limits = torch.finfo(eager.dtype)
+        allowed += limits.eps * (truth.abs() + limits.tiny)
+        # An infinity stands for every finite number that is too large for the dtype.
+        overflowed = ours.isinf() & truth.isfinite()
+        error = torch.where(overflowed, limits.max - truth * ours.sign(), error)
+    is_same = (ours == eager) | (ours.isnan() & eager.isnan())
+    is_close = error <= allowed.nan_to_num(torch.inf, torch.inf)
+    is_special = ~eager.isfinite() & ~truth.isfinite()
+    # Where only eager overflows, the exact result is as right as eager's.
+    wrong = ~is_same & (is_special | ~is_close)
+    return [x[wrong][:4].tolist() for x in (ours, eager, truth, allowed)] if wrong.any() else []
