@@ -227,13 +227,16 @@ def test_a_collective_is_not_left_out(tmp_path, monkeypatch):
     def total(x):
         y = (x + 1).cpu()
         torch.distributed.all_reduce(y)
-        return y * 2
+        return y * 2, y
 
     store = torch.distributed.FileStore(str(tmp_path / "store"), 1)
     torch.distributed.init_process_group("gloo", store=store, rank=0, world_size=1)
     try:
         with pytest.warns(RuntimeWarning, match="test_python_state.py"):
-            assert fuse(total)(torch.ones(1).npu()).item() == 4
+            # `reduced` outlives the group. torch 2.7 deadlocks if gloo's thread frees a tensor
+            # while the group is being destroyed.
+            doubled, reduced = fuse(total)(torch.ones(1).npu())
+        assert (doubled.item(), reduced.item()) == (4, 2)
     finally:
         torch.distributed.destroy_process_group()
 
