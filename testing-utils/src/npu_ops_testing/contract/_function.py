@@ -30,7 +30,8 @@ class FunctionContract:
 
     def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
         if "written" in metafunc.fixturenames:
-            metafunc.parametrize("written", list(self.launches))
+            # Left to itself, pytest would replace a long call's name with a number.
+            metafunc.parametrize("written", list(self.launches), ids=list(self.launches))
 
     @pytest.fixture(autouse=True)
     def _without_a_compiler(self, monkeypatch: pytest.MonkeyPatch) -> None:
