@@ -141,6 +141,16 @@ def test_a_weight_may_be_broadcast_along_any_axes(run):
         assert result.double().allclose(exact, 2e-6, 0), seed
 
 
+@pytest.mark.parametrize("chip", [A2, A5])
+@pytest.mark.parametrize("length", [8, 1000, 50021])
+def test_a_softmax_keeps_its_subnormal_results(run, chip, length):
+    x = torch.full((2, length), -89.0)
+    x[:, 0] = 0
+    result = torch.empty_like(x)
+    run("softmax", [x], [result], chip)
+    torch.testing.assert_close(result, x.softmax(-1), rtol=1e-5, atol=0)
+
+
 def test_exponentials_and_positions_in_any_layout(run):
     for seed in range(EXAMPLES):
         case = Case(1000 + seed)

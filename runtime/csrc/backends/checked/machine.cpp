@@ -140,7 +140,10 @@ int64_t Machine::Issue(void* self, const NpuOpsInstruction* record) noexcept {
     if (++machine.work_ - machine.work_reported_ > kWorkBetweenReports) machine.ReportProgress();
     if (machine.stage_) machine.stage_->Before(instruction);
     int64_t answer = 0;
-    if (machine.stage_ && planner::Flushes(machine.options_.chip, instruction)) {
+    // Outside a compute stage, the pipeline's Exp is the one instruction that may keep subnormals.
+    const bool is_wrapped = machine.stage_ || (machine.wrappers_ == Wrappers::kImplied &&
+                                               record->opcode == NPU_OPS_OP_EXP);
+    if (is_wrapped && planner::Flushes(machine.options_.chip, instruction)) {
       StageRules* const stage = std::exchange(machine.stage_, nullptr);
       planner::KeepSubnormals({self, Issue}, *record, pipeline::core_guard);
       machine.stage_ = stage;

@@ -148,9 +148,18 @@ class Writer {
       Emit(kPosition, kAlways, kSlab, 0, {Destination(number), positions_});
     } else {
       Combine(number);
-      if (wire.kind == Wire::kTerms) Emit(kExponential, kAlways, kSlab, 0, {tiles_[number]});
+      if (wire.kind == Wire::kTerms) {
+        // Their own sum is at least 1, so only another reader would miss a subnormal term.
+        Emit(kExponential, kAlways, kSlab, IsReadByAnAction(number), {tiles_[number]});
+      }
     }
     return tiles_[number];
+  }
+
+  bool IsReadByAnAction(int number) const {
+    return std::ranges::any_of(problem_.kernel().actions, [&](const Action& action) {
+      return std::count(action.sources, action.sources + action.source_count, number) > 0;
+    });
   }
 
   // The wire as a value for each row, which lasts for the rest of the band.

@@ -8,6 +8,8 @@
 #if defined(NPU_OPS_HOST_ISA)
 #include "npu_ops/host/double_functions.h"
 #include "npu_ops/host/short_forms.h"
+#else
+#include "npu_ops/pipeline/plain_forms.h"
 #endif
 
 namespace npu_ops::coarse::parts {
@@ -96,44 +98,8 @@ __aicore__ inline void RampPlusProduct(const Tensor<T>& dst, const Tensor<T>& x,
 
 constexpr bool kOnHost = false;
 
-// The plain Exp and Ln, which flush subnormals on a 950 and take less than half the time there.
-#if defined(NPU_OPS_PIPELINE_ORDERED_H_)
-
-#pragma push_macro("Exp")
-#pragma push_macro("Ln")
-#undef Exp
-#undef Ln
-
-template <typename T>
-__aicore__ inline void ExpInRange(const Tensor<T>& dst, const Tensor<T>& x, int32_t n) {
-  AscendC::OrderBefore();
-  AscendC::Exp(dst, x, n);
-}
-
-template <typename T>
-__aicore__ inline void LnInRange(const Tensor<T>& dst, const Tensor<T>& x, int32_t n) {
-  AscendC::OrderBefore();
-  AscendC::Ln(dst, x, n);
-}
-
-#pragma pop_macro("Ln")
-#pragma pop_macro("Exp")
-
-#else
-
-constexpr uint64_t kPlainForm = 2;  // as a record's scalar
-
-template <typename T>
-__aicore__ inline void ExpInRange(const Tensor<T>& dst, const Tensor<T>& x, int32_t n) {
-  checked::Issue({}, NPU_OPS_OP_EXP, {dst, x}, n, kPlainForm);
-}
-
-template <typename T>
-__aicore__ inline void LnInRange(const Tensor<T>& dst, const Tensor<T>& x, int32_t n) {
-  checked::Issue({}, NPU_OPS_OP_LN, {dst, x}, n, kPlainForm);
-}
-
-#endif
+using pipeline::ExpInRange;
+using pipeline::LnInRange;
 
 // The host's forms above say what each of these does.
 

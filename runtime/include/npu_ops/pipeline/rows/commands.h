@@ -5,6 +5,7 @@
 #include "npu_ops/arithmetic.h"
 #include "npu_ops/pipeline/convert.h"
 #include "npu_ops/pipeline/guard.h"
+#include "npu_ops/pipeline/plain_forms.h"
 #include "npu_ops/pipeline/rows/reduce.h"
 #include "npu_ops/pipeline/rows/walk.h"
 
@@ -162,7 +163,7 @@ class Executor {
       case kSpread:
         return SpreadOver(argument, to, at_[places[1]], shape, at_[places[2]], at_[places[3]]);
       case kExponential:
-        return AscendC::Exp(to, to, count);
+        return argument ? AscendC::Exp(to, to, count) : ExpInRange(to, to, count);
       case kReduceAlong:
         return ReduceAlong(argument, to, at_[places[1]], shape, at_[places[2]]);
       case kReduceAcross:

@@ -82,7 +82,7 @@ enum Code : uint8_t {
   kWiden,         // dtype: to, from, its scratch, and the ramp if it needs one
   kNarrow,        // dtype: to, from, its scratch
   kSpread,        // a Spreading plus an Arithmetic: to, from, scratch, and the left operand
-  kExponential,   // to, which is also the source
+  kExponential,   // to, which is also the source. An argument of 1 keeps subnormals on a 950
   kApply,         // action: a StageCounts, and then as many places as that says
   kReduceAlong,   // Combiner: to, from, scratch. Gives a value for each line
   kReduceAcross,  // Combiner: to, from, scratch. Gives one line
