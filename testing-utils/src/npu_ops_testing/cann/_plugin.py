@@ -13,6 +13,7 @@ import pytest
 import torch
 from npu_ops_testing import cann
 from npu_ops_testing.contract._compare import LEFT_TO_TORCH_NPU
+from torch._subclasses.fake_tensor import is_fake
 from torch.utils._pytree import tree_map_only
 
 _NOT_MODELLED = re.compile(r"the stand-in lacks \w+|\w+ not in libopapi\.so")
@@ -42,8 +43,10 @@ def _assert_close_on_cpu(*compared: Any, **options: Any) -> None:
 
 def _describe_on_cpu(tensor: torch.Tensor, **options: Any) -> str:
     """Printing needs operators that the stand-in lacks, and a failure there leaves torch.func off
-    for as long as its traceback lives."""
-    return str(_describe(tensor.cpu(), **options))
+    for as long as its traceback lives. A tensor without values stays where it is, because a copy
+    would change the trace that it is part of."""
+    has_values = not (tensor.is_meta or is_fake(tensor))
+    return str(_describe(tensor.cpu() if has_values else tensor, **options))
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
