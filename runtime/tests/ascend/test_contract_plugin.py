@@ -5,7 +5,7 @@ import pytest
 import torch
 from npu_ops_testing.cann import _plugin
 
-pytestmark = pytest.mark.usefixtures("kernel_cache")
+pytestmark = [pytest.mark.stand_in, pytest.mark.usefixtures("kernel_cache")]
 
 
 def test_a_tensor_on_the_npu_can_be_printed():
