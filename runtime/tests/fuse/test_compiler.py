@@ -95,3 +95,56 @@ def test_a_checkpoint_around_dropout_is_fused_and_keeps_its_mask():
         result = compiled(x)
     assert trace.launches
     assert_close(torch.autograd.grad(result.sum(), x)[0], (result.detach() - 1) * 2)
+
+
+def modulated(x, scale, shift):
+    return F.layer_norm(x, x.shape[-1:]) * (1 + scale) + shift
+
+
+def grouped(x, scale, shift):
+    return F.silu(F.group_norm(x, 2, scale[0, 0, :32], shift[0, 0, :32]))
+
+
+def norm_arguments(dtype=torch.float32):
+    shapes = (3, 32, 200), (3, 1, 200), (3, 1, 200)
+    return [torch.randn(shape).to("npu", dtype).requires_grad_() for shape in shapes]
+
+
+def test_a_modulated_norm_is_one_launch_each_way():
+    given, upstream = norm_arguments(), torch.randn(3, 32, 200, device="npu")
+    with npu_ops.trace(strict=True) as trace:
+        result = torch.compile(modulated, backend="npu_ops")(*given)
+        gradients = torch.autograd.grad(result, given, upstream)
+    assert (len(trace.launches), trace.fallbacks) == (2, [])
+    eager = modulated(*given)
+    expected = eager, torch.autograd.grad(eager, given, upstream)
+    assert_close((result, gradients), expected, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("formula", [modulated, grouped])
+def test_a_norm_keeps_only_its_statistics_for_backward(formula):
+    given, compiled = norm_arguments(), torch.compile(formula, backend="npu_ops")
+    with npu_ops.trace() as trace:
+        result = compiled(*given)
+    assert len(trace.launches) == 1
+    large = [x for x in result.grad_fn.saved_tensors if x.numel() >= result.numel()]
+    assert [x.data_ptr() for x in large] == [given[0].data_ptr()]
+
+
+@pytest.mark.parametrize("formula", [modulated, grouped])
+def test_a_half_norm_runs_both_ways_while_kernels_are_disabled(formula):
+    given, found = norm_arguments(torch.bfloat16), []
+    upstream = torch.randn_like(given[0])
+    for each in torch.compile(formula, backend="npu_ops"), formula:
+        with npu_ops.disabled():
+            found.append(torch.autograd.grad(each(*given), given[0], upstream))
+    assert_close(*found, rtol=0.02, atol=0.02)
+
+
+def test_a_graph_that_stays_torchs_keeps_its_norm_whole():
+    compiled = torch.compile(
+        lambda x: F.layer_norm(x[x[:, 0] > 0], [9]), backend="npu_ops", fullgraph=True
+    )
+    with npu_ops.trace() as trace:
+        compiled(torch.ones(4, 9, device="npu"))
+    assert "aten::native_layer_norm" in trace.fallbacks

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import sympy
@@ -17,6 +18,7 @@ from npu_ops._fuse.python_source import LOCK, MISS, as_tuple
 from npu_ops._fuse.symbolic_sizes import SYMBOLIC, Sizes, code, expression, new_script
 from npu_ops._native import core
 from torch import fx
+from torch._decomp import decomposition_table
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch.fx.experimental.symbolic_shapes import free_symbols
@@ -25,10 +27,26 @@ from torch.utils.checkpoint import CheckpointPolicy
 
 # Keys in a node's meta, which the partitioner copies to the node's place in either graph.
 _IS_GRADIENT, _IS_ROUNDED = "npu_ops_is_gradient", "npu_ops_is_rounded"
+# Backward is listed because torch's own kernel may want the statistics in another dtype.
+_NORMS = (
+    torch.ops.aten.native_layer_norm.default,
+    torch.ops.aten.native_layer_norm_backward.default,
+    torch.ops.aten.native_group_norm.default,
+    torch.ops.aten.native_group_norm_backward.default,
+)
 
 
 def backend(module: fx.GraphModule, inputs: Sequence[Any], **ignored: Any) -> Any:
-    return aot_autograd(fw_compiler=_Graph, partition_fn=_partition)(module, inputs, **ignored)
+    # The partitioner would save a whole norm's result. Of a norm's steps, it saves the statistics.
+    # A graph whose sizes depend on data is not fused, so it keeps its norms whole.
+    depends_on_data = any(node.meta.get("unbacked_bindings") for node in module.graph.nodes)
+    steps = {norm: partial(_steps_on_npu, norm) for norm in _NORMS if not depends_on_data}
+    compiler = aot_autograd(fw_compiler=_Graph, partition_fn=_partition, decompositions=steps)
+    return compiler(module, inputs, **ignored)
+
+
+def _steps_on_npu(norm: Any, x: torch.Tensor, *others: Any) -> Any:
+    return decomposition_table[norm](x, *others) if x.device.type == "npu" else NotImplemented
 
 
 def _partition(joint: fx.GraphModule, inputs: Any, **options: Any) -> Any:
@@ -167,13 +185,20 @@ class _Graph:
         computing = {
             x for x in self._nodes if reader.is_computed(x) and not is_view(x) and not is_fill(x)
         }
-        lonely = set(computing)
-        for node in computing:
+
+        def sources(node: fx.Node) -> Iterator[fx.Node]:
             for source in node.all_input_nodes:
                 while is_view(source) and source not in reader.reasons:
                     source = source.all_input_nodes[0]
-                if source in computing:
-                    lonely -= {node, source}
+                yield source
+
+        lonely = set(computing)
+        for node in computing:
+            if computed := computing.intersection(sources(node)):
+                lonely -= {node, *computed}
+        # A bias's gradient is a lone sum, which a kernel that reads the same tensor can add up.
+        read = {x for node in computing - lonely for x in sources(node)}
+        lonely -= {x for x in lonely if name_of(x) == "sum" and read.issuperset(sources(x))}
 
         def reduces(value: Value) -> bool:
             return any(isinstance(each, Reduction) for each in values_under([value]))
