@@ -141,6 +141,7 @@ def test_a_half_norm_runs_both_ways_while_kernels_are_disabled(formula):
     assert_close(*found, rtol=0.02, atol=0.02)
 
 
+@torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True)  # torch 2.7 needs it
 def test_a_graph_that_stays_torchs_keeps_its_norm_whole():
     compiled = torch.compile(
         lambda x: F.layer_norm(x[x[:, 0] > 0], [9]), backend="npu_ops", fullgraph=True
