@@ -110,15 +110,9 @@ def norm_arguments(dtype=torch.float32):
     return [torch.randn(shape).to("npu", dtype).requires_grad_() for shape in shapes]
 
 
-def test_a_modulated_norm_is_one_launch_each_way():
-    given, upstream = norm_arguments(), torch.randn(3, 32, 200, device="npu")
-    with npu_ops.trace(strict=True) as trace:
-        result = torch.compile(modulated, backend="npu_ops")(*given)
-        gradients = torch.autograd.grad(result, given, upstream)
-    assert (len(trace.launches), trace.fallbacks) == (2, [])
-    eager = modulated(*given)
-    expected = eager, torch.autograd.grad(eager, given, upstream)
-    assert_close((result, gradients), expected, rtol=1e-4, atol=1e-4)
+def test_a_modulated_norm_is_one_launch_each_way(compare, leaf):
+    given = leaf(3, 32, 200), leaf(3, 1, 200), leaf(3, 1, 200)
+    compare(torch.compile(modulated, backend="npu_ops"), *given, launches=(1, 1))
 
 
 @pytest.mark.parametrize("formula", [modulated, grouped])

@@ -27,7 +27,9 @@ from torch.utils.checkpoint import CheckpointPolicy
 
 # Keys in a node's meta, which the partitioner copies to the node's place in either graph.
 _IS_GRADIENT, _IS_ROUNDED = "npu_ops_is_gradient", "npu_ops_is_rounded"
-# Backward is listed because torch's own kernel may want the statistics in another dtype.
+# The partitioner saves a norm's full-size result for backward. If the norm is split into steps, it
+# saves only each row's mean and deviation. Those are float32, which torch's own backward op refuses
+# for a half input, so the backward ops are split too.
 _NORMS = (
     torch.ops.aten.native_layer_norm.default,
     torch.ops.aten.native_layer_norm_backward.default,
@@ -37,8 +39,7 @@ _NORMS = (
 
 
 def backend(module: fx.GraphModule, inputs: Sequence[Any], **ignored: Any) -> Any:
-    # The partitioner would save a whole norm's result. Of a norm's steps, it saves the statistics.
-    # A graph whose sizes depend on data is not fused, so it keeps its norms whole.
+    # A graph whose sizes depend on data is not fused, and a norm's steps would only slow it down.
     depends_on_data = any(node.meta.get("unbacked_bindings") for node in module.graph.nodes)
     steps = {norm: partial(_steps_on_npu, norm) for norm in _NORMS if not depends_on_data}
     compiler = aot_autograd(fw_compiler=_Graph, partition_fn=_partition, decompositions=steps)
